@@ -1,0 +1,207 @@
+package queue
+
+import (
+	"bytes"
+	"encoding/binary"
+	"slices"
+	"sync"
+
+	"github.com/klauspost/compress/s2"
+)
+
+const (
+	// blockTarget is the data that one block holds, unless one item is larger.
+	// It bounds what a damaged byte costs and what a read holds in memory.
+	blockTarget = 256 << 10
+	// itemOverhead is charged against blockTarget for each item, so that tiny ones are bounded too.
+	itemOverhead = 16
+	// compressFrom is the size under which compression gains too little.
+	compressFrom = 1 << 10
+	// maxBlock is the largest block that a decoder makes room for.
+	maxBlock = 1<<31 - 1
+)
+
+// The first byte of a payload says how the rest is packed.
+const (
+	packedPlain = iota
+	packedS2
+)
+
+// The flags on an item say in what it differs from the item before.
+const (
+	newPrefix = 1 << iota
+	newStep
+	newTime
+	newKind
+	newMeta
+)
+
+// Block is a run of items, encoded once for every log that it is appended to.
+// It does not change after it is made.
+//
+// Unpacked, it is each item in turn: its length shifted left by one, with the
+// low bit set if a byte of flags and the flagged fields follow; then its data.
+type Block struct {
+	// Amount is the number of items and the bytes of their data.
+	Amount Mark
+	// Payload is what a Log stores.
+	Payload []byte
+
+	plain []byte // the unpacked payload, where it is at hand
+}
+
+// Encode packs items into blocks, copying their data.
+func Encode(items []Item) []*Block {
+	var blocks []*Block
+	for len(items) > 0 {
+		n, size := 1, len(items[0].Data)+itemOverhead
+		for ; n < len(items) && size+len(items[n].Data) <= blockTarget; n++ {
+			size += len(items[n].Data) + itemOverhead
+		}
+		blocks = append(blocks, encodeBlock(items[:n], size))
+		items = items[n:]
+	}
+	return blocks
+}
+
+func encodeBlock(items []Item, size int) *Block {
+	b := &Block{Amount: Mark{Items: uint64(len(items))}}
+	out := append(make([]byte, 0, size+32), packedPlain)
+	var (
+		last = &Item{}
+		step uint64
+	)
+	for i := range items {
+		it := &items[i]
+		flags := flag(it.ID.Prefix != last.ID.Prefix, newPrefix) | flag(it.ID.N-last.ID.N != step, newStep) |
+			flag(it.Time != last.Time, newTime) | flag(it.Kind != last.Kind, newKind) | flag(it.Meta != last.Meta, newMeta)
+		step = it.ID.N - last.ID.N
+		out = binary.AppendUvarint(out, uint64(len(it.Data))<<1|uint64(flag(flags != 0, 1)))
+		if flags != 0 {
+			out = appendChanges(append(out, flags), flags, it, step, it.Time-last.Time)
+		}
+		out = append(out, it.Data...)
+		b.Amount.Bytes += uint64(len(it.Data))
+		last = it
+	}
+	b.plain, b.Payload = out[1:], pack(out)
+	return b
+}
+
+func flag(set bool, bit byte) byte {
+	if set {
+		return bit
+	}
+	return 0
+}
+
+func appendChanges(out []byte, flags byte, it *Item, step uint64, elapsed int64) []byte {
+	if flags&newPrefix != 0 {
+		out = append(out, it.ID.Prefix[:]...)
+	}
+	if flags&newStep != 0 {
+		out = binary.AppendUvarint(out, step)
+	}
+	if flags&newTime != 0 {
+		out = binary.AppendUvarint(out, uint64(elapsed))
+	}
+	if flags&newKind != 0 {
+		out = append(out, byte(it.Kind))
+	}
+	if flags&newMeta != 0 {
+		out = appendMeta(out, it.Meta)
+	}
+	return out
+}
+
+var scratch = sync.Pool{New: func() any { return new([]byte) }}
+
+// pack returns the compressed form of a plain payload if that is smaller.
+func pack(plain []byte) []byte {
+	if len(plain) < compressFrom {
+		return plain
+	}
+	buf := scratch.Get().(*[]byte)
+	room := slices.Grow((*buf)[:0], 1+s2.MaxEncodedLen(len(plain)))
+	if cap(room) <= 8*blockTarget {
+		*buf = room
+	}
+	defer scratch.Put(buf)
+	room = append(room, packedS2)
+	n := 1 + len(s2.Encode(room[1:cap(room)], plain[1:]))
+	if n >= len(plain) {
+		return plain
+	}
+	return bytes.Clone(room[:n])
+}
+
+// unpacked returns a block that holds only the unpacked payload.
+func (b *Block) unpacked() (*Block, error) {
+	if b.plain != nil {
+		return &Block{Amount: b.Amount, plain: b.plain}, nil
+	}
+	in := decoder{rest: b.Payload}
+	switch packing := in.byte(); {
+	case in.err == nil && packing == packedPlain:
+		return &Block{Amount: b.Amount, plain: in.rest}, nil
+	case packing == packedS2:
+		if n, err := s2.DecodedLen(in.rest); err != nil || n > maxBlock {
+			return nil, ErrMalformed
+		}
+		if plain, err := s2.Decode(nil, in.rest); err == nil {
+			return &Block{Amount: b.Amount, plain: plain}, nil
+		}
+	}
+	return nil, ErrMalformed
+}
+
+// AppendItems appends the block's items to dst. Their data stays valid for as long as it is used.
+func (s Stored) AppendItems(dst []Item) ([]Item, error) {
+	plain := s.plain
+	if plain == nil {
+		b, err := s.unpacked()
+		if err != nil {
+			return dst, err
+		}
+		plain = b.plain
+	}
+	var (
+		in   = decoder{rest: plain}
+		it   = Item{At: s.At}
+		step uint64
+		out  = dst
+	)
+	for len(in.rest) > 0 {
+		head := in.uvarint()
+		if head&1 != 0 {
+			in.changes(&it, &step)
+		}
+		it.ID.N += step
+		it.Data = in.take(head >> 1)
+		out = append(out, it)
+		it.At = it.End()
+	}
+	if in.err != nil || it.At != s.End() {
+		return dst, ErrMalformed
+	}
+	return out, nil
+}
+
+func (d *decoder) changes(it *Item, step *uint64) {
+	flags := d.byte()
+	if flags&newPrefix != 0 {
+		copy(it.ID.Prefix[:], d.take(uint64(len(it.ID.Prefix))))
+	}
+	if flags&newStep != 0 {
+		*step = d.uvarint()
+	}
+	if flags&newTime != 0 {
+		it.Time += int64(d.uvarint())
+	}
+	if flags&newKind != 0 {
+		it.Kind = Kind(d.byte())
+	}
+	if flags&newMeta != 0 {
+		it.Meta = d.meta()
+	}
+}

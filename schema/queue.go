@@ -1,0 +1,107 @@
+package schema
+
+import (
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+)
+
+// Format is how a queue reads what is published and writes what it sends.
+type Format string
+
+// The formats.
+const (
+	NDJSON        Format = "ndjson"
+	JSONArray     Format = "jsonarray"
+	Custom        Format = "custom"
+	Elasticsearch Format = "elasticsearch"
+)
+
+// Values of the keys that take a word.
+const (
+	Gzip       = "gzip"        // compression
+	AutoID     = "auto"        // document_id
+	Hold       = "hold"        // on_reject
+	DropOldest = "drop_oldest" // when_full
+)
+
+// Queue is a backlog on disk and the destination that it is sent to.
+type Queue struct {
+	ID          string `yaml:"id"`
+	URL         string `yaml:"url"`
+	Path        string `yaml:"path"`
+	Concurrency int    `yaml:"concurrency"`
+	Key         string `yaml:"key"`
+	MaxSize     Size   `yaml:"max_size"`
+	WhenFull    string `yaml:"when_full"`
+	Subscribe   *Topic `yaml:"subscribe"`
+
+	MaxItems    int           `yaml:"max_items"`
+	MinItems    int           `yaml:"min_items"`
+	MaxInterval time.Duration `yaml:"max_interval"`
+	MaxBytes    Size          `yaml:"max_bytes"`
+	RateLimit   float64       `yaml:"rate_limit"`
+	Retry       Retry         `yaml:"retry"`
+	OnReject    string        `yaml:"on_reject"`
+
+	Format      Format `yaml:"format"`
+	Preamble    string `yaml:"preamble"`
+	Postamble   string `yaml:"postamble"`
+	Separator   string `yaml:"separator"`
+	Compression string `yaml:"compression"`
+	Index       string `yaml:"index"`
+	DocumentID  string `yaml:"document_id"`
+
+	Headers        http.Header   `yaml:"headers"`
+	Username       string        `yaml:"username"`
+	Password       string        `yaml:"password"`
+	AWSSigV4       string        `yaml:"aws_sigv4"`
+	OAuth2         *OAuth2       `yaml:"oauth2"`
+	SignSecret     string        `yaml:"sign_secret"`
+	Timeout        time.Duration `yaml:"timeout"`
+	ConnectTimeout time.Duration `yaml:"connect_timeout"`
+	TLSVerify      bool          `yaml:"tls_verify"`
+	TLSCAFile      string        `yaml:"tls_ca_file"`
+	TLSCertFile    string        `yaml:"tls_cert_file"`
+	TLSKeyFile     string        `yaml:"tls_key_file"`
+}
+
+// Retry bounds the back-off. With MaxAge, older items that fail become dead letters.
+type Retry struct {
+	Min    time.Duration `yaml:"min"`
+	Max    time.Duration `yaml:"max"`
+	MaxAge time.Duration `yaml:"max_age"`
+}
+
+// OAuth2 is a client-credentials grant.
+type OAuth2 struct {
+	TokenURL     string   `yaml:"token_url"`
+	ClientID     string   `yaml:"client_id"`
+	ClientSecret string   `yaml:"client_secret"`
+	Scopes       []string `yaml:"scopes"`
+}
+
+// Bulk reports whether the destination is a _bulk API, whose replies are judged item by item.
+func (q *Queue) Bulk() bool {
+	_, endsInBulk := q.bulkPath()
+	return q.Format == Elasticsearch || endsInBulk && q.Format != JSONArray
+}
+
+// TakesActions reports whether publishers write the _bulk action lines themselves.
+func (q *Queue) TakesActions() bool { return q.Bulk() && q.Format != Elasticsearch }
+
+// NamesIndex reports whether a document that names no index has one to go to.
+func (q *Queue) NamesIndex() bool {
+	before, _ := q.bulkPath()
+	return q.Index != "" || before != ""
+}
+
+// bulkPath returns the URL's path less a final /_bulk, and whether it had one.
+func (q *Queue) bulkPath() (string, bool) {
+	u, err := url.Parse(q.URL)
+	if err != nil {
+		return "", false
+	}
+	return strings.CutSuffix(strings.TrimRight(u.Path, "/"), "/_bulk")
+}
