@@ -1,0 +1,94 @@
+// Package redact masks secrets in whatever is logged, stored as a reason or shown.
+package redact
+
+import (
+	"net/http"
+	"regexp"
+	"strings"
+)
+
+// Mask stands where a secret was.
+const Mask = "***"
+
+// URL masks a URL's password, its query values and its fragment. A user name
+// with no password is taken for a token. The URL need not be well formed:
+// broken ones are those that end up in error messages.
+func URL(s string) string {
+	start := 0
+	if scheme := schemePrefix.FindString(s); scheme != "" {
+		start = len(scheme)
+	}
+	scheme, rest := s[:start], s[start:]
+	user := ""
+	if at := userinfoEnd(rest); at >= 0 {
+		user = Mask + "@"
+		if name, password, _ := strings.Cut(rest[:at], ":"); password != "" {
+			user = name + ":" + user
+		}
+		rest = rest[at+1:]
+	}
+	rest, fragment, _ := strings.Cut(rest, "#")
+	if path, query, _ := strings.Cut(rest, "?"); query != "" {
+		pairs := strings.Split(query, "&")
+		for i, pair := range pairs {
+			// A lone word, padded as base64 or not, may itself be the token.
+			if name, value, _ := strings.Cut(pair, "="); strings.Trim(value, "=") != "" {
+				pairs[i] = name + "=" + Mask
+			} else if pair != "" {
+				pairs[i] = Mask
+			}
+		}
+		rest = path + "?" + strings.Join(pairs, "&")
+	}
+	if fragment != "" {
+		rest += "#" + Mask
+	}
+	return scheme + user + rest
+}
+
+var (
+	schemePrefix = regexp.MustCompile(`^\s*[a-zA-Z][a-zA-Z0-9+.-]*://`)
+	hostAndPort  = regexp.MustCompile(`^(\[[^\]]*\]|[^:]*)(:\d+)?$`)
+)
+
+// userinfoEnd finds the @ that ends the userinfo in a URL less its scheme, or returns -1.
+func userinfoEnd(s string) int {
+	authority := s
+	if i := strings.IndexAny(s, "/?#"); i >= 0 {
+		authority = s[:i]
+	}
+	if at := strings.LastIndexByte(authority, '@'); hostAndPort.MatchString(authority[at+1:]) {
+		return at
+	}
+	// A password with an unescaped /, ? or # cut the authority short.
+	return strings.LastIndexByte(s, '@')
+}
+
+var secretName = regexp.MustCompile(`(?i)auth|cookie|token|secret|passw|credential|session|signature|hmac|jwt|api.?key|.[-_]key$`)
+
+// Sensitive reports whether a header or a field of this name is likely to hold a secret.
+func Sensitive(name string) bool { return secretName.MatchString(name) }
+
+// Header returns a copy of h in which credentials are masked, also those inside URLs.
+func Header(h http.Header) http.Header {
+	out := h.Clone()
+	for name, values := range out {
+		for i, value := range values {
+			if Sensitive(name) {
+				values[i] = Mask
+			} else {
+				values[i] = urlsIn(value)
+			}
+		}
+	}
+	return out
+}
+
+var urlInText = regexp.MustCompile(`[a-zA-Z][a-zA-Z0-9+.-]*://[^\s"<>]+`)
+
+func urlsIn(s string) string {
+	if !strings.Contains(s, "://") {
+		return s
+	}
+	return urlInText.ReplaceAllStringFunc(s, URL)
+}
