@@ -27,7 +27,7 @@ func (s *Scanner) fail(i int, cause string) error { return &Error{s.lineAt(i), c
 
 const trailingComma = "not JSON: a trailing comma; remove the comma before the closing bracket"
 
-var expectations = [...]string{
+var expectations = [tooDeep + 1]string{
 	wantValue:       "a value",
 	wantKey:         "a key in double quotes",
 	wantColon:       "':' after the key",

@@ -5,8 +5,8 @@ import "bytes"
 // findRecord is find for Lines and CSV.
 func (s *Scanner) findRecord(at *span) error {
 	if !s.begun {
-		if s.partial && len(s.body) < len(bom) && bytes.IndexByte(s.body, '\n') < 0 {
-			return errMore
+		if s.partial && len(s.body) < 4 && (bytes.IndexByte(s.body, '\n') < 0 || bytes.IndexByte(s.body, 0) >= 0) {
+			return errMore // Too little to tell the encoding.
 		}
 		if cause := misencoded(s.body); cause != "" {
 			return &Error{1, cause}
@@ -43,7 +43,6 @@ func (s *Scanner) recordEnd() (int, error) {
 			continue
 		}
 		if i = quotedEnd(s.body, i); i < 0 {
-			s.nextLF = 0
 			if s.partial {
 				return 0, errMore
 			}
@@ -52,9 +51,6 @@ func (s *Scanner) recordEnd() (int, error) {
 		if i >= end {
 			end = s.lineEnd(i)
 		}
-	}
-	if end == len(s.body) {
-		s.nextLF = 0 // The record may be read again, when more has arrived.
 	}
 	return end, nil
 }
