@@ -30,6 +30,8 @@ type Config struct {
 
 	// File is the path that the configuration was read from, if any.
 	File string `yaml:"-"`
+
+	origin origin
 }
 
 // Size is a number of bytes.

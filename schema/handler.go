@@ -1,0 +1,177 @@
+package schema
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"gopkg.in/yaml.v3"
+)
+
+// ParseDelivery returns the queue of a handler that sends to url: format
+// jsonarray with one item a request, which is the bare event. keys is a JSON
+// object of delivery keys, or empty; ${…} in it is plain text. Unless it is
+// trusted, no key may use the daemon's files or AWS identity. The error is
+// Problems.
+func ParseDelivery(id, url string, keys json.RawMessage, trusted bool) (Queue, error) {
+	d := newDecoder("", verbatim)
+	q := d.delivery(keys)
+	q.ID, q.URL = id, url
+	if err := CheckID(id); err != nil {
+		d.report("", "%v", err)
+	}
+	if err := rules().queue.keys["url"].check(url, nil); err != nil {
+		d.report("", "the destination %v", err)
+	}
+	if !trusted {
+		d.refuseLocalKeys(&q)
+	}
+	q.Format = JSONArray
+	d.finishQueue(&q, "")
+	if err := d.err(); err != nil {
+		return Queue{}, err
+	}
+	return q, nil
+}
+
+// delivery returns as much of a queue as can be read from keys.
+func (d *decoder) delivery(keys json.RawMessage) Queue {
+	var q Queue
+	r := *rules().delivery
+	r.keys, r.required = maps.Clone(r.keys), nil
+	delete(r.keys, "url")
+	setDefaults(reflect.ValueOf(&q).Elem(), &r)
+	if len(bytes.TrimSpace(keys)) == 0 {
+		return q
+	}
+	var object map[string]any
+	stream := json.NewDecoder(bytes.NewReader(keys))
+	stream.UseNumber()
+	if !json.Valid(keys) || stream.Decode(&object) != nil {
+		d.report("", "the settings must be a JSON object")
+		return q
+	}
+	d.object(treeOf(object), reflect.ValueOf(&q).Elem(), &r, "")
+	return q
+}
+
+func (d *decoder) refuseLocalKeys(q *Queue) {
+	const advice = "so it can be set only in the configuration file"
+	v := reflect.ValueOf(q).Elem()
+	for _, name := range pathKeys() {
+		if !v.Field(fieldsOf(v.Type())[name]).IsZero() {
+			d.report(name, "names one of the daemon's files, %s", advice)
+		}
+	}
+	if q.AWSSigV4 != "" && q.Username == "" {
+		d.report("aws_sigv4", "without username it uses the daemon's AWS identity, %s", advice)
+	}
+}
+
+// pathKeys lists the delivery keys that name a file or a folder.
+func pathKeys() []string {
+	keys := rules().delivery.keys
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(keys)), func(name string) bool { return !keys[name].isPath })
+}
+
+// treeOf turns decoded JSON into the tree that the decoder walks.
+func treeOf(value any) *yaml.Node {
+	switch value := value.(type) {
+	case nil:
+		return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null"}
+	case map[string]any:
+		n := &yaml.Node{Kind: yaml.MappingNode}
+		for _, name := range slices.Sorted(maps.Keys(value)) {
+			n.Content = append(n.Content, treeOf(name), treeOf(value[name]))
+		}
+		return n
+	case []any:
+		n := &yaml.Node{Kind: yaml.SequenceNode}
+		for _, element := range value {
+			n.Content = append(n.Content, treeOf(element))
+		}
+		return n
+	default:
+		return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: fmt.Sprint(value)}
+	}
+}
+
+// handlerConfig converts a handler's settings to JSON.
+func (d *decoder) handlerConfig(n *yaml.Node, key string) json.RawMessage {
+	if isNull(n) {
+		return nil
+	}
+	entries, _ := d.entries(n, key)
+	return d.jsonObject(entries, key, "script")
+}
+
+// jsonObject leaves references alone in the key named literal, if there is one.
+func (d *decoder) jsonObject(entries []entry, key, literal string) json.RawMessage {
+	object := map[string]json.RawMessage{}
+	for _, e := range entries {
+		at := join(key, printable(e.name))
+		d.lines[at] = e.line
+		if literal != "" && e.name == literal && e.value.ShortTag() == "!!str" {
+			object[e.name] = marshal(e.value.Value)
+		} else {
+			object[e.name] = d.jsonValue(e.value, at)
+		}
+	}
+	return marshal(object)
+}
+
+func (d *decoder) jsonValue(n *yaml.Node, key string) json.RawMessage {
+	switch n.Kind {
+	case yaml.MappingNode:
+		entries, _ := d.entries(n, key)
+		return d.jsonObject(entries, key, "")
+	case yaml.SequenceNode:
+		list := make([]json.RawMessage, len(n.Content))
+		for i, child := range n.Content {
+			d.lines[item(key, i)] = child.Line
+			list[i] = d.jsonValue(target(child), item(key, i))
+		}
+		return marshal(list)
+	}
+	text, _ := d.text(n, key)
+	switch tag := n.ShortTag(); {
+	case tag == "!!null":
+		return marshal(nil)
+	case tag == "!!bool":
+		return marshal(strings.EqualFold(text, "true"))
+	case (tag == "!!int" || tag == "!!float") && json.Valid([]byte(text)):
+		return json.RawMessage(text)
+	}
+	// This includes 0123 and 0x1F, whose spelling a number would lose.
+	return marshal(text)
+}
+
+// anchorPaths makes the paths among a handler's settings absolute, as the
+// handler does not know where the file is.
+func (d *decoder) anchorPaths(h *Handler) {
+	var object map[string]json.RawMessage
+	if json.Unmarshal(h.Config, &object) != nil {
+		return
+	}
+	for _, name := range pathKeys() {
+		// To a program's own handler, "path" may mean anything.
+		if name == "path" && h.Name != "pass-through" && h.Name != "hubot-say" {
+			continue
+		}
+		var path string
+		if json.Unmarshal(object[name], &path) == nil && path != "" {
+			object[name] = marshal(d.absolute(path))
+		}
+	}
+	h.Config = marshal(object)
+}
+
+// marshal is given only text, booleans and valid JSON, which always encode.
+func marshal(value any) json.RawMessage {
+	data, _ := json.Marshal(value)
+	return data
+}

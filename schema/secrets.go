@@ -1,0 +1,134 @@
+package schema
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/json"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// credentialName matches the names of headers, query parameters and handler
+// settings whose values are likely to grant access.
+var credentialName = regexp.MustCompile(`(?i)authoriz|authentic|cookie|token|secret|passw|credential|signature|(api|access|license|private)key|(^|[-_])(auth|sig|pass|pwd)$|[-_]key$`)
+
+// Secrets returns every value that must not be shown, in each of the forms in
+// which it travels. The longest come first, so that masking them in order
+// leaves no part of one.
+func (c *Config) Secrets() []string {
+	s := secrets{c.Auth.PublishToken, c.Auth.AdminToken}
+	for i := range c.Queues {
+		s.addQueue(&c.Queues[i])
+	}
+	for _, sub := range c.Subscriptions {
+		s.addHandler(sub.Handler)
+	}
+	if c.Inbox != nil {
+		for _, sender := range c.Inbox.Senders {
+			if sender.Verify != nil {
+				s.addSigningSecret(sender.Verify.Secret)
+			}
+			if sender.Forward != nil {
+				s.addQueue(sender.Forward)
+			}
+		}
+	}
+	if c.WebSub != nil {
+		s.addURL(c.WebSub.URL)
+		for _, topic := range c.WebSub.Topics {
+			s.addURL(topic)
+		}
+	}
+	if c.Cluster != nil {
+		for _, server := range c.Cluster.NATS {
+			s.addURL(server)
+		}
+	}
+	return s.sorted()
+}
+
+// Secrets is Config.Secrets for one queue.
+func (q *Queue) Secrets() []string {
+	var s secrets
+	s.addQueue(q)
+	return s.sorted()
+}
+
+type secrets []string
+
+func (s *secrets) add(values ...string) { *s = append(*s, values...) }
+
+func (s *secrets) sorted() []string {
+	list := slices.DeleteFunc(*s, func(v string) bool { return v == "" })
+	slices.SortFunc(list, func(a, b string) int { return cmp.Or(cmp.Compare(len(b), len(a)), cmp.Compare(a, b)) })
+	return slices.Compact(list)
+}
+
+func (s *secrets) addQueue(q *Queue) {
+	s.addURL(q.URL)
+	s.addLogin(q.Username, q.Password)
+	s.addSigningSecret(q.SignSecret)
+	if q.OAuth2 != nil {
+		s.addURL(q.OAuth2.TokenURL)
+		s.addLogin(q.OAuth2.ClientID, q.OAuth2.ClientSecret)
+	}
+	for name, values := range q.Headers {
+		if !credentialName.MatchString(name) {
+			continue
+		}
+		for _, value := range values {
+			_, afterScheme, _ := strings.Cut(value, " ")
+			s.add(value, strings.TrimSpace(afterScheme))
+		}
+	}
+}
+
+func (s *secrets) addLogin(user, password string) {
+	if password != "" {
+		s.add(password, base64.StdEncoding.EncodeToString([]byte(user+":"+password)))
+	}
+}
+
+func (s *secrets) addSigningSecret(secret string) {
+	s.add(secret, strings.TrimPrefix(secret, "whsec_"))
+}
+
+func (s *secrets) addURL(text string) {
+	u, err := url.Parse(text)
+	if err != nil || u.Host == "" {
+		return
+	}
+	if password, ok := u.User.Password(); ok {
+		_, escaped, _ := strings.Cut(u.User.String(), ":")
+		s.add(escaped)
+		s.addLogin(u.User.Username(), password)
+	} else if u.User != nil {
+		s.add(u.User.Username(), u.User.String()) // A lone name is a token.
+	}
+	for pair := range strings.SplitSeq(u.RawQuery, "&") {
+		if name, value, _ := strings.Cut(pair, "="); name == "key" || credentialName.MatchString(name) {
+			plain, _ := url.QueryUnescape(value)
+			s.add(value, plain)
+		}
+	}
+}
+
+// addHandler takes the delivery keys among a handler's settings, and whatever
+// else looks like a credential or a URL with one.
+func (s *secrets) addHandler(h Handler) {
+	q := newDecoder("", verbatim).delivery(h.Config)
+	s.addQueue(&q)
+	var settings map[string]any
+	if json.Unmarshal(h.Config, &settings) != nil {
+		return
+	}
+	for name, value := range settings {
+		text, _ := value.(string)
+		s.addURL(text)
+		if credentialName.MatchString(name) {
+			s.add(text)
+		}
+	}
+}
