@@ -1,0 +1,179 @@
+package batcher
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/klauspost/compress/gzip"
+
+	"github.com/bulkhub/bulkhub/internal/redact"
+)
+
+const (
+	longestReason = 1 << 10
+	// longestQuote is how much of a server's text is kept until it is masked.
+	// It exceeds longestReason by far, so that no secret is cut in two before then.
+	longestQuote      = 16 << 10
+	longestRetryAfter = time.Hour
+)
+
+// judge says what the reply to one request means.
+type judge struct {
+	secrets []string
+	req     *http.Request // nil if none could be made
+	masker  *redact.Masker
+}
+
+// reply reads and closes the body. bulkItems is the number of items sent to a _bulk API, or 0.
+func (j *judge) reply(resp *http.Response, bulkItems int) Result {
+	defer resp.Body.Close() //nolint:errcheck // Nothing is written.
+	status := resp.StatusCode
+	result := Result{Outcome: Outcome{Verdict: Delivered, Status: status}}
+	var err error
+	switch {
+	case status/100 != 2:
+		result.Outcome = j.outcome(statusVerdict(status), status, describeFailure(resp))
+	case bulkItems > 0:
+		var body io.Reader
+		if body, err = decodedBody(resp); err == nil {
+			result.Each, err = readBulkReply(body, bulkItems, j)
+		}
+		if i := slices.IndexFunc(result.Each, func(o Outcome) bool { return o.Verdict != Delivered }); i >= 0 {
+			result.Outcome = result.Each[i]
+		}
+	default:
+		// A server that streams its reply can report a late failure only by breaking off.
+		if _, err = io.Copy(io.Discard, resp.Body); err != nil {
+			err = fmt.Errorf("the reply was cut off: %w", err)
+		}
+	}
+	if err != nil {
+		result.Outcome = j.outcome(Retry, status, err.Error())
+	}
+	if result.Verdict != Delivered {
+		result.RetryAfter = parseRetryAfter(resp.Header, time.Now())
+	}
+	return result
+}
+
+// statusVerdict judges a whole request that failed.
+func statusVerdict(status int) Verdict {
+	switch status {
+	case http.StatusRequestEntityTooLarge:
+		return TooLarge
+	case http.StatusBadRequest, http.StatusUnprocessableEntity:
+		return Invalid
+	}
+	return Retry
+}
+
+var shardLimit = regexp.MustCompile(`maximum .*shards open`)
+
+// verdict judges one item. Only a fault of the item itself rejects it; what an
+// operator can mend at the destination is waited out.
+func (it *bulkItem) verdict() Verdict {
+	switch it.status {
+	case http.StatusOK, http.StatusCreated, http.StatusAccepted, http.StatusNoContent:
+		if !it.failed {
+			return Delivered
+		}
+	case http.StatusConflict:
+		if it.verb == "create" { // An earlier attempt stored it.
+			return Delivered
+		}
+		return Rejected
+	case http.StatusNotFound:
+		if it.verb == "delete" && !it.failed {
+			return Delivered
+		}
+		if strings.HasPrefix(it.errorType, "document_") { // …missing_exception, …source_missing_exception
+			return Rejected
+		}
+	case http.StatusBadRequest:
+		// A parsing error quotes the document, which may say anything.
+		atShardLimit := !strings.HasSuffix(it.errorType, "parsing_exception") && shardLimit.MatchString(it.reason)
+		if !atShardLimit && it.errorType != "index_closed_exception" && it.errorType != "cluster_block_exception" {
+			return Rejected
+		}
+	case http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity:
+		return Rejected
+	}
+	return Retry
+}
+
+// decodedBody undoes the gzip that a configured or relayed Accept-Encoding invites.
+func decodedBody(resp *http.Response) (io.Reader, error) {
+	if resp.Header.Get("Content-Encoding") == "gzip" {
+		return gzip.NewReader(resp.Body)
+	}
+	return resp.Body, nil
+}
+
+func describeFailure(resp *http.Response) string {
+	if to := resp.Header.Get("Location"); to != "" && resp.StatusCode/100 == 3 {
+		return "redirects are not followed; correct the url. Location: " + redact.URL(to)
+	}
+	if body, err := decodedBody(resp); err == nil {
+		// The status is the verdict, so as much as arrives will do.
+		if text, _ := io.ReadAll(io.LimitReader(body, longestQuote)); strings.TrimSpace(string(text)) != "" {
+			return string(text)
+		}
+	}
+	return resp.Status
+}
+
+func parseRetryAfter(header http.Header, now time.Time) time.Duration {
+	text := header.Get("Retry-After")
+	if seconds, err := strconv.ParseUint(text, 10, 31); err == nil || errors.Is(err, strconv.ErrRange) {
+		return min(time.Duration(seconds)*time.Second, longestRetryAfter)
+	}
+	until, err := http.ParseTime(text)
+	if err != nil {
+		return 0
+	}
+	if date, err := http.ParseTime(header.Get("Date")); err == nil {
+		now = date // The server's clock may differ from ours.
+	}
+	return min(max(until.Sub(now), 0), longestRetryAfter)
+}
+
+// outcome makes text fit to be shown: masked, on one line, valid UTF-8 and short.
+func (j *judge) outcome(v Verdict, status int, text string) Outcome {
+	if j.masker == nil {
+		j.masker = redact.New(append(sentSecrets(j.req), j.secrets...)...)
+	}
+	text = j.masker.Text(text[:min(len(text), longestQuote)])
+	text = strings.Join(strings.FieldsFunc(strings.ToValidUTF8(text, "\uFFFD"), func(r rune) bool {
+		return r == ' ' || unicode.IsControl(r)
+	}), " ")
+	if len(text) > longestReason {
+		text = strings.ToValidUTF8(text[:longestReason-len("…")], "") + "…"
+	}
+	return Outcome{v, status, text}
+}
+
+// sentSecrets finds the credentials that no configuration knows, such as fetched tokens.
+func sentSecrets(req *http.Request) (secrets []string) {
+	if req == nil {
+		return nil
+	}
+	for name, values := range req.Header {
+		if redact.Sensitive(name) {
+			secrets = append(secrets, values...)
+		}
+	}
+	for name, values := range req.URL.Query() {
+		if redact.Sensitive(name) {
+			secrets = append(secrets, values...)
+		}
+	}
+	return secrets
+}

@@ -1,0 +1,100 @@
+package redact
+
+import (
+	"encoding/base64"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"reflect"
+	"strings"
+	"testing"
+)
+
+func TestURL(t *testing.T) {
+	for in, want := range map[string]string{
+		"":                                  "",
+		"https://host:9200/a/_bulk":         "https://host:9200/a/_bulk",
+		"http://[::1]:80/@me":               "http://[::1]:80/@me",
+		"https://ann:pw@host/x?key=k&n=1":   "https://ann:***@host/x?key=***&n=***",
+		"https://token@host":                "https://***@host",
+		"https://token:@host":               "https://***@host",
+		"https://ann:p@ss@host/":            "https://ann:***@host/",
+		"https://ann:p/s#s?@host/":          "https://ann:***@host/",
+		"ann:pw@host:9200":                  "ann:***@host:9200",
+		"https://host/?dG9rZW4=#access=abc": "https://host/?***#***",
+		"https://host/?to=a@b.c":            "https://host/?to=***",
+	} {
+		if got := URL(in); got != want || URL(got) != want {
+			t.Errorf("URL(%q) = %q, then %q; want %q", in, got, URL(got), want)
+		}
+	}
+}
+
+func TestMaskerText(t *testing.T) {
+	const secret = `p@ss w/rd"<&é`
+	m := New("", secret, "Bearer tok-12345", "abcdefgh", "efghijkl", "e")
+	for in, want := range map[string]string{
+		"said " + secret + ".":         "said ***.",
+		url.QueryEscape(secret):        Mask,
+		url.PathEscape(secret):         Mask,
+		`{"echo":"p@ss w\/rd\"<&é"}`:   `{"echo":"***"}`,
+		"p@ss w/rd&#34;&lt;&amp;é":     Mask,
+		"bad token tok-12345":          "bad token ***",
+		"abcdefghijkl":                 Mask,
+		"the letter e here":            "the letter *** here",
+		"see http://u:other@h/?k=v ok": "see http://u:***@h/?k=*** ok",
+	} {
+		if got := m.Text(in); got != want {
+			t.Errorf("Text(%q) = %q, want %q", in, got, want)
+		}
+	}
+	for _, user := range []string{"a", "ab", "abc"} {
+		basic := base64.StdEncoding.EncodeToString([]byte(user + ":" + secret))
+		if got := m.Text(basic); len(strings.TrimRight(got, "=")) > 10 {
+			t.Errorf("Basic credentials of %q became %q", user, got)
+		}
+	}
+}
+
+func TestMaskerError(t *testing.T) {
+	var m *Masker
+	err := m.Error(&url.Error{Op: "Post", URL: "http://u:pw@h/?key=k", Err: io.EOF})
+	if want := `Post "http://u:***@h/?key=***": EOF`; err.Error() != want || !errors.Is(err, io.EOF) {
+		t.Errorf("got %v, want %s wrapping EOF", err, want)
+	}
+	if m.Error(nil) != nil {
+		t.Error("nil became an error")
+	}
+}
+
+func TestHeader(t *testing.T) {
+	in := http.Header{
+		"Authorization": {"Basic abc"}, "cookie": {"a=1", "b=2"}, "Dd-Api-Key": {"k"},
+		"Referer": {"https://h/?t=1"}, "Accept": {"*/*"},
+	}
+	want := http.Header{
+		"Authorization": {Mask}, "cookie": {Mask, Mask}, "Dd-Api-Key": {Mask},
+		"Referer": {"https://h/?t=***"}, "Accept": {"*/*"},
+	}
+	if got := Header(in); !reflect.DeepEqual(got, want) || in.Get("Authorization") != "Basic abc" {
+		t.Errorf("got %v, leaving %v", got, in)
+	}
+}
+
+func TestJSON(t *testing.T) {
+	for in, want := range map[string]string{
+		`{"password":123,"username":"u","n":1.50,"key":"user.id"}`:         `{"password":"***","username":"u","n":1.50,"key":"user.id"}`,
+		`{"headers":{"X-A":"1","X-B":["2"]}}`:                              `{"headers":{"X-A":"***","X-B":["***"]}}`,
+		`{"headers":["X-A: 1","odd"]}`:                                     `{"headers":["X-A: ***","***"]}`,
+		`{"callback":"http://u:p@h/?a=b","sign_secret":"s"}`:               `{"callback":"http://u:***@h/?a=***","sign_secret":"***"}`,
+		`{"oauth2":{"token_url":"http://h/t","client_secret":"http://s"}}`: `{"oauth2":{"token_url":"http://h/t","client_secret":"***"}}`,
+		`{"script":"f('http://h/?a=b')","password":""}`:                    `{"script":"f('http://h/?a=b')","password":""}`,
+		`{"password":"cut`: `"***"`,
+		``:                 ``,
+	} {
+		if got := JSON([]byte(in)); string(got) != want {
+			t.Errorf("JSON(%s) = %s, want %s", in, got, want)
+		}
+	}
+}
