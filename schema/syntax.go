@@ -38,6 +38,11 @@ func (d *decoder) parse(data []byte) *yaml.Node {
 		d.reportAt(0, "", "%v; save the file as UTF-8", err)
 		return nil
 	}
+	// Pasted from a web page, these look like spaces, but YAML takes them for part of a key.
+	if at := pastedSpace.FindIndex(text); at != nil {
+		d.reportAt(1+bytes.Count(text[:at[0]], []byte("\n")), "", "this line has a no-break space beside its key; use ordinary spaces")
+		return nil
+	}
 	root := &yaml.Node{Kind: yaml.MappingNode}
 	for stream, found := yaml.NewDecoder(bytes.NewReader(text)), false; ; {
 		var doc yaml.Node
@@ -65,6 +70,7 @@ var (
 	yamlError   = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
 	yamlAlias   = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
 	tabIndent   = regexp.MustCompile(`^[ -]*\t\s*[^\s#]`)
+	pastedSpace = regexp.MustCompile(`(?m)^[ -]*(\x{a0}[ \x{a0}-]*[a-z_0-9]+:|[a-z_0-9]+:\x{a0})`)
 	bareRef     = regexp.MustCompile(`[{\[,]\s*([\w-]+:\s+)?\$\{`)
 	controlChar = regexp.MustCompile(`[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]`)
 )
@@ -97,6 +103,8 @@ func explain(err error, lines []string) (line int, message string) {
 		return line, "this line holds a control character; save the file as UTF-8 text"
 	case (says("tab character") || says("any token")) && find(tabIndent.MatchString):
 		return line, "this line is indented with a tab; YAML needs spaces"
+	case says("any token") && find(func(l string) bool { return strings.HasPrefix(l, "```") }):
+		return line, "this line is a Markdown fence; remove it"
 	case says("expected ','") && find(bareRef.MatchString):
 		return line, `inside { } or [ ], a reference needs quotes: "${NAME}"`
 	case says("any token"):
