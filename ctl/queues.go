@@ -101,8 +101,7 @@ func (c *Client) Clear(ctx context.Context, name string) (uint64, error) {
 
 // Drain sends what waits in a queue, and returns when it is empty.
 func (c *Client) Drain(ctx context.Context, id string) error {
-	_, err := call[Queue](ctx, c, http.MethodPost, Path("api", "queues", id, "drain"), nil)
-	return err
+	return c.Call(ctx, http.MethodPost, Path("api", "queues", id, "drain"), nil, new(struct{}))
 }
 
 // Export streams a whole queue, as lines that Decode to Items.

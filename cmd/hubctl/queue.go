@@ -1,0 +1,177 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bulkhub/bulkhub/ctl"
+	"github.com/bulkhub/bulkhub/internal/fault"
+)
+
+func init() { register(groupQueue, drainCommand, exportCommand, moveCommand) }
+
+// duration is a flag spelt as in the configuration: seconds, or "250ms".
+type duration time.Duration
+
+func (d *duration) Type() string { return "duration" }
+
+func (d *duration) String() string {
+	if *d == 0 {
+		return "0"
+	}
+	return time.Duration(*d).String()
+}
+
+func (d *duration) Set(text string) error {
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	parsed, err := time.ParseDuration(text)
+	if err != nil || parsed < 0 {
+		return errors.New("give a number of seconds, or a duration such as 90s or 5m")
+	}
+	*d = duration(parsed)
+	return nil
+}
+
+func drainCommand(a *app) *cobra.Command {
+	var timeout duration
+	cmd := &cobra.Command{
+		Use:               "drain [Q]",
+		Short:             "Send what waits, ignoring min_items, and return when it is empty",
+		Long:              "Send what waits in a queue, or in all queues, ignoring min_items, and return\nwhen nothing is left.",
+		Example:           "  hubctl drain elastic\n  hubctl drain --timeout 2m && systemctl stop hubd",
+		Args:              arguments(0, 1),
+		ValidArgsFunction: a.completeQueues(1),
+		RunE: a.run(func(ctx context.Context, c *ctl.Client, args []string) error {
+			limited := ctx
+			if timeout > 0 {
+				var cancel context.CancelFunc
+				limited, cancel = context.WithTimeout(ctx, time.Duration(timeout))
+				defer cancel()
+			}
+			ids, err := drain(limited, c, args)
+			if err != nil && limited.Err() != nil {
+				return fault.New(fault.Timeout, "not empty after %s%s", &timeout, leftIn(ctx, c, args))
+			}
+			if err != nil {
+				return err
+			}
+			return a.print(map[string][]string{"drained": ids}, func() {
+				for _, id := range ids {
+					a.line("%s: empty", id)
+				}
+			})
+		}),
+	}
+	cmd.Flags().Var(&timeout, "timeout", "give up after this long, with exit 1; the items stay")
+	return cmd
+}
+
+// drain drains the named queue, or all with none named, and returns their ids.
+func drain(ctx context.Context, c *ctl.Client, named []string) ([]string, error) {
+	if len(named) > 0 {
+		return named, c.Drain(ctx, named[0])
+	}
+	// Draining one queue can fill another, through a handler.
+	for {
+		queues, err := c.Queues(ctx)
+		if err != nil {
+			return nil, err
+		}
+		var (
+			ids   = make([]string, len(queues))
+			errs  = make([]error, len(queues))
+			empty = true
+			wg    sync.WaitGroup
+		)
+		for i, q := range queues {
+			if ids[i] = q.ID; waiting(q) > 0 {
+				empty = false
+				wg.Go(func() { errs[i] = c.Drain(ctx, q.ID) })
+			}
+		}
+		wg.Wait()
+		if err := errors.Join(errs...); err != nil || empty {
+			return ids, err
+		}
+	}
+}
+
+func waiting(q ctl.Queue) (items uint64) {
+	for _, s := range q.Subqueues {
+		items += s.Items
+	}
+	return items
+}
+
+// leftIn says what still waits and why, if the daemon tells in time.
+func leftIn(ctx context.Context, c *ctl.Client, named []string) string {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	queues, _ := c.Queues(ctx)
+	var report strings.Builder
+	for _, q := range queues {
+		if waiting(q) > 0 && (len(named) == 0 || slices.Contains(named, q.ID)) {
+			fmt.Fprintf(&report, "\n%s: %s waiting", q.ID, plural(waiting(q), "item"))
+			for _, problem := range problems([]ctl.Queue{q}) {
+				report.WriteString("\n" + oneLine(problem))
+			}
+		}
+	}
+	return report.String()
+}
+
+func exportCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "export Q",
+		Short: "Print every waiting item of a queue",
+		Long: `Print every waiting item of a queue, subqueue by subqueue, in a form that
+publish takes. Nothing is removed. Exit 0 means that the output is complete.`,
+		Example:           "  hubctl export elastic > backlog.ndjson\n  hubctl export elastic --json | jq -r .id",
+		Args:              arguments(1, 1),
+		ValidArgsFunction: a.completeQueues(1),
+		RunE: a.run(func(ctx context.Context, c *ctl.Client, args []string) error {
+			var unlike uint64
+			n, err := stream(a.output, c.Export(ctx, args[0]), func(it ctl.Item) error {
+				body := it.Body()
+				if it.Kind == ctl.Raw && (body == "" || strings.IndexByte(body, '\n') != len(body)-1) {
+					unlike++
+				}
+				return a.data(body)
+			})
+			if err != nil && n > 0 {
+				return fmt.Errorf("the export is incomplete, after %s: %w", plural(n, "item"), err)
+			}
+			if unlike > 0 {
+				a.note("%s did not consist of exactly one line, so this output does not show where each ends; --json does, and `hubctl move` keeps them whole", plural(unlike, "item"))
+			}
+			return err
+		}),
+	}
+}
+
+func moveCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:               "move FROM TO",
+		Short:             "Move every waiting item of a queue into another",
+		Example:           "  hubctl move old-elastic elastic",
+		Args:              arguments(2, 2),
+		ValidArgsFunction: a.completeQueues(2),
+		RunE: a.run(func(ctx context.Context, c *ctl.Client, args []string) error {
+			n, err := c.Move(ctx, args[0], args[1])
+			if err != nil {
+				return err
+			}
+			return a.print(ctl.Count{Count: n}, func() { a.line("Moved %s from %s to %s", plural(n, "item"), args[0], args[1]) })
+		}),
+	}
+}
