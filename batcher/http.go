@@ -42,6 +42,7 @@ type HTTP struct {
 	webhook  *webhooks.Webhook
 	secrets  []string
 	pool     *connPool
+	ceiling  bodyCeiling
 	released sync.Once
 }
 
@@ -85,6 +86,7 @@ func (h *HTTP) configure(q *schema.Queue, dial DialFunc) (err error) {
 			h.header.Add(name, value)
 		}
 	}
+	h.secrets = append(h.secrets, tokensIn(h.header)...)
 	h.layout = newLayout(q, h.header.Get("Content-Type"))
 	host := ""
 	if q.URL != "" {
@@ -152,7 +154,9 @@ func (h *HTTP) Send(ctx context.Context, items []queue.Item) Result {
 	defer body.release()
 	var taken int
 	var misfit string
-	if body.data, taken, misfit = h.layout.appendBody(body.data, items); misfit != "" {
+	l := h.layout
+	l.maxBytes = h.ceiling.limit(l.maxBytes)
+	if body.data, taken, misfit = l.appendBody(body.data, items); misfit != "" {
 		return Result{Outcome: Outcome{Verdict: Rejected, Reason: misfit}, Taken: taken}
 	}
 	r, bulkItems := Request{Header: h.layout.header}, 0
@@ -193,7 +197,7 @@ func (h *HTTP) Do(ctx context.Context, r Request) Result {
 
 // attempt makes one request. bulkItems is the number of items that the reply must account for, or 0.
 func (h *HTTP) attempt(ctx context.Context, r *Request, body *payload, bulkItems int) Result {
-	outer := ctx
+	outer, size := ctx, len(body.data)
 	if h.timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, h.timeout)
@@ -213,8 +217,10 @@ func (h *HTTP) attempt(ctx context.Context, r *Request, body *payload, bulkItems
 
 	var result Result
 	if resp, err := h.signAndSend(req, r.ID, body.data); err == nil {
+		h.ceiling.answered()
 		result = j.reply(resp, bulkItems)
 	} else {
+		h.ceiling.failed(err, size)
 		if ctx.Err() != nil && outer.Err() == nil {
 			err = fmt.Errorf("no answer within the timeout of %v: %w", h.timeout, err)
 		}

@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -176,6 +177,25 @@ func TestHTTPSees413BeforeTheBodyIsSent(t *testing.T) {
 	}
 }
 
+func TestHTTPShrinksBodiesThatAreHungUpOn(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if r.ContentLength > 1<<20 {
+			panic(http.ErrAbortHandler)
+		}
+		_, _ = io.Copy(io.Discard, r.Body)
+	}))
+	defer server.Close()
+	h := httpTo(t, server.URL, nil)
+	items := slices.Repeat(thousandDocuments(), 10)
+	wantOutcome(t, h.Send(t.Context(), items), Retry, 0, "")
+	wantOutcome(t, h.Send(t.Context(), items), Retry, 0, "")
+	got := h.Send(t.Context(), items)
+	wantOutcome(t, got, Delivered, 200, "")
+	if next := h.Send(t.Context(), items); next.Taken <= got.Taken {
+		t.Errorf("took %d items and then %d: the size does not recover", got.Taken, next.Taken)
+	}
+}
+
 func TestHTTPConnections(t *testing.T) {
 	var status atomic.Int32
 	d := newRecorder(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(int(status.Load())) })
@@ -236,13 +256,15 @@ func TestHTTPReasonsAreFitToShow(t *testing.T) {
 		_, password, _ := r.BasicAuth()
 		answer(500, fmt.Sprintln("no\x1b\xff", password, r.RequestURI, r.Header, strings.Repeat("é", 1<<20)))(w, r)
 	})
-	url := strings.Replace(d.URL, "://", "://ann:pass%2Fword1@", 1) + "/?token=query-secret"
-	got := sendOne(t, httpTo(t, url, func(q *schema.Queue) { q.Headers = http.Header{"X-Api-Key": {"header-secret"}} }))
+	url := strings.Replace(d.URL, "://", "://ann:pass%2Fword1@", 1) + "/?code=query-secret"
+	got := sendOne(t, httpTo(t, url, func(q *schema.Queue) {
+		q.Headers = http.Header{"X-Api-Key": {"header-secret"}, "X-Team": {"0123456789abcdef"}}
+	}))
 	wantOutcome(t, got, Retry, 500, "X-Api-Key:[***]")
 	if user, password, _ := d.last().BasicAuth(); user != "ann" || password != "pass/word1" {
 		t.Errorf("logged in as %s:%s", user, password)
 	}
-	for _, bad := range []string{"word1", "query-secret", "header-secret", d.last().Header.Get("Authorization")[6:], "\x1b", "\n"} {
+	for _, bad := range []string{"word1", "query-secret", "header-secret", "0123456789abcdef", d.last().Header.Get("Authorization")[6:], "\x1b", "\n"} {
 		if strings.Contains(got.Reason, bad) {
 			t.Errorf("%q is in %q", bad, got.Reason)
 		}

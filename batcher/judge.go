@@ -171,9 +171,28 @@ func sentSecrets(req *http.Request) (secrets []string) {
 		}
 	}
 	for name, values := range req.URL.Query() {
-		if redact.Sensitive(name) {
-			secrets = append(secrets, values...)
+		for _, value := range values {
+			if redact.Sensitive(name) || looksLikeToken(value) {
+				secrets = append(secrets, value)
+			}
 		}
 	}
-	return secrets
+	// An echo of the request line has no scheme, so it would not be known for a URL.
+	return append(secrets, req.URL.RawQuery)
+}
+
+// tokensIn finds credentials under names that do not give them away, such as X-Team.
+func tokensIn(header http.Header) (tokens []string) {
+	for name, values := range header {
+		for _, value := range values {
+			if name != "Host" && name != "Content-Type" && name != "Accept" && looksLikeToken(value) {
+				tokens = append(tokens, value)
+			}
+		}
+	}
+	return tokens
+}
+
+func looksLikeToken(s string) bool {
+	return len(s) >= 16 && !strings.ContainsAny(s, " ,") && strings.ContainsAny(s, "0123456789")
 }

@@ -13,17 +13,18 @@ import (
 
 func TestURL(t *testing.T) {
 	for in, want := range map[string]string{
-		"":                                  "",
-		"https://host:9200/a/_bulk":         "https://host:9200/a/_bulk",
-		"http://[::1]:80/@me":               "http://[::1]:80/@me",
-		"https://ann:pw@host/x?key=k&n=1":   "https://ann:***@host/x?key=***&n=***",
-		"https://token@host":                "https://***@host",
-		"https://token:@host":               "https://***@host",
-		"https://ann:p@ss@host/":            "https://ann:***@host/",
-		"https://ann:p/s#s?@host/":          "https://ann:***@host/",
-		"ann:pw@host:9200":                  "ann:***@host:9200",
-		"https://host/?dG9rZW4=#access=abc": "https://host/?***#***",
-		"https://host/?to=a@b.c":            "https://host/?to=***",
+		"":                                       "",
+		"https://host:9200/a/_bulk":              "https://host:9200/a/_bulk",
+		"http://[::1]:80/@me":                    "http://[::1]:80/@me",
+		"https://ann:pw@host/x?key=k&n=1":        "https://ann:***@host/x?key=***&n=***",
+		"https://hooks.slack.com/services/T/B/x": "https://hooks.slack.com/services/***",
+		"https://token@host":                     "https://***@host",
+		"https://token:@host":                    "https://***@host",
+		"https://ann:p@ss@host/":                 "https://ann:***@host/",
+		"https://ann:p/s#s?@host/":               "https://ann:***@host/",
+		"ann:pw@host:9200":                       "ann:***@host:9200",
+		"https://host/?dG9rZW4=#access=abc":      "https://host/?***#***",
+		"https://host/?to=a@b.c":                 "https://host/?to=***",
 	} {
 		if got := URL(in); got != want || URL(got) != want {
 			t.Errorf("URL(%q) = %q, then %q; want %q", in, got, URL(got), want)
