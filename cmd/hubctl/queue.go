@@ -94,6 +94,9 @@ func drain(ctx context.Context, c *ctl.Client, named []string) ([]string, error)
 			wg    sync.WaitGroup
 		)
 		for i, q := range queues {
+			if len(q.Subqueues) == 0 && q.Warning != "" { // It may hold anything.
+				errs[i] = fault.New(fault.Unavailable, "%s: %s", q.ID, q.Warning)
+			}
 			if ids[i] = q.ID; waiting(q) > 0 {
 				empty = false
 				wg.Go(func() { errs[i] = c.Drain(ctx, q.ID) })
