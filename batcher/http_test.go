@@ -334,7 +334,7 @@ func TestHTTPDialing(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer h.Close() //nolint:errcheck // It cannot fail.
+	defer h.Close()
 	wantOutcome(t, h.Do(t.Context(), Request{URL: allowed.URL}), Delivered, 200, "")
 	wantOutcome(t, h.Do(t.Context(), Request{URL: barred.URL}), Retry, 0, "barred")
 	wantOutcome(t, h.Do(t.Context(), Request{}), Retry, 0, "not an http")

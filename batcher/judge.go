@@ -34,7 +34,7 @@ type judge struct {
 
 // reply reads and closes the body. bulkItems is the number of items sent to a _bulk API, or 0.
 func (j *judge) reply(resp *http.Response, bulkItems int) Result {
-	defer resp.Body.Close() //nolint:errcheck // Nothing is written.
+	defer resp.Body.Close()
 	status := resp.StatusCode
 	result := Result{Outcome: Outcome{Verdict: Delivered, Status: status}}
 	var err error

@@ -96,7 +96,7 @@ func TestConnectTimeoutBoundsTheHandshake(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer silent.Close() //nolint:errcheck // Nothing is written.
+	defer silent.Close()
 	h := httpTo(t, "https://"+silent.Addr().String(), func(q *schema.Queue) { q.Timeout, q.ConnectTimeout = 0, 20*time.Millisecond })
 	wantOutcome(t, sendOne(t, h), Retry, 0, "timeout")
 }
@@ -122,7 +122,7 @@ func TestBodiesLeaveInFewWrites(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer h.Close() //nolint:errcheck // It cannot fail.
+	defer h.Close()
 	for most, items := range map[int32][]queue.Item{1: thousandDocuments()[:1], 2: thousandDocuments()} {
 		writes.Store(0)
 		wantOutcome(t, h.Send(t.Context(), items), Delivered, 200, "")
