@@ -44,7 +44,8 @@ type Log interface {
 	End() Mark
 	// Scan yields the durable blocks in order, from the one that holds item
 	// number from. It consumes nothing. Where blocks were damaged or given
-	// back it goes on with the next, so their marks show a gap.
+	// back it goes on with the next, so their marks show a gap. A gap, or a
+	// scan that stops short of End with no error, is taken for lost items.
 	Scan(from uint64) iter.Seq2[Stored, error]
 	// Watch sets, or with nil clears, the function that is called after End
 	// has advanced, one call at a time. It gets the new blocks if this node has
@@ -54,7 +55,7 @@ type Log interface {
 	Cursor() (*Cursor, error)
 	// SaveCursor stores the cursor, which it does not keep, and in time gives
 	// back the storage of what is settled. Without sync, a crash may bring an
-	// older cursor back, which costs duplicates.
+	// older cursor back, which costs duplicates. With it, Size has fallen on return.
 	SaveCursor(c *Cursor, sync bool) error
 	// Size is the storage in use, in bytes.
 	Size() int64
@@ -104,7 +105,7 @@ func Put(s Store, key string, value []byte) error {
 }
 
 // Leases gives each job that only one node may do to one node, and carries
-// calls to it. The lease on a log has the log's name.
+// calls to it. The lease on a log has the log's name, up to any slash.
 type Leases interface {
 	// Compete offers this node for a job until release is called. Each time
 	// the node gains the lease, start runs, and its Holder is closed when the

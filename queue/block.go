@@ -17,8 +17,9 @@ const (
 	itemOverhead = 16
 	// compressFrom is the size under which compression gains too little.
 	compressFrom = 1 << 10
-	// maxBlock is the largest block that a decoder makes room for.
-	maxBlock = 1<<31 - 1
+	// maxFraming is more than a block ever holds beside its items' data: a
+	// block ends once it has blockTarget bytes, and a Meta is at most the size of a request's head.
+	maxFraming = 64 << 20
 )
 
 // The first byte of a payload says how the rest is packed.
@@ -37,7 +38,7 @@ const (
 )
 
 // Block is a run of items, encoded once for every log that it is appended to.
-// It does not change after it is made.
+// It does not change once it is appended.
 //
 // Unpacked, it is each item in turn: its length shifted left by one, with the
 // low bit set if a byte of flags and the flagged fields follow; then its data.
@@ -54,24 +55,25 @@ type Block struct {
 func Encode(items []Item) []*Block {
 	var blocks []*Block
 	for len(items) > 0 {
-		n, size := 1, len(items[0].Data)+itemOverhead
-		for ; n < len(items) && size+len(items[n].Data) <= blockTarget; n++ {
-			size += len(items[n].Data) + itemOverhead
-		}
-		blocks = append(blocks, encodeBlock(items[:n], size))
-		items = items[n:]
+		b := encodeBlock(items)
+		blocks, items = append(blocks, b), items[b.Amount.Items:]
 	}
 	return blocks
 }
 
-func encodeBlock(items []Item, size int) *Block {
-	b := &Block{Amount: Mark{Items: uint64(len(items))}}
-	out := append(make([]byte, 0, size+32), packedPlain)
+// encodeBlock encodes as many of the first items as fit, and at least one.
+func encodeBlock(items []Item) *Block {
+	n, size := 1, len(items[0].Data)+itemOverhead
+	for ; n < len(items) && size+len(items[n].Data) <= blockTarget; n++ {
+		size += len(items[n].Data) + itemOverhead
+	}
 	var (
+		b    = new(Block)
+		out  = append(make([]byte, 0, size+32), packedPlain)
 		last = &Item{}
 		step uint64
 	)
-	for i := range items {
+	for i := 0; i < n && len(out) <= blockTarget; i++ {
 		it := &items[i]
 		flags := flag(it.ID.Prefix != last.ID.Prefix, newPrefix) | flag(it.ID.N-last.ID.N != step, newStep) |
 			flag(it.Time != last.Time, newTime) | flag(it.Kind != last.Kind, newKind) | flag(it.Meta != last.Meta, newMeta)
@@ -81,7 +83,7 @@ func encodeBlock(items []Item, size int) *Block {
 			out = appendChanges(append(out, flags), flags, it, step, it.Time-last.Time)
 		}
 		out = append(out, it.Data...)
-		b.Amount.Bytes += uint64(len(it.Data))
+		b.Amount = b.Amount.Add(Mark{1, uint64(len(it.Data))})
 		last = it
 	}
 	b.plain, b.Payload = out[1:], pack(out)
@@ -135,21 +137,25 @@ func pack(plain []byte) []byte {
 	return bytes.Clone(room[:n])
 }
 
-// unpacked returns a block that holds only the unpacked payload.
-func (b *Block) unpacked() (*Block, error) {
+// Shed frees the unpacked copy that a new block keeps for a reader that is
+// caught up. It is called before the block is appended.
+func (b *Block) Shed() { b.plain = nil }
+
+func (b *Block) unpack() ([]byte, error) {
 	if b.plain != nil {
-		return &Block{Amount: b.Amount, plain: b.plain}, nil
+		return b.plain, nil
 	}
 	in := decoder{rest: b.Payload}
 	switch packing := in.byte(); {
 	case in.err == nil && packing == packedPlain:
-		return &Block{Amount: b.Amount, plain: in.rest}, nil
+		return in.rest, nil
 	case packing == packedS2:
-		if n, err := s2.DecodedLen(in.rest); err != nil || n > maxBlock {
+		// The length is checked before room is made for it.
+		if n, err := s2.DecodedLen(in.rest); err != nil || uint64(n) > b.Amount.Bytes+maxFraming {
 			return nil, ErrMalformed
 		}
 		if plain, err := s2.Decode(nil, in.rest); err == nil {
-			return &Block{Amount: b.Amount, plain: plain}, nil
+			return plain, nil
 		}
 	}
 	return nil, ErrMalformed
@@ -157,13 +163,9 @@ func (b *Block) unpacked() (*Block, error) {
 
 // AppendItems appends the block's items to dst. Their data stays valid for as long as it is used.
 func (s Stored) AppendItems(dst []Item) ([]Item, error) {
-	plain := s.plain
-	if plain == nil {
-		b, err := s.unpacked()
-		if err != nil {
-			return dst, err
-		}
-		plain = b.plain
+	plain, err := s.unpack()
+	if err != nil {
+		return dst, err
 	}
 	var (
 		in   = decoder{rest: plain}

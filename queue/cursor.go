@@ -2,6 +2,7 @@ package queue
 
 import (
 	"encoding/binary"
+	"math"
 	"slices"
 	"sort"
 )
@@ -54,6 +55,14 @@ func (c *Cursor) Skip(m Mark) Mark {
 		return c.spans[i].To
 	}
 	return m
+}
+
+// unsettledUntil returns the number of the first settled item after the unsettled item n.
+func (c *Cursor) unsettledUntil(n uint64) uint64 {
+	if i := c.reaching(n + 1); i < len(c.spans) {
+		return c.spans[i].From.Items
+	}
+	return math.MaxUint64
 }
 
 // Covers reports whether the items numbered from up to, but not including, to are all settled.

@@ -1,0 +1,141 @@
+package disk
+
+import (
+	"bytes"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"go.etcd.io/bbolt"
+
+	"github.com/bulkhub/bulkhub/internal/durable"
+)
+
+var bucket = []byte("keys")
+
+// store is queue.Store on bbolt.
+type store struct {
+	db *bbolt.DB
+
+	mu       sync.Mutex // held while watchers are called
+	watchers map[*watcher]struct{}
+}
+
+type watcher struct {
+	prefix string
+	see    func(key string, value []byte)
+}
+
+func openStore(file string) (*store, error) {
+	db, err := bbolt.Open(file, 0o600, &bbolt.Options{Timeout: time.Second})
+	if err != nil {
+		return nil, fmt.Errorf("cannot open %s: %w", file, err)
+	}
+	db.MaxBatchDelay = time.Millisecond
+	db.AllocSize = 1 << 20
+	if err := durable.Sync(filepath.Dir(file)); err != nil {
+		_ = db.Close()
+		return nil, err
+	}
+	return &store{db: db, watchers: map[*watcher]struct{}{}}, nil
+}
+
+// Get implements queue.Store.
+func (s *store) Get(key string) (value []byte, err error) {
+	err = s.db.View(func(tx *bbolt.Tx) error {
+		if b := tx.Bucket(bucket); b != nil {
+			value = bytes.Clone(b.Get([]byte(key)))
+		}
+		return nil
+	})
+	return value, err
+}
+
+// Update implements queue.Store. One that changes nothing writes nothing, and
+// so works on a full disk.
+func (s *store) Update(key string, change func(old []byte) ([]byte, error)) error {
+	old, err := s.Get(key)
+	if err != nil {
+		return err
+	}
+	value, err := change(bytes.Clone(old))
+	if err != nil {
+		return err
+	}
+	if (value == nil) != (old == nil) || !bytes.Equal(value, old) {
+		if err := s.write([]byte(key), change); err != nil {
+			return err
+		}
+	}
+	return s.announce(key)
+}
+
+func (s *store) write(key []byte, change func(old []byte) ([]byte, error)) error {
+	var refusal error
+	err := s.db.Batch(func(tx *bbolt.Tx) error {
+		b, err := tx.CreateBucketIfNotExists(bucket)
+		if err != nil {
+			return err
+		}
+		var value []byte
+		switch value, refusal = change(bytes.Clone(b.Get(key))); {
+		case refusal != nil:
+			return nil
+		case value == nil:
+			return b.Delete(key)
+		}
+		return b.Put(key, value)
+	})
+	if err != nil {
+		return unavailable(err)
+	}
+	return refusal
+}
+
+// announce reads the key afresh, so that watchers end on the last of two racing updates.
+func (s *store) announce(key string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	value, err := s.Get(key)
+	if err != nil {
+		return err
+	}
+	for w := range s.watchers {
+		if strings.HasPrefix(key, w.prefix) {
+			w.see(key, value)
+		}
+	}
+	return nil
+}
+
+// WatchKeys implements queue.Store.
+func (s *store) WatchKeys(prefix string, see func(key string, value []byte)) (func(), error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.scan(prefix, see); err != nil {
+		return nil, err
+	}
+	w := &watcher{prefix, see}
+	s.watchers[w] = struct{}{}
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.watchers, w)
+	}, nil
+}
+
+func (s *store) scan(prefix string, see func(key string, value []byte)) error {
+	return s.db.View(func(tx *bbolt.Tx) error {
+		b := tx.Bucket(bucket)
+		if b == nil {
+			return nil
+		}
+		c := b.Cursor()
+		for k, v := c.Seek([]byte(prefix)); k != nil && bytes.HasPrefix(k, []byte(prefix)); k, v = c.Next() {
+			see(string(k), bytes.Clone(v))
+		}
+		return nil
+	})
+}
