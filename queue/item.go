@@ -96,6 +96,11 @@ var (
 // NewIDs reserves n consecutive ids and returns the first.
 func NewIDs(n int) ID { return ID{idPrefix, idCounter.Add(uint64(n)) - uint64(n)} }
 
+// DerivedID returns the first of the ids that a hash of at least 16 bytes stands for.
+func DerivedID(hash []byte) ID {
+	return ID{[12]byte(hash), uint64(binary.BigEndian.Uint32(hash[12:])) << 32}
+}
+
 // Plus returns the id n places after id.
 func (id ID) Plus(n int) ID { return ID{id.Prefix, id.N + uint64(n)} }
 

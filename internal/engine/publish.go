@@ -21,6 +21,9 @@ const keepPlain = 4 << 20
 // Publication is items on their way into one or more queues: all of them, or
 // none. It is for one goroutine, and ends with Commit or Abort.
 type Publication struct {
+	// SkipRetired passes over a queue that is orphaned or gone, as a subscriber that has just left.
+	SkipRetired bool
+
 	shares []share
 	bytes  uint64
 	replay bool
@@ -53,10 +56,13 @@ func (p *Publication) Add(items []queue.Item, queues ...*Queue) error {
 	for _, q := range queues {
 		i := slices.IndexFunc(p.shares[:known], func(s share) bool { return s.queue == q })
 		if i < 0 {
-			s, err := q.join()
+			s, err := q.join(p.SkipRetired)
 			if err != nil {
 				p.Abort()
 				return err
+			}
+			if s.queue == nil {
+				continue
 			}
 			i, p.shares = len(p.shares), append(p.shares, s)
 		}
@@ -77,6 +83,9 @@ func (p *Publication) Add(items []queue.Item, queues ...*Queue) error {
 	return nil
 }
 
+// Queues returns how many queues have been given items so far.
+func (p *Publication) Queues() int { return len(p.shares) }
+
 func (p *Publication) encode(items []queue.Item) []*queue.Block {
 	blocks := queue.Encode(items)
 	for _, b := range blocks {
@@ -88,9 +97,12 @@ func (p *Publication) encode(items []queue.Item) []*queue.Block {
 }
 
 // join pins the subqueues that items may be dealt to, so that they stay until the Publication ends.
-func (q *Queue) join() (share, error) {
+func (q *Queue) join(skipRetired bool) (share, error) {
 	q.mu.RLock()
 	defer q.mu.RUnlock()
+	if skipRetired && q.setup == nil {
+		return share{}, nil
+	}
 	if q.sealed {
 		return share{}, fault.New(fault.Unavailable, "the queue %s is being changed or closed; try again", q.id)
 	}
@@ -180,7 +192,6 @@ func (p *Publication) Commit() error {
 	type pending struct {
 		queue  *Queue
 		commit queue.Commit
-		items  uint64
 		items  uint64
 	}
 	unlock, err := p.makeRoom()

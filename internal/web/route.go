@@ -20,6 +20,8 @@ const (
 	Register
 	// Publish needs either token or a local caller.
 	Publish
+	// SignIn is open to anyone, but is not served on public_listen.
+	SignIn
 	// Public is open to anyone, and is served on public_listen too.
 	Public
 )

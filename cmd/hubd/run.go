@@ -1,0 +1,61 @@
+package main
+
+import (
+	"errors"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bulkhub/bulkhub/hub"
+	"github.com/bulkhub/bulkhub/internal/version"
+	"github.com/bulkhub/bulkhub/schema"
+)
+
+func run(cmd *cobra.Command, f *flags) error {
+	stops, reloads := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	signal.Notify(stops, syscall.SIGTERM, syscall.SIGINT)
+	signal.Notify(reloads, syscall.SIGHUP)
+	signal.Ignore(syscall.SIGPIPE) // Whatever reads the logs may go first.
+	defer tuneRuntime()()
+
+	logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+	if f.jsonLogs {
+		logger = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil))
+	}
+	config, err := f.load()
+	if err != nil {
+		return err
+	}
+	h, err := hub.Open(config, hub.Options{Logger: logger, Load: func() (*schema.Config, error) {
+		if f.find(); f.config == "" {
+			return nil, errors.New("hubd runs with no file; restart it with --config FILE")
+		}
+		return f.load()
+	}})
+	if err != nil {
+		return err
+	}
+	at, err := h.Listen()
+	if err != nil {
+		return errors.Join(err, h.Close())
+	}
+	greet(cmd.OutOrStdout(), config, at, h.NeedsToken())
+	logger.Info("started", "version", version.String(), "config", config.File, "data_dir", config.DataDir, "queues", len(config.Queues))
+	if !config.Fsync {
+		logger.Warn("fsync is off: a power cut can lose events that were acknowledged")
+	}
+	go func() {
+		for range reloads {
+			_ = h.Reload() // It logs why not.
+		}
+	}()
+	logger.Info("stopping", "signal", (<-stops).String())
+	if err := h.Close(); err != nil {
+		return err
+	}
+	logger.Info("stopped")
+	return nil
+}

@@ -1,0 +1,53 @@
+package hub
+
+import (
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/bulkhub/bulkhub/internal/durable"
+	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/schema"
+)
+
+func (h *Hub) gateFor(config *schema.Config) (gate *web.Gate, err error) {
+	strangersReachListen := (config.Inbox != nil || config.WebSub != nil) && config.PublicListen == ""
+	gate = &web.Gate{
+		AdminToken:   config.Auth.AdminToken,
+		PublishToken: config.Auth.PublishToken,
+		TrustLocal:   config.Auth == schema.Auth{} && web.Loopback(config.Listen) && !strangersReachListen,
+	}
+	if gate.AdminToken == "" {
+		gate.AdminToken, err = keptToken(filepath.Join(config.DataDir, "admin-token"))
+	}
+	return gate, err
+}
+
+// keptToken returns the token in a file, making one the first time.
+func keptToken(file string) (string, error) {
+	data, err := os.ReadFile(file)
+	if token := strings.TrimSpace(string(data)); token != "" || err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return token, err
+	}
+	token := rand.Text()
+	return token, durable.WriteFile(file, []byte(token+"\n"))
+}
+
+// NeedsToken reports whether a program on this machine needs a token to publish over HTTP.
+func (h *Hub) NeedsToken() bool { return !h.applied.Load().gate.TrustLocal }
+
+func loadCertificate(files schema.TLS) (*tls.Certificate, error) {
+	if files.CertFile == "" {
+		return nil, nil
+	}
+	certificate, err := tls.LoadX509KeyPair(files.CertFile, files.KeyFile)
+	if err != nil {
+		return nil, fmt.Errorf("tls: cannot load %s and %s: %w", files.CertFile, files.KeyFile, err)
+	}
+	return &certificate, nil
+}

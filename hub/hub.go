@@ -1,0 +1,111 @@
+// Package hub puts Bulkhub's parts together. It is what hubd runs, and what a
+// Go program embeds to have durable queues of its own.
+package hub
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/bulkhub/bulkhub/internal/engine"
+	"github.com/bulkhub/bulkhub/internal/feature"
+	"github.com/bulkhub/bulkhub/internal/routing"
+	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/schema"
+)
+
+// Options are what a program gives a Hub beside its configuration.
+type Options struct {
+	// Logger is slog.Default() if nil.
+	Logger *slog.Logger
+	// Load returns the configuration for Reload. If nil, Reload reads the configuration's file again.
+	Load func() (*schema.Config, error)
+}
+
+// Hub is a running engine. It delivers from Open on, and serves HTTP from Listen on.
+type Hub struct {
+	opts      Options
+	daemon    feature.Daemon
+	timings   *timings
+	features  []feature.Feature
+	applied   atomic.Pointer[applied]
+	addresses atomic.Pointer[Addresses] // nil before Listen
+
+	stopping   context.Context
+	stop       context.CancelFunc
+	background sync.WaitGroup
+
+	mu      sync.Mutex // held by reloads, Listen and Close
+	servers []*server
+	closed  bool
+}
+
+// Open opens the stored queues and starts delivering them.
+func Open(config *schema.Config, opts Options) (*Hub, error) {
+	if opts.Logger == nil {
+		opts.Logger = slog.Default()
+	}
+	h := &Hub{opts: opts}
+	h.stopping, h.stop = context.WithCancel(context.Background())
+	if err := h.open(config); err != nil {
+		return nil, errors.Join(err, h.Close())
+	}
+	h.background.Go(h.followSecrets)
+	return h, nil
+}
+
+func (h *Hub) open(config *schema.Config) (err error) {
+	d := &h.daemon
+	*d = feature.Daemon{Bodies: new(web.Bodies), PublicBodies: new(web.Bodies), Metrics: prometheus.NewRegistry(), Logger: h.opts.Logger}
+	h.timings = newTimings(d.Metrics)
+	if d.Backend, err = h.openBackend(config); err != nil {
+		return err
+	}
+	if d.Engine, err = engine.Open(engine.Options{Backend: d.Backend, Logger: d.Logger, Sent: h.timings.sent}); err != nil {
+		return err
+	}
+	d.Router = routing.NewRouter(d.Engine, d.Logger)
+	for _, open := range features {
+		f, err := open(h)
+		if err != nil {
+			return err
+		}
+		h.features = append(h.features, f)
+	}
+	if err := h.apply(config); err != nil {
+		return err
+	}
+	d.Engine.SweepOrphans()
+	return nil
+}
+
+// Close answers the requests in progress, stops delivering and closes the
+// storage, within 10 s. What waits is delivered after the next Open.
+func (h *Hub) Close() error {
+	h.stop()
+	h.mu.Lock()
+	again, servers := h.closed, h.servers
+	h.closed = true
+	h.mu.Unlock()
+	if again {
+		return nil
+	}
+	shutDown(servers)
+	h.background.Wait()
+	var errs []error
+	for _, f := range slices.Backward(h.features) {
+		errs = append(errs, f.Close())
+	}
+	if h.daemon.Engine != nil {
+		errs = append(errs, h.daemon.Engine.Close())
+	}
+	if h.daemon.Backend != nil {
+		errs = append(errs, h.daemon.Backend.Close())
+	}
+	return errors.Join(errs...)
+}
