@@ -1,0 +1,107 @@
+// Package control serves the /api routes that operate queues and the daemon.
+// Package ctl has their types and their client.
+package control
+
+import (
+	"encoding/json"
+	"net/http"
+	"strconv"
+
+	"github.com/bulkhub/bulkhub/ctl"
+	"github.com/bulkhub/bulkhub/internal/engine"
+	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/web"
+)
+
+// maxRequest has room for more ids than a command line does.
+const maxRequest = 4 << 20
+
+// Daemon is what the routes operate.
+type Daemon struct {
+	Engine *engine.Engine
+	// Reload applies the configuration file.
+	Reload     func() error
+	AdminToken func() string
+}
+
+// Routes returns the routes, all of which need web.Control.
+func Routes(d Daemon) []web.Route {
+	onQueue, onSubqueue := on(d.Engine.Queue), on(d.Engine.Subqueue)
+	return []web.Route{
+		{Pattern: "GET /api/queues", Handle: d.queues},
+		{Pattern: "GET /api/queues/{name}", Handle: onQueue(queueStatus)},
+		{Pattern: "GET /api/queues/{name}/items", Handle: onQueue(export)},
+		{Pattern: "POST /api/queues/{name}/drain", Handle: onQueue(drain)},
+		{Pattern: "POST /api/queues/{name}/move", Handle: onQueue(d.move)},
+		{Pattern: "GET /api/queues/{name}/dead", Handle: onQueue(deadLetters)},
+		{Pattern: "POST /api/queues/{name}/dead/replay", Handle: onQueue(removeDead((*engine.Queue).Replay))},
+		{Pattern: "POST /api/queues/{name}/dead/purge", Handle: onQueue(removeDead((*engine.Queue).Purge))},
+		{Pattern: "GET /api/subqueues/{name}", Handle: onSubqueue(subqueueDetail)},
+		{Pattern: "GET /api/subqueues/{name}/items", Handle: onSubqueue(head)},
+		{Pattern: "POST /api/subqueues/{name}/stop", Handle: onSubqueue(order((*engine.Subqueue).Stop))},
+		{Pattern: "POST /api/subqueues/{name}/start", Handle: onSubqueue(order((*engine.Subqueue).Start))},
+		{Pattern: "POST /api/subqueues/{name}/start-one", Handle: onSubqueue(order((*engine.Subqueue).StartOne))},
+		{Pattern: "POST /api/subqueues/{name}/pop", Handle: onSubqueue(pop)},
+		{Pattern: "POST /api/subqueues/{name}/clear", Handle: onSubqueue(clearItems)},
+		{Pattern: "POST /api/reload", Handle: d.reload},
+		{Pattern: "GET /api/token", Handle: d.token},
+	}
+}
+
+// handler serves a request about the queue or subqueue in its path.
+type handler[T any] func(http.ResponseWriter, *http.Request, T) error
+
+func on[T any](find func(name string) (T, error)) func(handler[T]) func(http.ResponseWriter, *http.Request) error {
+	return func(handle handler[T]) func(http.ResponseWriter, *http.Request) error {
+		return func(w http.ResponseWriter, r *http.Request) error {
+			found, err := find(r.PathValue("name"))
+			if err != nil {
+				return err
+			}
+			return handle(w, r, found)
+		}
+	}
+}
+
+func (d Daemon) reload(w http.ResponseWriter, _ *http.Request) error {
+	err := d.Reload()
+	if fault.Is(err, fault.Internal) { // It is the file's doing, not the daemon's.
+		err = fault.New(fault.Invalid, "%v", err)
+	}
+	return reply(w, struct{}{}, err)
+}
+
+func (d Daemon) token(w http.ResponseWriter, _ *http.Request) error {
+	return reply(w, ctl.Token{Token: d.AdminToken()}, nil)
+}
+
+// reply answers with value, unless there is an error to return.
+func reply(w http.ResponseWriter, value any, err error) error {
+	if err == nil {
+		w.Header().Set("Cache-Control", "no-store")
+		web.WriteJSON(w, http.StatusOK, value)
+	}
+	return err
+}
+
+func readJSON(w http.ResponseWriter, r *http.Request, into any) error {
+	in := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequest))
+	in.DisallowUnknownFields()
+	if err := in.Decode(into); err != nil {
+		return fault.New(fault.Invalid, "the body must be a JSON object of at most 4 MiB: %v", err)
+	}
+	return nil
+}
+
+// limitOf returns ?limit, or 0 if there is none.
+func limitOf(r *http.Request) (uint64, error) {
+	query := r.URL.Query()
+	if !query.Has("limit") {
+		return 0, nil
+	}
+	limit, err := strconv.ParseUint(query.Get("limit"), 10, 64)
+	if err != nil || limit == 0 {
+		return 0, fault.New(fault.Invalid, "limit must be a whole number, 1 or more")
+	}
+	return limit, nil
+}
