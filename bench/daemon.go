@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -20,6 +21,7 @@ type daemon struct {
 	argv      []string
 	cpu       time.Duration
 	peak      int64 // bytes
+	race      error // from a build with -race, as in tests
 }
 
 // launch starts a program in a folder of its own, to send to that many of the sink's subscribers.
@@ -67,6 +69,7 @@ func (d *daemon) stop(sig os.Signal) {
 	d.peak = max(d.peak, d.Usage().PeakRSS)
 	d.Stop(sig)
 	d.cpu += d.Usage().CPU
+	d.race = cmp.Or(d.race, d.Race())
 	d.Process = nil
 }
 

@@ -35,6 +35,9 @@ func (t *trial) perform(run func(*trial) error) (err error) {
 		for _, cleanup := range slices.Backward(t.cleanups) {
 			cleanup()
 		}
+		if err == nil && t.daemon != nil {
+			err = t.daemon.race
+		}
 	}()
 	return run(t)
 }

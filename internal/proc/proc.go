@@ -78,6 +78,14 @@ func (p *Process) Stop(sig os.Signal) int {
 	return p.Wait()
 }
 
+// Race returns the race detector's report, if the process has printed one.
+func (p *Process) Race() error {
+	if _, report, found := strings.Cut(p.Stderr.String(), "WARNING: DATA RACE"); found {
+		return fmt.Errorf("data race:%.6000s", report)
+	}
+	return nil
+}
+
 // Await returns once ready holds. If the process ends or Patience runs out first,
 // the process is killed and the error has the end of its output.
 func (p *Process) Await(ready func() bool) error {

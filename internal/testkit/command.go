@@ -104,8 +104,7 @@ func (c Command) start(t testing.TB) *proc.Process {
 	t.Helper()
 	cmd := exec.Command(c.Path, c.Args...)
 	cmd.Dir, cmd.Stdin = c.Dir, c.Stdin
-	// A program built with -race otherwise sleeps for a second as it exits.
-	cmd.Env = append(append(cmd.Environ(), "GORACE=atexit_sleep_ms=0"), c.Env...)
+	cmd.Env = append(cmd.Environ(), c.Env...)
 	p, err := proc.Start(cmd)
 	check(t, err)
 	return p
@@ -113,7 +112,7 @@ func (c Command) start(t testing.TB) *proc.Process {
 
 func (c Command) checkRaces(t testing.TB, p *proc.Process) {
 	t.Helper()
-	if _, report, found := strings.Cut(p.Stderr.String(), "WARNING: DATA RACE"); found {
-		t.Errorf("data race in %s:%.6000s", c, report)
+	if err := p.Race(); err != nil {
+		t.Errorf("%s: %v", c, err)
 	}
 }

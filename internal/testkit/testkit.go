@@ -26,6 +26,7 @@ func init() {
 	_ = os.Setenv("AWS_EC2_METADATA_DISABLED", "true")
 	_ = os.Unsetenv("HUB_SOCKET")
 	_ = os.Unsetenv("HUB_TOKEN")
+	_ = os.Setenv("GORACE", "atexit_sleep_ms=0") // a child built with -race otherwise takes a second to exit
 }
 
 // Long reports whether the long forms of tests were asked for.
