@@ -18,10 +18,11 @@ type guard struct {
 
 	// mu is held while exiting, so that the event's reply cannot get out and
 	// leave the blame to the next one.
-	mu      sync.Mutex
-	limits  limits
-	started time.Time // zero between events
-	samples []metrics.Sample
+	mu       sync.Mutex
+	limits   limits
+	started  time.Time // zero between events
+	weighing bool
+	samples  []metrics.Sample
 	// base is the heap that the program's other packages had already taken.
 	base int
 }
@@ -29,11 +30,11 @@ type guard struct {
 func newGuard() *guard {
 	g := &guard{
 		ticker:  time.NewTicker(guardInterval),
-		samples: []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/gc/heap/live:bytes"}},
+		samples: []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/gc/heap/live:bytes"}, {Name: "/gc/heap/allocs:bytes"}},
 	}
 	g.sleep()
 	runtime.GC()
-	_, g.base = g.heap()
+	g.base = g.heap().live
 	go g.watch(os.Getppid())
 	return g
 }
@@ -72,7 +73,10 @@ func (g *guard) watch(parent int) {
 		}
 		g.mu.Lock()
 		if !g.started.IsZero() {
-			g.checkMemory()
+			if g.checkMemory() > g.limits.Memory && !g.weighing {
+				g.weighing = true
+				go g.weigh(g.started, g.heap())
+			}
 			if time.Since(g.started) > g.limits.Time {
 				os.Exit(exitTime)
 			}
@@ -81,17 +85,35 @@ func (g *guard) watch(parent int) {
 	}
 }
 
-// checkMemory returns the heap in use, or exits. What is live is known only
-// after a collection, so a heap far past the limit is not given that long.
+// checkMemory returns the heap in use, garbage included. At twice the limit
+// there is no time to find out how much of it is garbage, and it exits.
 func (g *guard) checkMemory() int {
-	used, live := g.heap()
-	if live > g.limits.Memory || used > g.limits.Memory*3/2 {
+	used := g.heap().used
+	if used > 2*g.limits.Memory {
 		os.Exit(exitMemory)
 	}
 	return used
 }
 
-func (g *guard) heap() (used, live int) {
+// weigh collects the garbage, and exits if the event that began at started held
+// too much. The script runs on meanwhile, and the collector counts whatever it
+// allocates as live, so that is taken off.
+func (g *guard) weigh(started time.Time, before heap) {
+	runtime.GC()
+	g.mu.Lock()
+	g.weighing = false
+	after := g.heap()
+	if g.started.Equal(started) && after.live-(after.allocated-before.allocated) > g.limits.Memory {
+		os.Exit(exitMemory)
+	}
+	g.mu.Unlock()
+}
+
+// heap is in bytes: in use now, live at the last collection, and allocated ever.
+type heap struct{ used, live, allocated int }
+
+func (g *guard) heap() heap {
 	metrics.Read(g.samples)
-	return int(g.samples[0].Value.Uint64()) - g.base, int(g.samples[1].Value.Uint64()) - g.base
+	value := func(i int) int { return int(g.samples[i].Value.Uint64()) }
+	return heap{used: value(0) - g.base, live: value(1) - g.base, allocated: value(2)}
 }

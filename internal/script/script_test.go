@@ -156,18 +156,19 @@ func TestTimeLimit(t *testing.T) {
 func TestMemoryLimit(t *testing.T) {
 	p := testPool(t, roomy)
 	for _, body := range []string{
-		`for (const a = [];;) a.push("x".repeat(1e5))`,
+		`for (const a = [];;) a.push(new ArrayBuffer(1e5))`,
 		`for (let s = "x";;) try { s = [s, s].join("") } catch {}`,
 		`new ArrayBuffer(2e8)`,
+		`for (const kept = new ArrayBuffer(4e7); kept.byteLength;);`,
 		`"x".repeat(2e8)`,
 	} {
 		wantFailure(t, p, body, "memory limit of 32 MiB")
 	}
 
 	// Garbage does not count, be it this event's or an earlier one's.
-	s := compile(t, p, `const kept = "k".repeat(12e6); for (let i = 0; i < 500; i++) "x".repeat(1e5); publish("t", [], kept.length)`)
+	s := compile(t, p, `const kept = new ArrayBuffer(8e6); for (let i = 0; i < 5000; i++) new ArrayBuffer(1e4); publish("t", [], kept.byteLength)`)
 	for _, out := range runAll(t, s, "1", "2", "3") {
-		wantData(t, out, "12000000")
+		wantData(t, out, "8000000")
 	}
 }
 
