@@ -3,13 +3,14 @@ package main
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/fault"
 )
+
+// maxShownIDs keeps the query within what the daemon takes as a request's header.
+const maxShownIDs = 1000
 
 func init() { register(groupQueue, deadCommand) }
 
@@ -49,6 +50,9 @@ func (a *app) deadReader(show func(it ctl.Item, first bool) error, cmd *cobra.Co
 	cmd.Flags().UintVarP(&limit, "items", "n", 0, "only the oldest so many")
 	cmd.Args, cmd.ValidArgsFunction = arguments(1, -1), a.completeQueues(1)
 	cmd.RunE = a.run(func(ctx context.Context, c *ctl.Client, args []string) error {
+		if len(args[1:]) > maxShownIDs {
+			return usageError(cmd, fmt.Sprintf("give at most %d ids at a time", maxShownIDs))
+		}
 		first := true
 		n, err := stream(a.output, c.DeadLetters(ctx, args[0], args[1:], int(limit)), func(it ctl.Item) error {
 			defer func() { first = false }()
@@ -102,7 +106,7 @@ func (a *app) deadRemover(remove func(*ctl.Client, context.Context, string, ctl.
 	cmd.Flags().BoolVarP(&all, "all", "a", false, "every dead letter of the queue")
 	cmd.Args, cmd.ValidArgsFunction = arguments(1, -1), a.completeQueues(1)
 	cmd.RunE = a.run(func(ctx context.Context, c *ctl.Client, args []string) error {
-		ids := slices.Compact(slices.Sorted(slices.Values(args[1:])))
+		ids := args[1:]
 		if all == (len(ids) > 0) {
 			return usageError(cmd, "give either the ids of dead letters or --all")
 		}
@@ -110,11 +114,7 @@ func (a *app) deadRemover(remove func(*ctl.Client, context.Context, string, ctl.
 		if err != nil {
 			return err
 		}
-		err = a.print(ctl.Count{Count: n}, func() { a.line("%s %s", done, plural(n, "dead letter")) })
-		if err == nil && n < uint64(len(ids)) {
-			return fault.New(fault.NotFound, "%s has no dead letter for %d of the ids; see `hubctl dead list %[1]s`", args[0], uint64(len(ids))-n)
-		}
-		return err
+		return a.print(ctl.Count{Count: n}, func() { a.line("%s %s", done, plural(n, "dead letter")) })
 	})
 	return cmd
 }

@@ -152,7 +152,7 @@ func clearCommand(a *app) *cobra.Command {
 	return a.scoped(&cobra.Command{
 		Use:     "clear Q",
 		Short:   "Remove every item of a stopped or orphaned subqueue",
-		Long:    "Remove every item of a stopped or orphaned subqueue, for good. An orphan goes\naltogether. To keep a copy, run export first.",
+		Long:    "Remove every item of a stopped or orphaned subqueue, for good. An emptied\norphan goes altogether, with its dead letters. To keep a copy, run export first.",
 		Example: "  hubctl stop elastic --all && hubctl clear elastic --all",
 	}, func(ctx context.Context, c *ctl.Client, s scope) error {
 		if err := s.checkStopped(); err != nil {

@@ -3,7 +3,9 @@
 package control
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"net/http"
 	"strconv"
 
@@ -58,17 +60,21 @@ func on[T any](find func(name string) (T, error)) func(handler[T]) func(http.Res
 			if err != nil {
 				return err
 			}
-			return handle(w, r, found)
+			return explain(handle(w, r, found))
 		}
 	}
 }
 
-func (d Daemon) reload(w http.ResponseWriter, _ *http.Request) error {
-	err := d.Reload()
-	if fault.Is(err, fault.Internal) { // It is the file's doing, not the daemon's.
-		err = fault.New(fault.Invalid, "%v", err)
+// explain words a cancellation for a caller who is still there to read it.
+func explain(err error) error {
+	if errors.Is(err, context.Canceled) {
+		return fault.New(fault.Unavailable, "hubd is stopping; try again once it is back")
 	}
-	return reply(w, struct{}{}, err)
+	return err
+}
+
+func (d Daemon) reload(w http.ResponseWriter, _ *http.Request) error {
+	return reply(w, struct{}{}, d.Reload())
 }
 
 func (d Daemon) token(w http.ResponseWriter, _ *http.Request) error {

@@ -52,7 +52,7 @@ func (d Daemon) move(w http.ResponseWriter, r *http.Request, from *engine.Queue)
 
 // replyCount answers an order that takes items out, which can fail half way.
 func replyCount(w http.ResponseWriter, n uint64, err error) error {
-	if err != nil && n > 0 {
+	if err = explain(err); err != nil && n > 0 {
 		return fault.New(fault.From(err).Code, "%v (%d done before that)", err, n)
 	}
 	return reply(w, ctl.Count{Count: n}, err)

@@ -42,7 +42,7 @@ func Stream[T any](w http.ResponseWriter, values iter.Seq2[T, error], limit uint
 		if n == 0 {
 			return err
 		}
-		end.Error = fault.From(err)
+		end.Error = fault.From(explain(err))
 	}
 	_, _ = w.Write(chunk)
 	_ = json.NewEncoder(w).Encode(end) // The caller has gone.
