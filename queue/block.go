@@ -40,8 +40,9 @@ const (
 // Block is a run of items, encoded once for every log that it is appended to.
 // It does not change once it is appended.
 //
-// Unpacked, it is each item in turn: its length shifted left by one, with the
-// low bit set if a byte of flags and the flagged fields follow; then its data.
+// Unpacked, it is the items' data back to back, then a table with a row for
+// each: its length shifted left by one, with the low bit set if a byte of flags
+// and the flagged fields follow. Listing the items thus touches none of their data.
 type Block struct {
 	// Amount is the number of items and the bytes of their data.
 	Amount Mark
@@ -63,31 +64,54 @@ func Encode(items []Item) []*Block {
 
 // encodeBlock encodes as many of the first items as fit, and at least one.
 func encodeBlock(items []Item) *Block {
-	n, size := 1, len(items[0].Data)+itemOverhead
-	for ; n < len(items) && size+len(items[n].Data) <= blockTarget; n++ {
-		size += len(items[n].Data) + itemOverhead
+	buf := scratch.Get().(*[]byte)
+	defer scratch.Put(buf)
+	table, amount := appendTable((*buf)[:0], items)
+
+	// Join, unlike make, does not zero the memory first.
+	pooled := partLists.Get().(*[][]byte)
+	parts := append((*pooled)[:0], plainMark)
+	for i := range items[:amount.Items] {
+		parts = append(parts, items[i].Data)
 	}
+	parts = append(parts, table)
+	out := bytes.Join(parts, nil)
+	clear(parts)
+	*pooled = parts
+	partLists.Put(pooled)
+
+	*buf = table
+	return &Block{Amount: amount, plain: out[1:], Payload: pack(out, buf)}
+}
+
+var (
+	plainMark = []byte{packedPlain}
+	partLists = sync.Pool{New: func() any { return new([][]byte) }}
+	scratch   = sync.Pool{New: func() any { return new([]byte) }}
+)
+
+// appendTable appends rows until the block is full, and returns the amount that they describe.
+func appendTable(table []byte, items []Item) ([]byte, Mark) {
 	var (
-		b    = new(Block)
-		out  = append(make([]byte, 0, size+32), packedPlain)
-		last = &Item{}
-		step uint64
+		amount Mark
+		last   = &Item{}
+		step   uint64
 	)
-	for i := 0; i < n && len(out) <= blockTarget; i++ {
+	for i := range items {
 		it := &items[i]
+		if i > 0 && int(amount.Bytes)+len(it.Data)+max(len(table), i*itemOverhead) > blockTarget {
+			break
+		}
 		flags := flag(it.ID.Prefix != last.ID.Prefix, newPrefix) | flag(it.ID.N-last.ID.N != step, newStep) |
 			flag(it.Time != last.Time, newTime) | flag(it.Kind != last.Kind, newKind) | flag(it.Meta != last.Meta, newMeta)
 		step = it.ID.N - last.ID.N
-		out = binary.AppendUvarint(out, uint64(len(it.Data))<<1|uint64(flag(flags != 0, 1)))
+		table = binary.AppendUvarint(table, uint64(len(it.Data))<<1|uint64(flag(flags != 0, 1)))
 		if flags != 0 {
-			out = appendChanges(append(out, flags), flags, it, step, it.Time-last.Time)
+			table = appendChanges(append(table, flags), flags, it, step, it.Time-last.Time)
 		}
-		out = append(out, it.Data...)
-		b.Amount = b.Amount.Add(Mark{1, uint64(len(it.Data))})
-		last = it
+		amount, last = amount.Add(Mark{1, uint64(len(it.Data))}), it
 	}
-	b.plain, b.Payload = out[1:], pack(out)
-	return b
+	return table, amount
 }
 
 func flag(set bool, bit byte) byte {
@@ -116,19 +140,15 @@ func appendChanges(out []byte, flags byte, it *Item, step uint64, elapsed int64)
 	return out
 }
 
-var scratch = sync.Pool{New: func() any { return new([]byte) }}
-
 // pack returns the compressed form of a plain payload if that is smaller.
-func pack(plain []byte) []byte {
+func pack(plain []byte, buf *[]byte) []byte {
 	if len(plain) < compressFrom {
 		return plain
 	}
-	buf := scratch.Get().(*[]byte)
 	room := slices.Grow((*buf)[:0], 1+s2.MaxEncodedLen(len(plain)))
 	if cap(room) <= 8*blockTarget {
 		*buf = room
 	}
-	defer scratch.Put(buf)
 	room = append(room, packedS2)
 	n := 1 + len(s2.Encode(room[1:cap(room)], plain[1:]))
 	if n >= len(plain) {
@@ -167,23 +187,24 @@ func (s Stored) AppendItems(dst []Item) ([]Item, error) {
 	if err != nil {
 		return dst, err
 	}
+	in := decoder{rest: plain}
+	data := decoder{rest: in.take(s.Amount.Bytes)}
 	var (
-		in   = decoder{rest: plain}
 		it   = Item{At: s.At}
 		step uint64
 		out  = dst
 	)
-	for len(in.rest) > 0 {
+	for len(in.rest) > 0 && data.err == nil {
 		head := in.uvarint()
 		if head&1 != 0 {
 			in.changes(&it, &step)
 		}
 		it.ID.N += step
-		it.Data = in.take(head >> 1)
+		it.Data = data.take(head >> 1)
 		out = append(out, it)
 		it.At = it.End()
 	}
-	if in.err != nil || it.At != s.End() {
+	if in.err != nil || data.err != nil || it.At != s.End() {
 		return dst, ErrMalformed
 	}
 	return out, nil
