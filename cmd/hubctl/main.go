@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -80,7 +81,9 @@ admin token in $HUB_TOKEN.`,
 		{ID: groupEvents, Title: "Webhooks and subscribers:"},
 		{ID: groupDaemon, Title: "The daemon:"},
 	} {
-		root.AddGroup(group)
+		if slices.ContainsFunc(root.Commands(), func(cmd *cobra.Command) bool { return cmd.GroupID == group.ID }) {
+			root.AddGroup(group)
+		}
 	}
 	return root
 }
