@@ -1,11 +1,14 @@
 package testkit_test
 
 import (
+	"fmt"
 	"net/http"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
+	"github.com/bulkhub/bulkhub/internal/proc"
 	"github.com/bulkhub/bulkhub/internal/testkit"
 )
 
@@ -65,4 +68,29 @@ func TestPrivateOpenSearchKeepsItsDataOverAKill(t *testing.T) {
 	search.Kill()
 	search.Start()
 	search.WaitCount(index, 1)
+}
+
+func TestDaemonKeepsItsAddressAndData(t *testing.T) {
+	sink := testkit.NewSink(t)
+	sink.SetStatus(http.StatusServiceUnavailable)
+	config := "public_listen: 127.0.0.1:0\nqueues: [{id: q, url: '${SINK}', max_items: %d}]"
+	d := testkit.Start(t, fmt.Sprintf(config, 1), testkit.WithEnv("SINK="+sink.URL), testkit.WithDataDir(testkit.TempDir(t)))
+	url, events := d.URL, testkit.Events(0, 3)
+	d.Publish("q", events...)
+
+	d.Crash()
+	d.Restart()
+	d.Reload(fmt.Sprintf(config, 3))
+	d.WaitCount("q", 3)
+	d.Admin(http.MethodGet, "/api/queues", "").Want(http.StatusOK)
+	testkit.Do(t, http.MethodGet, d.PublicURL+"/healthz", "").Want(http.StatusOK)
+	if !strings.Contains(d.Stdout.String(), proc.Listening+" "+url+"\n") {
+		t.Errorf("it moved from %s: %s", url, d.Stdout.String())
+	}
+
+	sink.SetStatus(http.StatusOK)
+	d.MustCtl("start", "q")
+	if got := sink.WaitLines(3); !slices.Equal(got, events) {
+		t.Errorf("delivered %q", got)
+	}
 }
