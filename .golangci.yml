@@ -20,6 +20,11 @@ linters:
     - unconvert
     - wastedassign
   settings:
+    gocritic:
+      disabled-checks:
+        - appendAssign # appending to a reused buffer is deliberate here
+    staticcheck:
+      checks: [all, "-QF*", -ST1000, -ST1003, -ST1016, -ST1020, -ST1021, -ST1022] # no matters of taste
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -83,7 +83,7 @@ func TestDaemonKeepsItsAddressAndData(t *testing.T) {
 	d.Reload(fmt.Sprintf(config, 3))
 	d.WaitCount("q", 3)
 	d.Admin(http.MethodGet, "/api/queues", "").Want(http.StatusOK)
-	testkit.Do(t, http.MethodGet, d.PublicURL+"/healthz", "").Want(http.StatusOK)
+	testkit.Do(t, http.MethodGet, d.PublicURL+"/api/queues", "").Want(http.StatusNotFound)
 	if !strings.Contains(d.Stdout.String(), proc.Listening+" "+url+"\n") {
 		t.Errorf("it moved from %s: %s", url, d.Stdout.String())
 	}
