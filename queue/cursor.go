@@ -113,8 +113,12 @@ func (c *Cursor) UnmarshalBinary(data []byte) error {
 	var last Mark
 	for len(in.rest) > 0 {
 		from := last.Add(Mark{in.uvarint(), in.uvarint()})
-		last = from.Add(Mark{in.uvarint(), in.uvarint()})
-		c.Settle(Span{from, last})
+		to := from.Add(Mark{in.uvarint(), in.uvarint()})
+		if from.Items < last.Items || to.Items < from.Items || from.Bytes < last.Bytes || to.Bytes < from.Bytes {
+			in.fail() // A sum overflowed.
+		}
+		c.Settle(Span{from, to})
+		last = to
 	}
 	return in.err
 }

@@ -108,23 +108,6 @@ func (b *Backend) OpenLog(o queue.LogOptions) (queue.Log, error) {
 	return openLog(b, o.Name, dir)
 }
 
-// Ready implements queue.Backend. After a failed write it tries one of its own,
-// so that a daemon that is sent no more events still notices the recovery.
-func (b *Backend) Ready() error {
-	dir := b.failing.Load()
-	if dir == nil {
-		return nil
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	probe := filepath.Join(*dir, ".probe")
-	if err := durable.WriteFile(probe, make([]byte, 64<<10)); err != nil {
-		return unavailable(err)
-	}
-	b.failing.CompareAndSwap(dir, nil)
-	return os.Remove(probe)
-}
-
 // Close implements queue.Backend.
 func (b *Backend) Close() error {
 	defer b.unlock()

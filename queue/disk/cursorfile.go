@@ -29,39 +29,39 @@ type cursorFile struct {
 	*queue.Cursor
 	dir        string
 	generation uint64
-	slot       int  // the file to write next
-	made       bool // both files exist
-	dirty      bool // the last write was not synced
+	end        queue.Mark // of the log, at the last write
+	slot       int        // the file to write next
+	made       bool       // both files are sound
+	dirty      bool       // the last write was not synced
 }
 
-// load returns the end that the log had when the cursor was written, and
-// whether any cursor was sound.
-func (c *cursorFile) load() (end queue.Mark, found bool, err error) {
+// load leaves made unset unless both files are sound.
+func (c *cursorFile) load() error {
 	c.Cursor, c.made = new(queue.Cursor), true
 	for slot, name := range cursorFiles {
 		path := filepath.Join(c.dir, name)
 		data, err := os.ReadFile(path)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return end, false, err
+			return err
 		}
 		if data = soundCursor(data); data == nil {
 			c.made = false
 			continue
 		}
 		if data[3] > formatVersion {
-			return end, false, fmt.Errorf("%s has format %d: %w", path, data[3], ErrNewerFormat)
+			return fmt.Errorf("%s has format %d: %w", path, data[3], ErrNewerFormat)
 		}
 		var saved queue.Cursor
 		if generation := le.Uint64(data[8:]); generation > c.generation && saved.UnmarshalBinary(data[cursorHeaderSize:]) == nil {
 			// It may never have been synced, so the other file is still the one to spare.
 			c.Cursor, c.generation, c.slot, c.dirty = &saved, generation, slot, true
-			end, found = queue.Mark{Items: le.Uint64(data[16:]), Bytes: le.Uint64(data[24:])}, true
+			c.end = queue.Mark{Items: le.Uint64(data[16:]), Bytes: le.Uint64(data[24:])}
 		}
 	}
-	if found && durable.Sync(filepath.Join(c.dir, cursorFiles[c.slot])) == nil {
+	if c.dirty && durable.Sync(filepath.Join(c.dir, cursorFiles[c.slot])) == nil {
 		c.slot, c.dirty = 1-c.slot, false
 	}
-	return end, found, nil
+	return nil
 }
 
 // soundCursor returns the bytes that a file's checksum covers, or nil.
@@ -84,11 +84,10 @@ func (c *cursorFile) prepare(end queue.Mark) error {
 	if err := durable.MkdirAll(c.dir); err != nil {
 		return err
 	}
-	if err := c.overwrite(end, true); err != nil {
-		return err
-	}
-	if err := c.overwrite(end, false); err != nil {
-		return err
+	for range cursorFiles {
+		if err := c.overwrite(end, true); err != nil {
+			return err
+		}
 	}
 	err := durable.Sync(c.dir)
 	c.made = err == nil
@@ -104,7 +103,7 @@ func (c *cursorFile) write(end queue.Mark, sync bool) error {
 }
 
 func (c *cursorFile) overwrite(end queue.Mark, sync bool) error {
-	c.generation++
+	c.generation, c.end, c.dirty = c.generation+1, end, true
 	data := append(append(make([]byte, 0, 128), cursorMagic...), formatVersion, 0, 0, 0, 0)
 	data = le.AppendUint64(le.AppendUint64(le.AppendUint64(data, c.generation), end.Items), end.Bytes)
 	data, _ = c.AppendBinary(data) // It never fails.
@@ -133,4 +132,15 @@ func (l *log) syncCursor() error {
 		return nil
 	}
 	return l.cursor.write(l.End(), true)
+}
+
+// noteEnd records how far the log goes, so that the items of a last block or
+// segment that is later damaged or deleted can be counted.
+func (l *log) noteEnd() error {
+	l.cursorMu.Lock()
+	defer l.cursorMu.Unlock()
+	if end := l.End(); end != l.cursor.end {
+		return l.cursor.write(end, false)
+	}
+	return nil
 }

@@ -19,6 +19,9 @@ import (
 // by which a queue that has left the configuration is still found.
 const pathKey = "path/"
 
+// deadSuffix ends the name of a log of dead letters.
+const deadSuffix = "/dead"
+
 // QueueFolder is the parent folder of the queues that set no path.
 func QueueFolder(dataDir string) string { return filepath.Join(dataDir, "queues") }
 
@@ -99,7 +102,7 @@ func (b *Backend) Logs() ([]queue.LogOptions, error) {
 			return nil, err
 		}
 		for _, e := range entries {
-			for _, name := range []string{e.Name(), e.Name() + "/dead"} {
+			for _, name := range []string{e.Name(), e.Name() + deadSuffix} {
 				if holdsLog(filepath.Join(b.parent(p), name)) {
 					logs = append(logs, queue.LogOptions{Name: p.Name + name, Path: p.Path})
 				}

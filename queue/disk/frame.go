@@ -59,6 +59,11 @@ func parseHeader(b []byte) (header, bool) {
 	}, true
 }
 
+// resemblesHeader reports whether b, though not sound, starts an entry of that length.
+func resemblesHeader(b []byte, entry uint64) bool {
+	return bytes.HasPrefix(b, blockMagic) || entry == headerSize+uint64(le.Uint32(b[28:]))
+}
+
 // prefixSize is the length of the uvarint that wal puts before an entry.
 func prefixSize(entry int64) int64 {
 	var buf [binary.MaxVarintLen64]byte

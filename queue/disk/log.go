@@ -28,6 +28,7 @@ type log struct {
 
 	// Only the writer uses these.
 	nextIndex uint64 // of wal's next entry
+	leeway    int64  // bytes that may be written before free space is looked at again
 	overhang  bool   // failed appends may have left bytes after the durable end
 
 	watchMu sync.Mutex // held while watcher is called
@@ -138,7 +139,11 @@ func (l *log) Close() error {
 		return nil
 	}
 	l.stopWorkers()
-	return l.syncCursor()
+	if err := l.syncCursor(); !diskFull(err) {
+		return err
+	}
+	l.logger().Warn("the disk is too full to save the cursor; items may be sent again")
+	return nil
 }
 
 func (l *log) stopWorkers() {

@@ -2,6 +2,7 @@ package disk
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -78,7 +79,11 @@ func (r *reader) peek(offset int64, atLeast int) ([]byte, error) {
 // next finds the first sound header at or after offset, or returns io.EOF.
 // The frame may start after offset, past damage, and may stop after the segment does.
 func (r *reader) next(offset int64) (frame, error) {
-	for at := offset; ; {
+	at, err := r.searchFrom(offset)
+	if err != nil {
+		return frame{}, err
+	}
+	for {
 		b, err := r.peek(at, 2*headerSize)
 		if err != nil {
 			return frame{}, err
@@ -105,6 +110,21 @@ func (r *reader) next(offset int64) (frame, error) {
 		}
 		return frame{h, max(offset, at-prefixSize(headerSize+h.length)), at + headerSize}, nil
 	}
+}
+
+// searchFrom returns offset, or the end of the entry there if its header is
+// damaged but still agrees with wal's length. An event may hold anything, a copy
+// of a segment too, so a payload is searched for headers only as a last resort.
+func (r *reader) searchFrom(offset int64) (int64, error) {
+	b, err := r.peek(offset, 2*headerSize)
+	entry, n := binary.Uvarint(b)
+	if n <= 0 || len(b) < n+headerSize || entry > uint64(r.size-offset)-uint64(n) {
+		return offset, err
+	}
+	if _, sound := parseHeader(b[n:]); sound || !resemblesHeader(b[n:], entry) {
+		return offset, nil
+	}
+	return offset + int64(n) + int64(entry), nil
 }
 
 // payload returns a frame's payload in a slice of its own, or nil if it is damaged.

@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -22,8 +23,7 @@ func openLog(b *Backend, name, dir string) (*log, error) {
 }
 
 func (l *log) recover() error {
-	savedEnd, found, err := l.cursor.load()
-	if err != nil {
+	if err := l.cursor.load(); err != nil {
 		return err
 	}
 	if err := l.list(); err != nil {
@@ -37,24 +37,29 @@ func (l *log) recover() error {
 		}
 		unread = unread || damaged
 	}
-	if unread { // Whatever the damaged bytes held counts as at least one item.
-		l.end.Items++
-	}
 	// Numbers never go back. If the log is shorter than the cursor knows it
 	// was, new items follow a gap: they are not taken for settled, and a reader
 	// counts what is missing.
-	for _, known := range []queue.Mark{savedEnd, l.cursor.End()} {
+	sound := l.end.Items
+	for _, known := range []queue.Mark{l.cursor.end, l.cursor.End()} {
 		if known.Items >= l.end.Items {
 			l.end = known
 		}
 	}
-	if !found && len(l.segments) > 0 {
+	// Damaged bytes that leave no such gap count as one item, unless the cursor says that they were settled.
+	if unread && (sound == l.end.Items || sound == 0 && l.cursor.Covers(0, l.end.Items)) {
+		l.end.Items++
+	}
+	if !l.cursor.made && (l.cursor.generation > 0 || len(l.segments) > 0) {
+		// The cursor that was lost may have let segments go, and those are not damage.
 		first, err := l.firstLocked(0)
 		if err != nil {
 			return err
 		}
-		l.cursor.Settle(queue.Span{To: first})
-		l.logger().Warn("repaired a missing cursor; items that were already delivered may be sent again", "folder", l.dir)
+		if !unread {
+			l.cursor.Settle(queue.Span{To: first})
+		}
+		l.logger().Warn("repaired a missing or torn cursor; items that were already delivered may be sent again", "folder", l.dir)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -109,11 +114,12 @@ func (l *log) repairTail(seg *segment) (damaged bool, err error) {
 		}
 	}
 	if whole < seg.size {
-		zeros, err := r.zeros(min(whole+2*headerSize, seg.size-1))
+		// A write that was torn within its header leaves nothing, or zeros, after that.
+		zeros, err := r.zeros(whole + binary.MaxVarintLen32 + headerSize)
 		if err != nil {
 			return false, err
 		}
-		if damaged = !torn && !zeros && seg.size-whole > frameSize(1); damaged {
+		if damaged = !torn && !zeros; damaged {
 			l.keepAside(r, whole, seg.size)
 		}
 		if err := os.Truncate(r.file.Name(), whole); err != nil {

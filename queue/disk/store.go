@@ -126,16 +126,22 @@ func (s *store) WatchKeys(prefix string, see func(key string, value []byte)) (fu
 	}, nil
 }
 
+// scan calls see outside the transaction: a Get within one can deadlock with a write that grows the file.
 func (s *store) scan(prefix string, see func(key string, value []byte)) error {
-	return s.db.View(func(tx *bbolt.Tx) error {
+	var found [][2][]byte
+	err := s.db.View(func(tx *bbolt.Tx) error {
 		b := tx.Bucket(bucket)
 		if b == nil {
 			return nil
 		}
 		c := b.Cursor()
 		for k, v := c.Seek([]byte(prefix)); k != nil && bytes.HasPrefix(k, []byte(prefix)); k, v = c.Next() {
-			see(string(k), bytes.Clone(v))
+			found = append(found, [2][]byte{bytes.Clone(k), bytes.Clone(v)})
 		}
 		return nil
 	})
+	for _, pair := range found {
+		see(string(pair[0]), pair[1])
+	}
+	return err
 }

@@ -48,6 +48,9 @@ func (l *log) warnUntidy(err error) {
 // giveBack unlinks the segments that are wholly settled, wherever they lie.
 // Unlike wal's truncation, that needs no free space and rewrites nothing.
 func (l *log) giveBack(tailToo bool) error {
+	if tailToo {
+		_ = l.noteEnd() // The cursor is then dirty, and its next sync reports the error.
+	}
 	settled, err := l.settledSegments(tailToo)
 	if err != nil || len(settled) == 0 {
 		return err
