@@ -58,6 +58,8 @@ type Request struct {
 	// connection are dropped. The queue's headers replace those of the same name.
 	Header http.Header
 	Body   []byte
+	// Frozen promises that Body never changes, even after Do returns, so it is sent without a copy.
+	Frozen bool
 	// ID is sent as webhook-id, and must be the same for each retry. A webhook-id
 	// in Header is kept, unless the queue has a sign_secret.
 	ID string
@@ -187,9 +189,8 @@ func batchID(items []queue.Item) string {
 // and judges the reply by its status. The result has Taken 1. Nothing of r is
 // kept or changed.
 func (h *HTTP) Do(ctx context.Context, r Request) Result {
-	body := newPayload()
+	body := payloadOf(&r)
 	defer body.release()
-	body.data = append(body.data, r.Body...)
 	result := h.attempt(ctx, &r, body, 0)
 	result.Taken = 1
 	return result

@@ -61,6 +61,7 @@ type Loop struct {
 	flush    uint64    // items numbered below this are due
 	flight   *flight
 	running  bool
+	alarm    *time.Timer
 }
 
 // flight is a batch, from its peek until it is settled.
@@ -78,6 +79,7 @@ func NewLoop(source Source, logger *slog.Logger) *Loop {
 func (l *Loop) Order(o Orders) {
 	l.mu.Lock()
 	l.orders, l.progress, l.status.RetryAt = o, nil, time.Time{}
+	l.disarm()
 	l.mu.Unlock()
 	l.Wake()
 }
@@ -151,9 +153,7 @@ func (l *Loop) run() {
 		}
 		a = attempt{}
 		l.source.Cache(false)
-		if !idle {
-			l.sleep(timer, time.Until(next))
-		} else if l.retire() {
+		if l.retire(next, idle) {
 			return
 		}
 	}
@@ -176,16 +176,26 @@ func (l *Loop) sleep(timer *time.Timer, d time.Duration) bool {
 	}
 }
 
-// retire reports whether the goroutine may end, which it may not if it was woken meanwhile.
-func (l *Loop) retire() bool {
+// retire reports whether the goroutine may end, which it may not if it was
+// woken meanwhile. Unless it is idle, an alarm brings it back.
+func (l *Loop) retire(next time.Time, idle bool) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	select {
 	case <-l.wake:
 	default:
 		l.running = false
+		if l.disarm(); !idle {
+			l.alarm = time.AfterFunc(time.Until(next), l.Wake)
+		}
 	}
 	return !l.running
+}
+
+func (l *Loop) disarm() {
+	if l.alarm != nil {
+		l.alarm.Stop()
+	}
 }
 
 // step makes one attempt if one is due. It returns when to look again, or idle

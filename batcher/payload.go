@@ -41,6 +41,18 @@ func newPayload() *payload {
 	return p
 }
 
+// payloadOf returns a request's body as a payload.
+func payloadOf(r *Request) *payload {
+	if r.Frozen {
+		p := &payload{data: r.Body}
+		p.refs.Store(2) // The second is never released, which keeps it out of the pool.
+		return p
+	}
+	p := newPayload()
+	p.data = append(p.data, r.Body...)
+	return p
+}
+
 func (p *payload) release() {
 	if p.refs.Add(-1) == 0 && cap(p.data) <= largestPooled {
 		payloads.Put(p)
