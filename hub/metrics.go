@@ -4,20 +4,26 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/feature"
+	"github.com/bulkhub/bulkhub/internal/monitor"
 )
 
-// timings are the histograms that the storage and the engine report to.
-type timings struct{ syncs, requests prometheus.Histogram }
-
-func newTimings(registry *prometheus.Registry) *timings {
-	t := &timings{
-		prometheus.NewHistogram(prometheus.HistogramOpts{Name: "bulkhub_sync_seconds", Help: "How long syncs take."}),
-		prometheus.NewHistogram(prometheus.HistogramOpts{Name: "bulkhub_request_seconds", Help: "How long deliveries take."}),
-	}
-	registry.MustRegister(t.syncs, t.requests)
-	return t
+func init() {
+	features = append(features, func(h *Hub) (feature.Feature, error) {
+		h.timings.monitor.Watch(&h.daemon)
+		return h.timings.monitor, nil
+	})
 }
 
-func (t *timings) synced(_ string, took time.Duration) { t.syncs.Observe(took.Seconds()) }
+// timings is what the storage, the engine and the gate report to.
+type timings struct{ monitor *monitor.Monitor }
 
-func (t *timings) sent(_ string, took time.Duration) { t.requests.Observe(took.Seconds()) }
+func newTimings(*prometheus.Registry) *timings { return &timings{monitor.New()} }
+
+func (t *timings) synced(log string, took time.Duration) { t.monitor.Synced(log, took) }
+
+func (t *timings) sent(queueID string, took time.Duration) { t.monitor.Sent(queueID, took) }
+
+func (t *timings) refused(code fault.Code) { t.monitor.Refused(code) }

@@ -17,6 +17,18 @@ type Gate struct {
 	// TrustLocal lets a local caller publish and register without a token. It
 	// is off wherever a proxy, which looks just like one, may be in front.
 	TrustLocal bool
+	// Refused, if set, is told of each publisher's request that fails, on any listener.
+	Refused func(fault.Code)
+}
+
+// IsAdminToken compares in constant time.
+func (g *Gate) IsAdminToken(token string) bool { return same(token, g.AdminToken) }
+
+// IsAdmin reports whether a request came with the admin token or by the control socket.
+func (g *Gate) IsAdmin(r *http.Request) bool {
+	_, socket := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
+	token, _ := presentedToken(r)
+	return socket || g.IsAdminToken(token)
 }
 
 // admit returns nil if the request may call a route with that access.
@@ -26,10 +38,16 @@ func (g *Gate) admit(w http.ResponseWriter, r *http.Request, access Access) erro
 	}
 	token, basic := presentedToken(r)
 	// A browser adds a Basic password that it has seen to any page's requests.
-	if basic && crossSite(r) {
+	if basic && CrossSite(r) {
 		return fault.New(fault.Forbidden, "a request from another site must carry its token as Authorization: Bearer")
 	}
-	if same(token, g.AdminToken) || access == Publish && same(token, g.PublishToken) {
+	if g.IsAdminToken(token) || access == Publish && same(token, g.PublishToken) {
+		return nil
+	}
+	if g.Honours(SessionPass, token) {
+		if CrossSite(r) || !sessionMay(r, access) {
+			return fault.New(fault.Forbidden, "a dashboard session cannot do this; use hubctl or the admin token")
+		}
 		return nil
 	}
 	problem, which, challenge := "this route needs a token", "the admin token", "Bearer"
@@ -66,11 +84,12 @@ func local(r *http.Request) bool {
 			return false
 		}
 	}
-	return Loopback(r.Host) && !crossSite(r)
+	return Loopback(r.Host) && !CrossSite(r)
 }
 
-// crossSite applies to GET too, since GET /publish stores an event.
-func crossSite(r *http.Request) bool {
+// CrossSite reports whether a browser makes a request for a page of another
+// origin, be it only another port. It applies to GET too, since GET /publish stores an event.
+func CrossSite(r *http.Request) bool {
 	if site := r.Header.Get("Sec-Fetch-Site"); site != "" {
 		return site != "same-origin" && site != "none"
 	}

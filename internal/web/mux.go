@@ -32,30 +32,37 @@ func NewHandlers(routes []Route, gate *Gate) (h *Handlers, err error) {
 		}
 	}
 	return &Handlers{
-		Main: newMux(routes, gate.admit),
-		Public: newMux(public, func(_ http.ResponseWriter, r *http.Request, access Access) error {
+		Main: newMux(routes, gate, gate.admit),
+		Public: newMux(public, gate, func(_ http.ResponseWriter, r *http.Request, access Access) error {
 			if access != Public {
 				return noRoute(r)
 			}
 			return nil
 		}),
-		Socket: newMux(routes, func(http.ResponseWriter, *http.Request, Access) error { return nil }),
+		Socket: newMux(routes, gate, func(http.ResponseWriter, *http.Request, Access) error { return nil }),
 	}, nil
 }
 
-func newMux(routes []Route, admit func(http.ResponseWriter, *http.Request, Access) error) http.Handler {
+type handler = func(http.ResponseWriter, *http.Request) error
+
+func newMux(routes []Route, gate *Gate, admit func(http.ResponseWriter, *http.Request, Access) error) http.Handler {
 	mux := http.NewServeMux()
 	for _, route := range routes {
-		mux.HandleFunc(route.Pattern, func(w http.ResponseWriter, r *http.Request) {
+		handle := func(w http.ResponseWriter, r *http.Request) error {
 			access := route.Access
 			if route.AccessFor != nil {
 				access = route.AccessFor(r)
 			}
-			err := admit(w, r, access)
-			if err == nil {
-				err = route.Handle(w, r)
+			if err := admit(w, r, access); err != nil {
+				return err
 			}
-			if err != nil {
+			return route.Handle(w, r)
+		}
+		if gate.Refused != nil && route.takesEvents() {
+			handle = reporting(handle, gate.Refused)
+		}
+		mux.HandleFunc(route.Pattern, func(w http.ResponseWriter, r *http.Request) {
+			if err := handle(w, r); err != nil {
 				WriteError(w, err)
 			}
 		})
