@@ -1,19 +1,13 @@
 package batcher
 
 import (
-	"math/rand/v2"
 	"time"
+
+	"github.com/bulkhub/bulkhub/internal/backoff"
 )
 
-// Backoff is the wait after each failure in a row: it doubles from Min up to
-// Max, with jitter so that subqueues that failed together do not retry together.
-type Backoff struct{ Min, Max time.Duration }
+// Backoff is the wait after each failure in a row: it doubles from Min up to Max, with jitter.
+type Backoff backoff.Backoff
 
 // After returns the wait after a number of failures, counted from 1.
-func (b Backoff) After(failures int) time.Duration {
-	wait := b.Min
-	for ; failures > 1 && 0 < wait && wait < b.Max; failures-- {
-		wait *= 2
-	}
-	return max(b.Min, min(wait+rand.N(wait/2+1), b.Max-rand.N(b.Max/4+1)))
-}
+func (b Backoff) After(failures int) time.Duration { return backoff.Backoff(b).After(failures) }

@@ -1,0 +1,66 @@
+package hub
+
+import (
+	"context"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/feature"
+	"github.com/bulkhub/bulkhub/internal/gather"
+	"github.com/bulkhub/bulkhub/internal/intake"
+)
+
+// What an error of Publish matches with errors.Is. Package client has the same values.
+var (
+	// ErrInvalid is data that the queue will never take: malformed, or too large.
+	ErrInvalid = fault.ErrInvalid
+	// ErrNoQueue is an id that no configured queue has.
+	ErrNoQueue = fault.ErrNoQueue
+	// ErrFull is a queue at its max_size. Try again later.
+	ErrFull = fault.ErrFull
+	// ErrUnavailable is a full or failing disk, a cluster without a quorum, or a closed Hub.
+	ErrUnavailable = fault.ErrUnavailable
+)
+
+// Publish stores data in the queue with that id, and returns nil only once it
+// is synced. Data is read as the body of POST /queues/{id} is, and is neither
+// changed nor kept. Concurrent calls share blocks and syncs, but not mistakes.
+//
+// After ErrUnavailable, or if the context ends first, the data may yet be stored.
+func (h *Hub) Publish(ctx context.Context, id string, data []byte) error {
+	if limit := h.applied.Load().config.MaxRequestSize; int64(len(data)) > int64(limit) {
+		return fault.New(fault.TooLarge, "the data is larger than max_request_size (%s)", humanize.IBytes(uint64(limit)))
+	}
+	for _, f := range h.features {
+		if p, ok := f.(*publishing); ok {
+			return p.gatherer.Publish(ctx, id, data)
+		}
+	}
+	return gather.ErrClosed
+}
+
+// publishing serves Go programs: the one that embeds the Hub, and those that use package client.
+type publishing struct {
+	feature.Routes
+	gatherer *gather.Gatherer
+}
+
+func init() { features = append(features, openPublishing) }
+
+func openPublishing(h *Hub) (feature.Feature, error) {
+	store := func(_ context.Context, id string, batch []byte) (gather.Receipt, error) {
+		receipt, err := intake.PublishBatch(h.daemon.Engine, id, batch, intake.IDs{})
+		if err != nil {
+			return receipt, fault.From(err) // Even a bare I/O error then has a class.
+		}
+		return receipt, nil
+	}
+	return &publishing{feature.Routes{intake.BatchRoute(h.daemon.Engine, h.daemon.Bodies)}, gather.New(store)}, nil
+}
+
+// Close finishes the calls in progress.
+func (p *publishing) Close() error {
+	p.gatherer.Close()
+	return nil
+}
