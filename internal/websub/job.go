@@ -1,0 +1,167 @@
+package websub
+
+import (
+	"context"
+	"log/slog"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/queue"
+)
+
+// job is one verification, fetch or delivery: a batcher.Loop over a single
+// item. The Loop is made only once the first try has a place, so a job that
+// waits for its turn is small.
+type job struct {
+	host string
+	// The first try passes through first, and the others through again.
+	first, again *gate
+	// since is when the retryFor that it has began.
+	since time.Time
+	try   func(context.Context) batcher.Result
+	// done is called once, unless the job is cancelled. why is nil after a success.
+	done func(why *queue.Rejection)
+
+	crew *crew
+
+	mu     sync.Mutex
+	ticket *ticket // the first try's
+	loop   *batcher.Loop
+	over   bool
+}
+
+// crew runs jobs until it is closed.
+type crew struct {
+	mu     sync.Mutex
+	loops  map[*batcher.Loop]struct{}
+	closed bool
+}
+
+// A line for each failing job would let strangers fill the log.
+var silent = slog.New(slog.DiscardHandler)
+
+// start returns j, and calls none of its functions before it does.
+func (c *crew) start(j *job) *job {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.crew, j.ticket = c, j.first.ask(j.host, j.admitted)
+	return j
+}
+
+func (j *job) admitted() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.crew.mu.Lock()
+	defer j.crew.mu.Unlock()
+	if j.over || j.crew.closed {
+		return
+	}
+	j.loop = batcher.NewLoop(j, silent)
+	j.crew.loops[j.loop] = struct{}{}
+	one := queue.Mark{Items: 1, Bytes: math.MaxUint64}
+	j.loop.Order(batcher.Orders{Sender: j, Policy: batcher.Policy{Least: one, Most: one, Backoff: backoff, MaxAge: retryFor}})
+}
+
+// close gives the requests in flight some time to end, and waits for them.
+func (c *crew) close() {
+	c.mu.Lock()
+	c.closed = true
+	loops := c.loops
+	c.loops = nil
+	c.mu.Unlock()
+	for loop := range loops {
+		loop.Order(batcher.Orders{})
+		loop.Land(closeGrace)
+	}
+	for loop := range loops {
+		loop.Close(0)
+	}
+}
+
+// cancel ends the job, and cuts a try short. It does not wait, and j may be nil.
+func (j *job) cancel() {
+	if j == nil {
+		return
+	}
+	if loop := j.end(nil); loop != nil {
+		loop.Land(0)
+	}
+}
+
+// end returns the job's Loop if it had one and was not over.
+func (j *job) end(then func()) *batcher.Loop {
+	j.mu.Lock()
+	over, loop, ticket := j.over, j.loop, j.ticket
+	j.over, j.ticket = true, nil
+	j.mu.Unlock()
+	if ticket != nil {
+		ticket.leave()
+	}
+	if over || loop == nil {
+		return nil
+	}
+	loop.Order(batcher.Orders{})
+	if then != nil {
+		then()
+	}
+	j.crew.mu.Lock()
+	defer j.crew.mu.Unlock()
+	delete(j.crew.loops, loop)
+	return loop
+}
+
+// Send implements batcher.Sender.
+func (j *job) Send(ctx context.Context, _ []queue.Item) batcher.Result {
+	j.mu.Lock()
+	ticket := j.ticket
+	j.ticket = nil
+	j.mu.Unlock()
+	admitted := make(chan struct{})
+	if ticket == nil {
+		ticket = j.again.ask(j.host, func() { close(admitted) })
+	} else {
+		close(admitted)
+	}
+	defer ticket.leave()
+	select {
+	case <-admitted:
+		return j.try(ctx)
+	case <-ctx.Done():
+		return batcher.Result{}
+	}
+}
+
+// End implements batcher.Source.
+func (j *job) End() queue.Mark { return queue.Mark{Items: 1} }
+
+// Waiting implements batcher.Source.
+func (j *job) Waiting() queue.Mark {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.over {
+		return queue.Mark{}
+	}
+	return j.End()
+}
+
+// Peek implements batcher.Source.
+func (j *job) Peek(dst []queue.Item, _, _ queue.Mark) ([]queue.Item, error) {
+	if j.Waiting().Items == 0 {
+		return dst[:0], nil
+	}
+	return append(dst[:0], queue.Item{Time: j.since.UnixNano()}), nil
+}
+
+// Cache implements batcher.Source.
+func (*job) Cache(bool) {}
+
+// Delivered implements batcher.Source.
+func (j *job) Delivered([]queue.Item) { j.end(func() { j.done(nil) }) }
+
+// Bury implements batcher.Source.
+func (j *job) Bury(items []queue.Item) error {
+	j.end(func() { j.done(items[0].Meta.Rejection) })
+	return nil
+}

@@ -1,0 +1,250 @@
+package websub
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"mime"
+	"mime/multipart"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/web"
+)
+
+type handler = func(http.ResponseWriter, *http.Request) error
+
+func (f *Feature) hubRoutes(hubPattern string) []web.Route {
+	counter := plainErrors(f.with((*service).counter))
+	return []web.Route{
+		{Pattern: hubPattern, Access: web.Public, Handle: plainErrors(f.with(f.hub))},
+		{Pattern: "GET /counter.svg", Access: web.Public, Handle: counter},
+		{Pattern: "GET /counter.php", Access: web.Public, Handle: counter},
+		{Pattern: "POST /topics", Access: web.Publish, Handle: f.with(f.push)},
+	}
+}
+
+// with gives a handler the running hub.
+func (f *Feature) with(handle func(*service, http.ResponseWriter, *http.Request) error) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		s, err := f.service()
+		if err != nil {
+			return err
+		}
+		return handle(s, w, r)
+	}
+}
+
+// plainErrors answers errors in plain text, as WebSub asks, and keeps the daemon's own troubles from strangers.
+func plainErrors(handle handler) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		if err := handle(w, r); err != nil {
+			status, text := web.Status(w, err), err.Error()
+			if status >= 500 && !fault.Is(err, fault.Overloaded) {
+				text = "the hub cannot take this request now; try again later"
+			}
+			http.Error(w, text, status)
+		}
+		return nil
+	}
+}
+
+func (f *Feature) hub(s *service, w http.ResponseWriter, r *http.Request) error {
+	if r.Method != http.MethodPost {
+		w.Header().Set("Allow", http.MethodPost)
+		return fault.New(fault.Method, "this is a WebSub hub; POST it a form with hub.mode")
+	}
+	body, err := f.daemon.PublicBodies.ReadUpTo(w, r, maxForm)
+	if err != nil {
+		return err
+	}
+	defer body.Release()
+	form, err := parseForm(r.Header.Get("Content-Type"), body.Bytes, r.URL.RawQuery)
+	if err != nil {
+		return err
+	}
+	status := http.StatusAccepted
+	switch form.Get("hub.mode") {
+	case modeSubscribe, modeUnsubscribe:
+		err = s.subscribe(r.Context(), form)
+	case modePublish:
+		status, err = http.StatusNoContent, s.publish(r.Context(), form)
+	default:
+		err = fault.New(fault.Invalid, "hub.mode must be subscribe, unsubscribe or publish, in a body of type application/x-www-form-urlencoded")
+	}
+	if err == nil {
+		w.WriteHeader(status)
+	}
+	return err
+}
+
+// parseForm returns the body's parameters, and then the query's. PHP's curl sends an array as multipart.
+func parseForm(contentType string, body []byte, query string) (url.Values, error) {
+	mediaType, params, _ := mime.ParseMediaType(contentType)
+	if mediaType == "multipart/form-data" {
+		form, err := multipart.NewReader(bytes.NewReader(body), params["boundary"]).ReadForm(2 * maxForm)
+		if err != nil {
+			return nil, fault.New(fault.Invalid, "the body is not the multipart form that its Content-Type says")
+		}
+		body = []byte(url.Values(form.Value).Encode())
+	}
+	form := url.Values{}
+	for pair := range strings.SplitSeq(strings.TrimSpace(strings.TrimPrefix(string(body), "\uFEFF"))+"&"+query, "&") {
+		name, value, _ := strings.Cut(pair, "=")
+		name, _ = url.QueryUnescape(name)
+		// An unknown parameter is ignored, however it is written.
+		if name = arraySuffix.ReplaceAllString(name, ""); !slices.Contains(parameters, name) {
+			continue
+		}
+		value, err := url.QueryUnescape(value)
+		if err != nil {
+			return nil, fault.New(fault.Invalid, "%s has a %% that is not followed by two hex digits; write it as %%25", name)
+		}
+		form.Add(name, value)
+	}
+	return form, nil
+}
+
+var (
+	parameters  = []string{"hub.mode", "hub.topic", "hub.url", "hub.callback", "hub.secret", "hub.lease_seconds"}
+	arraySuffix = regexp.MustCompile(`\[\d*\]$`)
+)
+
+func (s *service) subscribe(ctx context.Context, form url.Values) error {
+	r := &request{Mode: form.Get("hub.mode"), terms: terms{Topic: form.Get("hub.topic"), Callback: form.Get("hub.callback")}}
+	for _, name := range []string{"hub.topic", "hub.callback"} {
+		if len(slices.Compact(form[name])) > 1 {
+			return fault.New(fault.Invalid, "%s is given more than once; send a request for each", name)
+		}
+	}
+	settings := s.settings.Load()
+	if err := settings.checkCallback("hub.callback", r.Callback); err != nil {
+		return err
+	}
+	topic, err := settings.listedTopic("hub.topic", r.Topic)
+	if r.Mode == modeUnsubscribe && fault.Is(err, fault.Forbidden) { // One may leave a topic that is no longer listed.
+		if _, missing := call[any](ctx, s, command{Show: idOf(topic, r.Callback)}); missing == nil {
+			err = nil
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if r.Mode == modeSubscribe {
+		r.Secret = []byte(form.Get("hub.secret"))
+		if err := checkSecret("hub.secret", r.Secret); err != nil {
+			return err
+		}
+		if text := form.Get("hub.lease_seconds"); text != "" {
+			if r.LeaseSeconds, err = strconv.ParseUint(text, 10, 64); err != nil && !errors.Is(err, strconv.ErrRange) {
+				return fault.New(fault.Invalid, "hub.lease_seconds must be a whole number of seconds")
+			}
+		}
+	}
+	_, err = call[any](ctx, s, command{Request: r})
+	return err
+}
+
+func checkSecret(param string, secret []byte) error {
+	if len(secret) > maxSecret {
+		return fault.New(fault.Invalid, "%s must be shorter than %d bytes", param, maxSecret+1)
+	}
+	return nil
+}
+
+func (s *service) publish(ctx context.Context, form url.Values) error {
+	if n := len(form["hub.url"]) + len(form["hub.topic"]); n == 0 {
+		return fault.New(fault.Invalid, "hub.url or hub.topic is missing")
+	} else if n > maxPingURLs {
+		return fault.New(fault.Invalid, "hub.url and hub.topic may be given at most %d times", maxPingURLs)
+	}
+	settings := s.settings.Load()
+	var topics []string
+	wildcards := 0
+	for _, param := range []string{"hub.url", "hub.topic"} {
+		for _, value := range form[param] {
+			if wildcards += min(1, strings.Count(value, "*")); wildcards > maxWildcards {
+				return fault.New(fault.Invalid, "%s may have a * in at most %d of its values", param, maxWildcards)
+			}
+			topic, err := settings.pingedTopic(param, value)
+			if err != nil {
+				return err
+			}
+			topics = append(topics, topic)
+		}
+	}
+	if _, err := call[any](ctx, s, command{Ping: topics}); err != nil {
+		return err
+	}
+	s.metrics.pings.Inc()
+	return nil
+}
+
+// pingedTopic is listedTopic for a URL that may have wildcards.
+func (s *settings) pingedTopic(param, value string) (string, error) {
+	topic, err := parseTopic(param, value)
+	prefix, _, wild := strings.Cut(topic, "*")
+	mayMatch := func(p pattern) bool {
+		return strings.HasPrefix(prefix, p.prefix) || strings.HasPrefix(p.prefix, prefix)
+	}
+	switch {
+	case wildHost(value):
+		err = fault.New(fault.Invalid, "%s may have a * in its path only, not in its scheme or host", param)
+	case err != nil:
+	case !isURL(topic):
+		err = fault.New(fault.Invalid, "%s must be an http or https URL; other topics get their content through POST /topics", param)
+	case wild && !slices.ContainsFunc(s.topics, mayMatch), !wild && !s.lists(topic):
+		err = errUnlisted(param)
+	}
+	return topic, err
+}
+
+func (f *Feature) push(s *service, w http.ResponseWriter, r *http.Request) error {
+	topic, err := s.settings.Load().listedTopic("?topic", r.URL.Query().Get("topic"))
+	if err != nil {
+		return err
+	}
+	header, err := contentHeader(r.Header, "Content-Type")
+	if err != nil {
+		return err
+	}
+	body, err := f.daemon.Bodies.ReadUpTo(w, r, maxContent)
+	if err != nil {
+		return err
+	}
+	defer body.Release()
+	if err = s.appendUpdate(topic, header, body.Bytes, false); err == nil {
+		w.WriteHeader(http.StatusNoContent)
+	}
+	return err
+}
+
+const counterImage = `<svg xmlns="http://www.w3.org/2000/svg" width="%[2]d" height="20" role="img" aria-label="subscribers: %[1]s">` +
+	`<rect width="%[2]d" height="20" rx="3" fill="#1a6fb5"/><path d="M3 0h75v20H3a3 3 0 0 1-3-3V3a3 3 0 0 1 3-3" fill="#444"/>` +
+	`<g fill="#fff" font-family="Verdana,DejaVu Sans,sans-serif" font-size="11" text-anchor="middle">` +
+	`<text x="39" y="14">subscribers</text><text x="%[3]d" y="14">%[1]s</text></g></svg>` + "\n"
+
+func (s *service) counter(w http.ResponseWriter, r *http.Request) error {
+	topic, err := parseTopic("?topic", r.URL.Query().Get("topic"))
+	if err != nil {
+		return err
+	}
+	count, err := call[int64](r.Context(), s, command{Count: topic})
+	if err != nil {
+		return err
+	}
+	text := humanize.Comma(count)
+	width := 14 + 7*len(text)
+	w.Header().Set("Content-Type", "image/svg+xml")
+	w.Header().Set("Cache-Control", "max-age=60")
+	_, _ = fmt.Fprintf(w, counterImage, text, 78+width, 78+width/2) // The caller has gone.
+	return nil
+}
