@@ -29,8 +29,10 @@ const (
 	fetchMemory   = 64 << 20
 	deliverMemory = 128 << 20
 
-	// Beyond maxFetched, fetched updates expire early. Beyond maxStored, no update is taken.
-	// An update weighs its size and updateWeight, which bounds their number too.
+	// Beyond maxFetched, fetched updates expire early, though not before keepFetched.
+	// Beyond maxStored, no update is taken. An update weighs its size and
+	// updateWeight, which bounds their number too.
+	keepFetched  = time.Minute
 	maxFetched   = 512 << 20
 	maxStored    = 2 << 30
 	updateWeight = 2 << 10

@@ -124,6 +124,7 @@ func failure(verdict batcher.Verdict, status int, err error) batcher.Result {
 		err = e.Err
 	}
 	reason := fmt.Sprintf("%.500s", redact.New().Text(err.Error()))
+	reason = strings.Replace(reason, context.DeadlineExceeded.Error(), "no complete answer in time", 1)
 	if errors.Is(err, netguard.ErrRefused) {
 		verdict, reason = batcher.Rejected, reason+"; websub.allow_networks can allow it"
 	}

@@ -80,8 +80,10 @@ func (h *holder) survey(now time.Time) *sweep {
 		return nil
 	}
 	s := new(sweep)
-	h.shed(maxFetched)
-	h.sweepAt = now.Add(time.Hour)
+	crowded := h.shed(maxFetched, now)
+	if h.sweepAt = now.Add(time.Hour); crowded {
+		h.sweepAt = now.Add(keepFetched)
+	}
 	for _, t := range h.topics {
 		needed := uint64(math.MaxUint64)
 		for sub := range t.subscribers {
@@ -123,7 +125,8 @@ func (h *holder) survey(now time.Time) *sweep {
 // shed lets fetched updates expire early until they weigh at most limit. Each
 // topic keeps its newest ones up to an equal share, so a stranger's topic with a
 // dead subscriber pushes out only its own. Pushed updates were acknowledged, and stay.
-func (h *holder) shed(limit int64) {
+// It reports whether they weighed more.
+func (h *holder) shed(limit int64, now time.Time) bool {
 	type load struct {
 		*topic
 		weight int64
@@ -143,14 +146,13 @@ func (h *holder) shed(limit int64) {
 		}
 	}
 	if total <= limit {
-		return
+		return false
 	}
 	slices.SortFunc(loads, func(a, b load) int { return cmp.Compare(a.weight, b.weight) })
 	for i, l := range loads {
 		var to uint64
-		// The newest stays, since it is the topic's content.
-		for _, u := range l.updates[:len(l.updates)-1] {
-			if l.weight <= max(0, limit)/int64(len(loads)-i) {
+		for _, u := range l.updates {
+			if l.weight <= max(0, limit)/int64(len(loads)-i) || now.Sub(time.Unix(0, u.time)) < keepFetched {
 				break
 			}
 			l.weight, to = l.weight-u.weight(), u.number()+1
@@ -160,6 +162,7 @@ func (h *holder) shed(limit int64) {
 			h.skip(s, to, "expired")
 		}
 	}
+	return true
 }
 
 // saveProgress saves the cursor first, which fails on a node that has lost the
