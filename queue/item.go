@@ -51,6 +51,8 @@ type Meta struct {
 	Tags []string
 	// Hops counts the handlers that the event descends from.
 	Hops int
+	// Spread is the product of how many events each of those handlers made of one. 0 stands for 1.
+	Spread int
 	// Method and Header belong to a request that is being relayed.
 	Method string
 	Header map[string][]string

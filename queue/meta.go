@@ -15,6 +15,7 @@ const (
 	fieldMethod
 	fieldHeader
 	fieldRejection
+	fieldSpread
 )
 
 // appendMeta appends numbered fields and an end marker. Text is stored as its
@@ -28,6 +29,9 @@ func appendMeta(dst []byte, m *Meta) []byte {
 	}
 	if m.Hops != 0 {
 		dst = binary.AppendUvarint(append(dst, fieldHops), uint64(m.Hops))
+	}
+	if m.Spread != 0 {
+		dst = binary.AppendUvarint(append(dst, fieldSpread), uint64(m.Spread))
 	}
 	if m.Method != "" {
 		dst = appendSized(append(dst, fieldMethod), m.Method)
@@ -57,6 +61,8 @@ func (d *decoder) meta() *Meta {
 			m.Tags = append(m.Tags, string(d.sized()))
 		case fieldHops:
 			m.Hops = int(d.uvarint())
+		case fieldSpread:
+			m.Spread = int(d.uvarint())
 		case fieldMethod:
 			m.Method = string(d.sized())
 		case fieldHeader:
