@@ -17,6 +17,8 @@ const (
 	tailBudget = 16 << 20
 	maxSegment = 4 << 20
 	minSegment = 128 << 10
+	// wal remembers every segment that it has made, until it is opened again.
+	maxRotations = 1024
 	// writeChunk bounds wal's copy of a large group.
 	writeChunk = 1 << 20
 )
@@ -29,6 +31,7 @@ type writer struct {
 	batch       wal.Batch
 	entry       []byte
 	segmentSize int64
+	rotations   int        // since wal was opened
 	tail        segment    // as written, which is ahead of log.segments
 	end         queue.Mark // likewise
 	newFile     bool       // a segment's name is not yet synced
@@ -45,12 +48,15 @@ func (w *writer) wantedSegmentSize() int64 {
 
 // write appends a group, and returns the function that makes it durable.
 func (w *writer) write(g *group) (sync func() error, err error) {
+	if err := w.log.admit(g.size); err != nil {
+		return nil, err
+	}
 	if w.wal == nil {
 		w.end = w.log.End()
 		if err := w.open(); err != nil {
 			return nil, err
 		}
-	} else if want := w.wantedSegmentSize(); want <= w.segmentSize/2 || want >= 2*w.segmentSize {
+	} else if want := w.wantedSegmentSize(); want <= w.segmentSize/2 || want >= 2*w.segmentSize || w.rotations > maxRotations {
 		if err := errors.Join(w.close(), w.openWAL()); err != nil {
 			return nil, err
 		}
@@ -94,6 +100,7 @@ func (w *writer) write(g *group) (sync func() error, err error) {
 func (w *writer) rotate(g *group) {
 	g.grown = append(g.grown, w.tail)
 	w.tail, w.newFile = segment{index: w.log.nextIndex}, true
+	w.rotations++
 }
 
 // syncer opens a descriptor for one sync alone. The kernel reports a failed
@@ -152,7 +159,7 @@ func (w *writer) open() error {
 
 func (w *writer) openWAL() (err error) {
 	w.log.backend.writers.Add(1)
-	w.segmentSize = w.wantedSegmentSize()
+	w.segmentSize, w.rotations = w.wantedSegmentSize(), 0
 	w.wal, err = wal.Open(w.log.dir, &wal.Options{
 		NoSync: true, AllowEmpty: true, SegmentSize: int(w.segmentSize), SegmentCacheSize: 1, DirPerms: 0o700, FilePerms: 0o600,
 	})
