@@ -20,6 +20,7 @@ func (h *Hub) gateFor(config *schema.Config) (gate *web.Gate, err error) {
 	gate = &web.Gate{
 		AdminToken:   config.Auth.AdminToken,
 		PublishToken: config.Auth.PublishToken,
+		Refused:      h.timings.refused,
 		TrustLocal:   config.Auth == schema.Auth{} && web.Loopback(config.Listen) && !strangersReachListen,
 	}
 	if gate.AdminToken == "" {

@@ -28,6 +28,7 @@ func URL(s string) string {
 		rest = rest[at+1:]
 	}
 	rest = tokenInPath.ReplaceAllString(rest, "${1}"+Mask)
+	rest = endpointInPath.ReplaceAllString(rest, "${1}"+Mask)
 	rest, fragment, _ := strings.Cut(rest, "#")
 	if path, query, _ := strings.Cut(rest, "?"); query != "" {
 		pairs := strings.Split(query, "&")
@@ -51,7 +52,9 @@ var (
 	schemePrefix = regexp.MustCompile(`^\s*[a-zA-Z][a-zA-Z0-9+.-]*://`)
 	// These services put a webhook's credential in the path.
 	tokenInPath = regexp.MustCompile(`^(hooks\.slack\.com/\w+/|discord(?:app)?\.com/api/webhooks/|api\.telegram\.org/bot)[^?#]+`)
-	hostAndPort = regexp.MustCompile(`^(\[[^\]]*\]|[^:]*)(:\d+)?$`)
+	// So does another Bulkhub, where an endpoint's UUID is its secret.
+	endpointInPath = regexp.MustCompile(`(/publish/)[0-9a-fA-F-]{36}`)
+	hostAndPort    = regexp.MustCompile(`^(\[[^\]]*\]|[^:]*)(:\d+)?$`)
 )
 
 // userinfoEnd finds the @ that ends the userinfo in a URL less its scheme, or returns -1.
