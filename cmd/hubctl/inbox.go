@@ -1,0 +1,186 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bulkhub/bulkhub/ctl"
+	"github.com/bulkhub/bulkhub/internal/redact"
+)
+
+func init() { register(groupEvents, inboxCommand) }
+
+func inboxCommand(a *app) *cobra.Command {
+	return parent(&cobra.Command{
+		Use:   "inbox",
+		Short: "List, show, delete, replay or work off stored webhooks",
+		Example: `  hubctl inbox list --sender github
+  hubctl inbox show 42
+  hubctl inbox work --sender github -- ./handle.sh`,
+	}, a.inboxList(), a.inboxShow(), a.inboxDelete(), a.inboxReplay(), a.inboxWork())
+}
+
+// senderFlag refuses an empty name, as an unset shell variable would select every sender.
+func senderFlag(cmd *cobra.Command, sender *string) {
+	cmd.Flags().StringVar(sender, "sender", "", "only the records of this `name`")
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if cmd.Flags().Changed("sender") && *sender == "" {
+			return usageError(cmd, "--sender is empty")
+		}
+		return nil
+	}
+}
+
+func recordIDs(args []string) (ids []uint64, _ error) {
+	for _, arg := range args {
+		id, err := strconv.ParseUint(arg, 10, 64)
+		if err != nil {
+			return nil, fmt.Errorf("%q is not a record's id: those are whole numbers, as `hubctl inbox list` shows", arg)
+		}
+		ids = append(ids, id)
+	}
+	return ids, nil
+}
+
+func (a *app) inboxList() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "list",
+		Short:   "List records, oldest first",
+		Example: "  hubctl inbox list --newest -n 20\n  hubctl inbox list --sender github --json | jq -r .body",
+		Args:    arguments(0, 0),
+	}
+	var q ctl.RecordQuery
+	var limit uint32
+	senderFlag(cmd, &q.Sender)
+	cmd.Flags().Uint64Var(&q.After, "after", 0, "only the records after this `id`")
+	cmd.Flags().Uint32VarP(&limit, "limit", "n", 0, "only so many")
+	cmd.Flags().BoolVar(&q.Newest, "newest", false, "newest first")
+	cmd.RunE = a.run(func(ctx context.Context, c *ctl.Client, _ []string) error {
+		const columns, shown = "%-9s  %-20s  %-16s  %-7s  %-8s  %s", 60
+		if q.Limit = int(limit); !a.json {
+			q.Preview = 4*shown + 4
+		}
+		first := true
+		n, err := each(c.Records(ctx, q), func(r ctl.Record) error {
+			return a.print(r, func() {
+				if first {
+					a.line(columns, "ID", "TIME", "SENDER", "METHOD", "SIZE", "BODY")
+				}
+				first = false
+				a.line(columns, number(r.ID), timestamp(r.Timestamp), r.Sender, r.Method, byteSize(uint64(r.Size)), excerpt(r.Body(), shown))
+			})
+		})
+		switch {
+		case err != nil && n > 0:
+			return fmt.Errorf("the list is incomplete, after %s: %w", plural(n, "record"), err)
+		case err == nil && n == 0 && !a.json:
+			a.note("the inbox has no such records")
+		}
+		return err
+	})
+	return cmd
+}
+
+func (a *app) inboxShow() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "show ID",
+		Short:   "Show a record; credentials in it are masked, except with --json",
+		Example: "  hubctl inbox show 42\n  hubctl inbox show 42 --body > payload.json",
+		Args:    arguments(1, 1),
+	}
+	bodyOnly := cmd.Flags().Bool("body", false, "print the body alone, byte for byte")
+	cmd.RunE = a.run(func(ctx context.Context, c *ctl.Client, args []string) error {
+		ids, err := recordIDs(args)
+		if err != nil {
+			return err
+		}
+		r, err := c.Record(ctx, ids[0])
+		switch {
+		case err != nil:
+			return err
+		case a.json:
+			return a.printJSON(r)
+		case !*bodyOnly:
+			return a.record(r)
+		case a.terminal:
+			return a.data(r.Body())
+		}
+		_, err = a.stdout.WriteString(r.Body())
+		return err
+	})
+	return cmd
+}
+
+func (o *output) record(r ctl.Record) error {
+	header := redact.Header(r.Headers)
+	o.line("id: %d", r.ID)
+	o.line("sender: %s", r.Sender)
+	o.line("timestamp: %s", timestamp(r.Timestamp))
+	o.line("method: %s", r.Method)
+	o.line("path: %s", r.Path)
+	o.line("query: %s", redact.URL("?" + r.Query)[1:])
+	o.line("referrer: %s", header.Get("Referer"))
+	o.line("headers:")
+	for _, name := range slices.Sorted(maps.Keys(header)) {
+		for _, value := range header[name] {
+			o.line("  %s: %s", name, value)
+		}
+	}
+	o.line("body:")
+	return o.data(printable(r.Body()))
+}
+
+// selecting gives a command the arguments and flags that name records.
+func (a *app) selecting(cmd *cobra.Command, do func(context.Context, *ctl.Client, ctl.RecordSelection) error) *cobra.Command {
+	var which ctl.RecordSelection
+	senderFlag(cmd, &which.Sender)
+	cmd.Flags().BoolVarP(&which.All, "all", "a", false, "every record, or with --sender every one of that sender")
+	cmd.Args = arguments(0, -1)
+	cmd.RunE = a.run(func(ctx context.Context, c *ctl.Client, args []string) (err error) {
+		if which.All == (len(args) > 0) || which.Sender != "" && !which.All {
+			return usageError(cmd, "give either the ids of records, or --all, which --sender may narrow")
+		}
+		if which.IDs, err = recordIDs(args); err != nil {
+			return err
+		}
+		return do(ctx, c, which)
+	})
+	return cmd
+}
+
+func (a *app) inboxDelete() *cobra.Command {
+	return a.selecting(&cobra.Command{
+		Use:     "delete (ID… | --all)",
+		Short:   "Delete records for good",
+		Example: "  hubctl inbox delete 42 43\n  hubctl inbox delete --all --sender github",
+	}, func(ctx context.Context, c *ctl.Client, which ctl.RecordSelection) error {
+		n, err := c.DeleteRecords(ctx, which)
+		if err != nil {
+			return err
+		}
+		return a.print(ctl.Count{Count: n}, func() { a.line("Deleted %s", plural(n, "record")) })
+	})
+}
+
+func (a *app) inboxReplay() *cobra.Command {
+	return a.selecting(&cobra.Command{
+		Use:     "replay (ID… | --all)",
+		Short:   "Publish and forward records again, as their senders are now configured",
+		Example: "  hubctl inbox replay 42\n  hubctl inbox replay --all --sender github",
+	}, func(ctx context.Context, c *ctl.Client, which ctl.RecordSelection) error {
+		done, err := c.ReplayRecords(ctx, which)
+		if err != nil {
+			return err
+		}
+		return a.print(done, func() {
+			if a.line("Replayed %s", plural(done.Count, "record")); done.Skipped > 0 {
+				a.note("no queue took %s; replay one by its id to see why", plural(done.Skipped, "record"))
+			}
+		})
+	})
+}

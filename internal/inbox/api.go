@@ -1,0 +1,167 @@
+package inbox
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+
+	"github.com/bulkhub/bulkhub/ctl"
+	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/web"
+)
+
+const (
+	defaultLimit = 100
+	maxLimit     = 1000
+	// maxSelection is the most ids in one order.
+	maxSelection = 10_000
+)
+
+func (in *inbox) apiRoutes() []web.Route {
+	return []web.Route{
+		{Pattern: "GET /api/inbox", Handle: serve(in.list)},
+		{Pattern: "GET /api/inbox/summary", Handle: serve(in.summary)},
+		{Pattern: "GET /api/inbox/{id}", Handle: serve(in.show)},
+		{Pattern: "DELETE /api/inbox/{id}", Handle: in.deleteOne},
+		{Pattern: "POST /api/inbox/delete", Handle: serve(in.deleteSelected)},
+		{Pattern: "POST /api/inbox/replay", Handle: serve(in.replaySelected)},
+	}
+}
+
+// serve answers with what a function returns.
+func serve[T any](answer func(*http.Request) (T, error)) func(http.ResponseWriter, *http.Request) error {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		value, err := answer(r)
+		if err == nil {
+			w.Header().Set("Cache-Control", "no-store")
+			web.WriteJSON(w, http.StatusOK, value)
+		}
+		return explain(err)
+	}
+}
+
+// parameters reads a URL's query. It ignores no mistake, since that would select other records.
+func parameters(r *http.Request) (q query, v view, err error) {
+	values, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return q, v, fault.New(fault.Invalid, "cannot read the query: %v", err)
+	}
+	number := func(name string, least uint64) uint64 {
+		text := values.Get(name)
+		n, failure := strconv.ParseUint(text, 10, 63)
+		if text != "" && (failure != nil || n < least) {
+			err = fault.New(fault.Invalid, "%s must be a whole number, %d or more", name, least)
+		}
+		return n
+	}
+	is := func(name, yes, no string) bool {
+		text := values.Get(name)
+		if text != "" && text != yes && text != no {
+			err = fault.New(fault.Invalid, "%s must be %s or %s", name, yes, no)
+		}
+		return text == yes
+	}
+	q = query{
+		Sender: values.Get("sender"), After: number("after", 0), Before: number("before", 1),
+		Limit: int(min(cmp.Or(number("limit", 1), defaultLimit), maxLimit)), Newest: is("order", "newest", "oldest"),
+	}
+	v = view{masked: is("masked", "true", "false"), preview: int(number("preview", 1))}
+	return q, v, err
+}
+
+func idOf(r *http.Request) (uint64, error) {
+	id, err := strconv.ParseUint(r.PathValue("id"), 10, 64)
+	if err != nil {
+		return 0, fault.New(fault.NotFound, "%.40q is not a record's id: those are whole numbers", r.PathValue("id"))
+	}
+	return id, nil
+}
+
+func (in *inbox) list(r *http.Request) ([]ctl.Record, error) {
+	q, v, err := parameters(r)
+	if err != nil {
+		return nil, err
+	}
+	records, err := in.store.page(r.Context(), q)
+	shown := make([]ctl.Record, len(records))
+	for i, rec := range records {
+		shown[i] = v.of(rec)
+	}
+	return shown, err
+}
+
+func (in *inbox) summary(r *http.Request) (ctl.InboxSummary, error) {
+	summary := ctl.InboxSummary{
+		DiskBytes: in.store.log.Size(), MaxSize: in.store.maxSize.Load(),
+		Senders: append([]string{}, slices.Sorted(maps.Keys(in.senders))...),
+	}
+	q, _, err := parameters(r)
+	if err == nil {
+		summary.Records, err = in.store.count(r.Context(), q.Sender)
+	}
+	return summary, err
+}
+
+func (in *inbox) show(r *http.Request) (ctl.Record, error) {
+	_, v, err := parameters(r)
+	if err != nil {
+		return ctl.Record{}, err
+	}
+	id, err := idOf(r)
+	if err != nil {
+		return ctl.Record{}, err
+	}
+	records, err := in.store.get(r.Context(), id)
+	if err != nil {
+		return ctl.Record{}, err
+	}
+	return v.of(records[0]), nil
+}
+
+func (in *inbox) deleteOne(w http.ResponseWriter, r *http.Request) error {
+	id, err := idOf(r)
+	if err == nil {
+		_, err = in.store.delete(r.Context(), id)
+	}
+	if err == nil {
+		w.WriteHeader(http.StatusNoContent)
+	}
+	return explain(err)
+}
+
+// selection returns the ids sorted, and each once.
+func selection(r *http.Request) (which ctl.RecordSelection, _ error) {
+	in := json.NewDecoder(http.MaxBytesReader(nil, r.Body, 32*maxSelection))
+	in.DisallowUnknownFields()
+	if in.Decode(&which) != nil || which.All == (len(which.IDs) > 0) || which.Sender != "" && !which.All || len(which.IDs) > maxSelection {
+		return which, fault.New(fault.Invalid, `give {"ids":[…]} with up to %d numbers, or {"all":true}, to which "sender" may be added`, maxSelection)
+	}
+	slices.Sort(which.IDs)
+	which.IDs = slices.Compact(which.IDs)
+	return which, nil
+}
+
+func (in *inbox) deleteSelected(r *http.Request) (n ctl.Count, _ error) {
+	which, err := selection(r)
+	switch {
+	case err != nil:
+	case which.All:
+		n.Count, err = in.store.deleteAll(r.Context(), which.Sender)
+		in.Logger.Info("an operator cleared the inbox", "sender", which.Sender, "records", n.Count, "error", err)
+	default:
+		n.Count, err = in.store.delete(r.Context(), which.IDs...)
+	}
+	return n, err
+}
+
+func (in *inbox) replaySelected(r *http.Request) (ctl.Replayed, error) {
+	which, err := selection(r)
+	if err != nil {
+		return ctl.Replayed{}, err
+	}
+	return in.replay(r.Context(), which)
+}

@@ -1,0 +1,94 @@
+package inbox
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/internal/engine"
+	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/signature"
+	"github.com/bulkhub/bulkhub/queue"
+)
+
+// queryHeader carries a request's query among a queued item's headers. No real header has a colon.
+const queryHeader = ":query"
+
+func (in *inbox) addForward(p *engine.Publication, s *sender, r record) error {
+	if s.Forward == nil {
+		return nil
+	}
+	q, err := in.Engine.Queue(s.Forward.ID)
+	if err != nil {
+		return fault.New(fault.Unavailable, "the queue %s is being changed; try again", s.Forward.ID)
+	}
+	header := relayed(r.header())
+	if query := r.tag(tagQuery); query != "" {
+		header[queryHeader] = []string{query}
+	}
+	return p.Add([]queue.Item{{ID: r.ID, Time: time.Now().UnixNano(), Data: r.Data, Meta: &queue.Meta{Method: r.Meta.Method, Header: header}}}, q)
+}
+
+// relayed leaves out what concerns the way here, or the reply, which the sender
+// never sees. batcher.HTTP drops the standard hop-by-hop headers.
+func relayed(header http.Header) http.Header {
+	out := maps.Clone(header)
+	for _, list := range header["Connection"] {
+		for name := range strings.SplitSeq(list, ",") {
+			out.Del(strings.TrimSpace(name))
+		}
+	}
+	maps.DeleteFunc(out, func(name string, _ []string) bool {
+		switch name {
+		case "Forwarded", "Via", "X-Real-Ip", "Accept-Encoding":
+			return true
+		}
+		return strings.HasPrefix(name, "X-Forwarded-")
+	})
+	return out
+}
+
+func (s *sender) forwardSpec() engine.Spec {
+	spec := engine.Spec{Config: *s.Forward, NewSender: func() (batcher.Sender, error) {
+		destination, err := batcher.NewHTTP(*s.Forward)
+		return relay{destination, s.verifier}, err
+	}}
+	if s.Verify != nil {
+		spec.Revision = s.Verify.Scheme + " " + s.Verify.Secret
+	}
+	return spec
+}
+
+// relay sends each item as the request that it arrived in.
+type relay struct {
+	*batcher.HTTP
+	verifier *signature.Verifier
+}
+
+// Send implements batcher.Sender.
+func (f relay) Send(ctx context.Context, items []queue.Item) batcher.Result {
+	it := &items[0]
+	r := batcher.Request{Body: it.Data, ID: it.ID.String()}
+	if it.Meta != nil {
+		r.Method, r.Header = it.Meta.Method, it.Meta.Header
+	}
+	if query, ok := r.Header[queryHeader]; ok {
+		r.Query, r.Header = query[0], maps.Clone(r.Header)
+		delete(r.Header, queryHeader)
+	}
+	if f.verifier != nil {
+		r.Header = f.verifier.Renew(r.Header, r.Body, time.Now())
+	}
+	result := f.Do(ctx, r)
+	// Or a crawler's GET, which the receiver has no route for, would hold up every webhook behind it.
+	if r.Method != "" && r.Method != http.MethodPost {
+		switch result.Status {
+		case http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotImplemented:
+			result.Verdict = batcher.Rejected
+		}
+	}
+	return result
+}

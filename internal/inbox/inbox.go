@@ -1,0 +1,146 @@
+// Package inbox stores the webhooks that arrive at /hooks/{sender} until a
+// worker deletes them, and hands them to queues on the way.
+package inbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
+
+	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/feature"
+	"github.com/bulkhub/bulkhub/internal/signature"
+	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/schema"
+)
+
+// Feature is the inbox as a part of the daemon.
+type Feature struct {
+	daemon   feature.Daemon
+	store    *store // nil until a configuration has an inbox
+	requests *prometheus.CounterVec
+}
+
+// inbox serves the routes under one configuration.
+type inbox struct {
+	feature.Daemon
+	store   *store
+	senders map[string]*sender
+	anyone  *sender // set if no senders are listed
+}
+
+// sender is what happens to one sender's requests.
+type sender struct {
+	schema.Sender
+	verifier                      *signature.Verifier // nil without Verify
+	stored, unauthorized, refused prometheus.Counter
+	warn                          rate.Sometimes
+}
+
+// New returns the Feature, which opens nothing until a configuration turns it on.
+func New(d feature.Daemon) *Feature {
+	f := &Feature{daemon: d, requests: prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "bulkhub_inbox_requests_total",
+		Help: "Requests to /hooks by outcome: stored, unauthorized or refused. The sender is * unless senders are listed.",
+	}, []string{"sender", "outcome"})}
+	d.Metrics.MustRegister(f.requests)
+	return f
+}
+
+// Check finds what only the signature schemes can see.
+func Check(config *schema.Config) (problems schema.Problems) {
+	if config.Inbox == nil {
+		return nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(config.Inbox.Senders)) {
+		if v := config.Inbox.Senders[name].Verify; v != nil && strings.TrimSpace(v.Secret) == "" {
+			_, err := signature.New(v.Scheme, v.Secret)
+			problems = append(problems, config.Problem([]string{"inbox", "senders", name, "verify", "secret"}, err))
+		}
+	}
+	return problems
+}
+
+// Plan implements feature.Feature.
+func (f *Feature) Plan(config *schema.Config) (plan feature.Plan, err error) {
+	if config.Inbox == nil {
+		return feature.Plan{Routes: []web.Route{{Pattern: "/api/inbox", Handle: off}, {Pattern: "/api/inbox/", Handle: off}}}, nil
+	}
+	in := &inbox{Daemon: f.daemon, senders: map[string]*sender{}}
+	for name, settings := range config.Inbox.Senders {
+		s := f.newSender(name, settings)
+		if v := s.Verify; v != nil {
+			if s.verifier, err = signature.New(v.Scheme, v.Secret); err != nil {
+				return plan, fmt.Errorf("inbox.senders.%s.verify: %w", name, err)
+			}
+		}
+		if in.senders[name] = s; s.Forward != nil {
+			plan.Queues = append(plan.Queues, s.forwardSpec())
+		}
+	}
+	if len(in.senders) == 0 {
+		in.anyone = f.newSender("*", schema.Sender{Keep: true})
+	}
+	maxSize := int64(config.Inbox.MaxSize)
+	if in.store, err = f.open(maxSize); err != nil {
+		return plan, fmt.Errorf("inbox: %w", err)
+	}
+	plan.Routes = append(in.apiRoutes(),
+		web.Route{Pattern: "/hooks/{sender}", Access: web.Public, Handle: in.receive},
+		web.Route{Pattern: "/hooks/{sender}/{rest...}", Access: web.Public, Handle: in.receive})
+	plan.Commit = func() error {
+		in.store.setMaxSize(maxSize)
+		return nil
+	}
+	return plan, nil
+}
+
+func off(http.ResponseWriter, *http.Request) error {
+	return fault.New(fault.NotFound, "the inbox is off; add an `inbox:` section to the configuration and run `hubctl reload`")
+}
+
+func (f *Feature) newSender(label string, settings schema.Sender) *sender {
+	count := func(outcome string) prometheus.Counter { return f.requests.WithLabelValues(label, outcome) }
+	return &sender{
+		Sender: settings, stored: count("stored"), unauthorized: count("unauthorized"), refused: count("refused"),
+		warn: rate.Sometimes{Interval: time.Minute},
+	}
+}
+
+// open opens the store once. It outlasts its section, since requests may still be using it.
+func (f *Feature) open(maxSize int64) (*store, error) {
+	if f.store != nil {
+		return f.store, nil
+	}
+	s, err := openStore(f.daemon.Backend, maxSize, f.daemon.Logger)
+	if err != nil {
+		return nil, err
+	}
+	f.store = s
+	f.daemon.Metrics.MustRegister(s.metrics()...)
+	return s, nil
+}
+
+// Close implements feature.Feature.
+func (f *Feature) Close() error {
+	if f.store != nil {
+		return f.store.close()
+	}
+	return nil
+}
+
+// explain words a cancellation for a caller who is still there to read it.
+func explain(err error) error {
+	if errors.Is(err, context.Canceled) {
+		return fault.New(fault.Unavailable, "hubd is stopping; try again once it is back")
+	}
+	return err
+}

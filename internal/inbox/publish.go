@@ -1,0 +1,64 @@
+package inbox
+
+import (
+	"bytes"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/bulkhub/bulkhub/internal/engine"
+	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/intake"
+	"github.com/bulkhub/bulkhub/internal/split"
+	"github.com/bulkhub/bulkhub/queue"
+)
+
+// addEvents gives a record, as events, to the queues that subscribe to its
+// sender's topic. unfit says why it can never be an event; err is a failure
+// that may pass. Either leaves the Publication empty, and fit for use.
+func (in *inbox) addEvents(p *engine.Publication, s *sender, r record) (n int, unfit, err error) {
+	if s.Publish == nil {
+		return 0, nil, nil
+	}
+	n, err = in.parseInto(p, s, r)
+	if fault.Is(err, fault.Invalid) || fault.Is(err, fault.TooLarge) || fault.Is(err, fault.Encoding) {
+		return 0, err, nil
+	}
+	return n, nil, err
+}
+
+func (in *inbox) parseInto(p *engine.Publication, s *sender, r record) (int, error) {
+	// This undoes gzip within the limits, and makes the copy that parsing may rewrite.
+	body, err := in.PublicBodies.Read(nil, &http.Request{Header: r.header(), Body: io.NopCloser(bytes.NewReader(r.Data)), ContentLength: int64(len(r.Data))})
+	if err != nil {
+		return 0, err
+	}
+	defer body.Release()
+	events := intake.Events{IDs: intake.IDsFrom(r.ID), Meta: &queue.Meta{Tags: s.Publish.Tags}}
+	if events.Body, err = eventJSON(r.header(), r.tag(tagQuery), body.Bytes); err != nil {
+		return 0, err
+	}
+	return events.AddTo(p, in.Router.Match(*s.Publish)...)
+}
+
+// eventJSON returns the JSON that a request stands for. The query counts only
+// if there is no body: no signature covers it, and it often holds a token.
+func eventJSON(header http.Header, query string, body []byte) ([]byte, error) {
+	switch {
+	case len(body) == 0 && query == "":
+		return nil, fault.New(fault.Invalid, "the request has neither a body nor a query")
+	case len(body) == 0:
+		return split.Form(query)
+	case !intake.IsForm(header, body):
+		return body, nil
+	}
+	form := strings.TrimRight(string(body), "\r\n")
+	// GitHub and Slack wrap JSON in a form of one field.
+	if escaped, ok := strings.CutPrefix(form, "payload="); ok && !strings.Contains(escaped, "&") {
+		if payload, err := url.QueryUnescape(escaped); err == nil && strings.HasPrefix(strings.TrimSpace(payload), "{") {
+			return []byte(payload), nil
+		}
+	}
+	return split.Form(form)
+}

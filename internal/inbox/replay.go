@@ -1,0 +1,86 @@
+package inbox
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/bulkhub/bulkhub/ctl"
+	"github.com/bulkhub/bulkhub/internal/engine"
+	"github.com/bulkhub/bulkhub/internal/fault"
+)
+
+// replay hands records to queues again, a page at a time, as their senders are now configured.
+func (in *inbox) replay(ctx context.Context, which ctl.RecordSelection) (done ctl.Replayed, _ error) {
+	q := query{Sender: which.Sender, Before: in.store.log.End().Items + 1, Limit: maxLimit}
+	for ids := which.IDs; which.All || len(ids) > 0; {
+		var records []record
+		var err error
+		if which.All {
+			records, err = in.store.page(ctx, q)
+		} else if records, err = in.store.get(ctx, ids...); err == nil {
+			ids = ids[len(records):]
+		}
+		if err == nil && len(records) == 0 {
+			break
+		}
+		if err == nil {
+			q.After = records[len(records)-1].number()
+			err = in.replayPage(ctx, records, !which.All, &done)
+		}
+		if err != nil && done.Count > 0 {
+			return done, fmt.Errorf("after %d records were replayed: %w", done.Count, err)
+		} else if err != nil {
+			return done, err
+		}
+	}
+	return done, nil
+}
+
+// replayPage makes one Publication of the records. With strict, one that no queue takes is an error.
+func (in *inbox) replayPage(ctx context.Context, records []record, strict bool, done *ctl.Replayed) error {
+	p := engine.Publication{SkipRetired: true}
+	defer p.Abort()
+	var taken uint64
+	var spent []uint64
+	for _, r := range records {
+		s := cmp.Or(in.senders[r.sender()], &sender{})
+		// A body that is no event would abort the whole Publication, so it is tried alone first.
+		trial := engine.Publication{SkipRetired: true}
+		_, unfit, err := in.addEvents(&trial, s, r)
+		published := trial.Queues() > 0
+		trial.Abort()
+		if published {
+			_, err = in.parseInto(&p, s, r)
+		}
+		if err == nil {
+			err = in.addForward(&p, s, r)
+		}
+		switch {
+		case err != nil:
+			return err
+		case published || s.Forward != nil:
+			if taken++; !s.Keep && unfit == nil {
+				spent = append(spent, r.number())
+			}
+		case strict:
+			return errUntaken(s, r, unfit)
+		}
+	}
+	if err := p.Commit(); err != nil {
+		return err
+	}
+	done.Count, done.Skipped = done.Count+taken, done.Skipped+uint64(len(records))-taken
+	_, err := in.store.deleteAny(ctx, spent)
+	return err
+}
+
+func errUntaken(s *sender, r record, unfit error) error {
+	why := fmt.Sprintf("give inbox.senders.%s a `publish` or a `forward`, and reload", r.sender())
+	if unfit != nil {
+		why = fmt.Sprintf("it cannot be an event: %v", unfit)
+	} else if s.Publish != nil {
+		why = fmt.Sprintf("nothing subscribes to the type %q with its tags", s.Publish.Type)
+	}
+	return fault.New(fault.Conflict, "no queue takes record %d: %s", r.number(), why)
+}
