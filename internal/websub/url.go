@@ -35,11 +35,12 @@ func escape(s string) string {
 
 // canonical gives all spellings of one URL or name the same text.
 func canonical(s string) string {
+	escapes := func(s string) string { return percentEscape.ReplaceAllStringFunc(s, canonicalEscape) }
+	s = escapes(escape(s))
 	if part := urlParts.FindStringSubmatch(s); part != nil {
-		host := percentEscape.ReplaceAllStringFunc(part[3], canonicalEscape)
-		s = strings.ToLower(part[1]) + part[2] + strings.ToLower(escape(host)) + part[4]
+		s = strings.ToLower(part[1]) + part[2] + escapes(strings.ToLower(part[3])) + part[4]
 	}
-	return percentEscape.ReplaceAllStringFunc(escape(s), canonicalEscape)
+	return s
 }
 
 func canonicalEscape(e string) string {
@@ -78,7 +79,7 @@ func checkText(param, value string) error {
 	switch {
 	case value == "":
 		return fault.New(fault.Invalid, "%s is missing", param)
-	case len(value) > maxURL || len(escape(value)) > maxURL:
+	case len(value) > maxURL || len(canonical(value)) > maxURL:
 		return fault.New(fault.Invalid, "%s is longer than %d bytes", param, maxURL)
 	case !utf8.ValidString(value) || strings.ContainsFunc(value, unicode.IsControl):
 		return fault.New(fault.Invalid, "%s must be UTF-8, with no line break or other control character", param)
