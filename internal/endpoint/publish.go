@@ -1,16 +1,14 @@
 package endpoint
 
 import (
-	"bytes"
 	"net/http"
-	"strings"
 
 	"github.com/google/uuid"
 
 	"github.com/bulkhub/bulkhub/internal/fault"
 	"github.com/bulkhub/bulkhub/internal/intake"
-	"github.com/bulkhub/bulkhub/internal/split"
 	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/schema"
 )
 
 // isSecret reports whether an id is a UUID, which admits whoever knows it.
@@ -25,19 +23,27 @@ func accessFor(r *http.Request) web.Access {
 }
 
 func (s *Set) publish(w http.ResponseWriter, r *http.Request) error {
-	id := r.PathValue("id")
-	e := s.find(id)
-	if e == nil {
-		return errUnknown
+	e, err := s.records.Find(r.PathValue("id"))
+	if err != nil {
+		return err
 	}
-	if r.Method == http.MethodHead { // Link checkers and monitors send it.
-		w.WriteHeader(http.StatusNoContent)
-		return nil
+	if r.Method != http.MethodPost {
+		w.Header().Set("Cache-Control", "no-store") // A cache that answered a GET would lose its event.
 	}
-	bodies := s.daemon.Bodies
-	if e.secret {
-		bodies = s.daemon.PublicBodies
+	if r.Method != http.MethodHead { // That comes from link checkers and monitors.
+		bodies := s.daemon.Bodies
+		if isSecret(e.ID) {
+			bodies = s.daemon.PublicBodies
+		}
+		if err := s.store(w, r, bodies, e.Topic()); err != nil {
+			return err
+		}
 	}
+	w.WriteHeader(http.StatusNoContent)
+	return nil
+}
+
+func (s *Set) store(w http.ResponseWriter, r *http.Request, bodies *web.Bodies, topic schema.Topic) error {
 	body, err := bodies.Read(w, r)
 	if err != nil {
 		return err
@@ -47,38 +53,14 @@ func (s *Set) publish(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	events.IDs, events.Meta = intake.IDsFor(r, events.Body), e.meta
-	if _, err := s.daemon.Router.Publish(e.topic, events); err != nil {
+	events.IDs = intake.IDsFor(r, events.Body)
+	if events.Meta, err = s.daemon.Router.MetaFor(topic, r.Header, len(events.Body)); err != nil {
 		return err
 	}
-	w.WriteHeader(http.StatusNoContent)
-	return nil
-}
-
-// eventsOf returns the JSON in a request's body, or the object that its query and form make.
-func eventsOf(r *http.Request, body []byte) (events intake.Events, err error) {
-	if len(body) == 0 || isForm(r, body) {
-		events.Body, err = split.Form(r.URL.RawQuery + "&" + strings.TrimRight(string(body), "\r\n"))
-		return events, err
+	_, err = s.daemon.Router.Publish(topic, events)
+	if fault.Is(err, fault.Internal) && bodies == s.daemon.PublicBodies { // It may name the daemon's files.
+		s.daemon.Logger.Error("cannot store what was published", "type", topic.Type, "error", err)
+		return fault.New(fault.Internal, "the events could not be stored; hubd's log says why")
 	}
-	events.Body = body
-	switch param := intake.SplitParam(r); param {
-	case "":
-	case "array":
-		events.Mode = split.Elements
-	default:
-		err = fault.New(fault.Invalid, "split=%.40q does not fit an endpoint, which takes JSON: use split=array for an array's elements, or leave split out", param)
-	}
-	return events, err
-}
-
-// isForm does not take curl's word for it: curl -d labels JSON as a form too.
-func isForm(r *http.Request, body []byte) bool {
-	const formType = "application/x-www-form-urlencoded"
-	label := r.Header.Get("Content-Type")
-	if len(label) < len(formType) || !strings.EqualFold(label[:len(formType)], formType) {
-		return false
-	}
-	body = bytes.TrimLeft(body, "\ufeff \t\r\n")
-	return len(body) == 0 || body[0] != '{' && body[0] != '['
+	return err
 }
