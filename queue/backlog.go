@@ -15,8 +15,9 @@ type Backlog struct {
 	readMu  sync.Mutex // taken before mu
 	current []Item     // the block that the last Peek ended in
 
-	mu     sync.Mutex
-	cursor *Cursor
+	mu      sync.Mutex
+	cursor  *Cursor
+	unsaved bool // the last SetMode failed
 }
 
 // BacklogEvents are what a Backlog reports. Either may be nil.
@@ -80,11 +81,13 @@ func (b *Backlog) Mode() Mode {
 func (b *Backlog) SetMode(m Mode) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.cursor.Mode == m {
+	if b.cursor.Mode == m && !b.unsaved {
 		return nil
 	}
 	b.cursor.Mode = m
-	return b.log.SaveCursor(b.cursor, true)
+	err := b.log.SaveCursor(b.cursor, true)
+	b.unsaved = err != nil
+	return err
 }
 
 // Spans returns the parts of a log that items, in its order, take up.
@@ -171,7 +174,11 @@ func (p *peek) take() {
 			return
 		}
 		end := run[len(run)-1].End()
-		p.items, p.room = append(p.items, run...), p.room.Sub(end.Sub(run[0].At))
+		taken := end.Sub(run[0].At)
+		if taken.Bytes > p.room.Bytes { // A first item that is too large goes alone.
+			p.room.Items = 0
+		}
+		p.items, p.room = append(p.items, run...), p.room.Sub(taken)
 		p.advance(end)
 	}
 }

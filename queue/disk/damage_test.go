@@ -1,0 +1,305 @@
+package disk
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/bulkhub/bulkhub/queue"
+)
+
+// smallLog is three blocks of two events in one segment.
+type smallLog struct {
+	events          []string
+	name, bytes     string
+	starts          []int // of each block, and the end
+	killed, stopped files
+}
+
+func (r *rig) smallLog() (s smallLog) {
+	s.starts = []int{0}
+	for range 3 {
+		s.events = append(s.events, r.add(r.events(2)...)...)
+		s.starts = append(s.starts, int(r.log.Size()))
+	}
+	s.killed = r.snapshot()
+	r.close()
+	s.stopped, s.name = r.snapshot(), r.segments()[0]
+	s.bytes = s.stopped[s.name]
+	return s
+}
+
+// blockAt returns the number of the block that holds a byte.
+func (s smallLog) blockAt(offset int) int {
+	i, _ := slices.BinarySearch(s.starts, offset+1)
+	return i - 1
+}
+
+func TestATornEndIsCutOff(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Options{NoSync: true})
+	s := r.smallLog()
+	for n := range len(s.bytes) + 1 {
+		t.Logf("cut to %d bytes", n)
+		whole := s.blockAt(n)
+		r.restore(s.killed, files{s.name: s.bytes[:n]})
+		r.open()
+		if repaired := r.logs.has("repaired the end"); repaired != (n != s.starts[whole]) {
+			t.Fatalf("a repair was logged: %v", repaired)
+		}
+		r.wantWorking(s.events[:2*whole], 0)
+		if kept := r.keptAside(); kept != "" {
+			t.Fatalf("%q was taken for damage", kept)
+		}
+	}
+}
+
+func TestACutIntoWhatWasStoredIsCounted(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Options{NoSync: true})
+	s := r.smallLog()
+	for n := 0; n < len(s.bytes); n += 7 {
+		whole := s.blockAt(n)
+		r.restore(s.stopped, files{s.name: s.bytes[:n]})
+		r.open()
+		r.wantWorking(s.events[:2*whole], 6-2*whole)
+	}
+}
+
+func TestWhatAPowerCutLeavesAfterTheLastBlock(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Options{NoSync: true})
+	s := r.smallLog()
+	zeros := func(n int) string { return strings.Repeat("\x00", n) }
+	next := segmentName(4)
+	for name, left := range map[string]files{
+		"one zero":                  {s.name: s.bytes + zeros(1)},
+		"a page of zeros":           {s.name: s.bytes + zeros(4096)},
+		"more zeros than a window":  {s.name: s.bytes + zeros(3*windowSize)},
+		"half a header, then zeros": {s.name: s.bytes + s.bytes[:20] + zeros(4096)},
+		"an empty segment":          {next: ""},
+		"two empty segments":        {next: "", segmentName(9): ""},
+		"a segment of zeros":        {next: zeros(4096)},
+		"zeros, then an empty one":  {s.name: s.bytes + zeros(100), next: ""},
+	} {
+		t.Log(name)
+		r.restore(s.killed, left)
+		r.open()
+		r.wantWorking(s.events, 0)
+		if kept := r.keptAside(); kept != "" {
+			t.Fatalf("%q was taken for damage", kept)
+		}
+	}
+}
+
+func TestAFlippedByteCostsOnlyItsBlock(t *testing.T) {
+	for _, where := range []string{"the tail", "the tail after a kill", "an earlier segment", "an open log"} {
+		t.Run(where, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, Options{NoSync: true})
+			s := r.smallLog()
+			for at := range len(s.bytes) {
+				bits := []byte{0x01, 0x80, 0xff}[at%3]
+				block := s.blockAt(at)
+				masks := []byte{bits}
+				if at == s.starts[block] { // wal's length, which may grow, shrink or run on
+					masks = []byte{0x01, 0x40, 0x80, 0xff, s.bytes[at]}
+				}
+				for _, bits := range masks {
+					t.Logf("byte %d of block %d xor %#x", at-s.starts[block], block, bits)
+					r.flipped(s, where, at, bits)
+				}
+			}
+		})
+	}
+}
+
+func (r *rig) flipped(s smallLog, where string, at int, bits byte) {
+	block := s.blockAt(at)
+	bad := flip(s.bytes, at, bits)
+	want, lost := slices.Delete(slices.Clone(s.events), 2*block, 2*block+2), 2
+	if at == s.starts[block] { // The header has the length too.
+		want, lost = s.events, 0
+	}
+	switch where {
+	case "the tail":
+		r.restore(s.stopped, files{s.name: bad})
+	case "the tail after a kill":
+		r.restore(s.killed, files{s.name: bad})
+		if block == 2 && lost > 0 && at-s.starts[block] <= headerSize { // Nothing else says how many it held.
+			lost = 1
+		}
+	case "an earlier segment":
+		later := r.events(2)
+		last := queue.Stored{At: queue.Mark{Items: 6, Bytes: uint64(len(strings.Join(s.events, "")))}, Block: blocksOf(later...)[0]}
+		r.restore(s.killed, files{s.name: bad, segmentName(4): frameOf(last)})
+		want = slices.Concat(want, later)
+	default:
+		r.restore(s.killed)
+	}
+	r.open()
+	if where == "an open log" {
+		check(r, os.WriteFile(filepath.Join(r.dir, s.name), []byte(bad), 0o600))
+	}
+	r.want(want, lost)
+	if kept := r.keptAside(); lost > 0 && (kept != bad[s.starts[block]:s.starts[block+1]] || !r.logs.has("damaged")) {
+		r.Fatalf("kept %q aside, and logged %s", kept, r.logs.text.String())
+	}
+	r.wantWorking(want, lost)
+}
+
+func TestAnEventThatLooksLikeABlockStaysAnEvent(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Options{NoSync: true})
+	inner := frameOf(queue.Stored{At: queue.Mark{Items: 1 << 40}, Block: blocksOf("never published")[0]})
+	r.add(inner)
+	after := r.add(r.events(2)...)
+	r.close()
+	stopped, name := r.snapshot(), r.segments()[0]
+	header := strings.Index(stopped[name], string(blockMagic))
+	for at := header; at < header+headerSize; at++ {
+		r.restore(stopped, files{name: flip(stopped[name], at, 0x10)})
+		r.open()
+		r.want(after, 1)
+	}
+}
+
+func TestALostSegmentOrSectorIsCounted(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Options{NoSync: true})
+	events := r.fill(3)
+	r.close()
+	stopped, names := r.snapshot(), r.segments()
+	for _, name := range names {
+		data := stopped[name]
+		for how, left := range map[string]string{"deleted": "", "emptied": "", "zeroed": data[:100] + strings.Repeat("\x00", 512) + data[min(612, len(data)):]} {
+			t.Log(name, how)
+			r.restore(stopped, files{name: left})
+			if how == "deleted" {
+				check(t, os.Remove(filepath.Join(r.dir, name)))
+			}
+			r.open()
+			// Blocks this small are not compressed, so a block's first event names it.
+			var want []string
+			for block := range slices.Chunk(events, 50) {
+				at := strings.Index(data, block[0]+block[1])
+				if at < 0 || how == "zeroed" && at-headerSize > 612 {
+					want = append(want, block...)
+				}
+			}
+			if len(want) == len(events) {
+				t.Fatal("nothing was damaged")
+			}
+			r.wantWorking(want, len(events)-len(want))
+		}
+	}
+}
+
+func TestASegmentDeletedUnderTheWriter(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Options{})
+	r.add(r.events(3)...)
+	check(t, os.Remove(filepath.Join(r.dir, r.segments()[0])))
+	if _, err := r.log.Append(blocksOf("into the void")).Wait(); err == nil {
+		t.Fatal("an append to a deleted file was acknowledged")
+	}
+	kept := r.add(r.events(2)...)
+	r.want(kept, 3)
+	r.reopen()
+	r.wantWorking(kept, 3)
+}
+
+func TestADamagedCursorCostsOnlyDuplicates(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Options{NoSync: true})
+	events := r.fill(4)
+	r.settle(r.peek(10), true)
+	stale := r.snapshot()
+	delivered := len(events) - 60
+	r.settle(r.peek(delivered-10), true) // Segments go, which only the newer cursor explains.
+	r.close()
+	stopped := r.snapshot()
+	a, b := cursorFiles[0], cursorFiles[1]
+	cases := []files{{a: "", b: ""}, {a: "\x00\x00\x00\x00", b: strings.Repeat("\x00", 4096)}}
+	for _, name := range cursorFiles {
+		for at := range len(soundCursor([]byte(stopped[name]))) + 4 {
+			cases = append(cases, files{name: stopped[name][:at]}, files{name: flip(stopped[name], at, 0x04)})
+		}
+	}
+	for _, damage := range cases {
+		t.Logf("%q", damage)
+		r.restore(stopped, damage)
+		r.open()
+		n := len(r.peek(1 << 30))
+		if n < 60 || !r.logs.has("cursor") {
+			t.Fatalf("%d items wait, and the log has %s", n, r.logs.text.String())
+		}
+		r.wantWorking(events[len(events)-n:], 0)
+	}
+
+	t.Log("stale, as after a power cut")
+	r.restore(stale, files{a: stale[b], b: stale[a]})
+	r.open()
+	r.wantWorking(events[10:], 0)
+
+	t.Log("missing")
+	delete(stale, a)
+	delete(stale, b)
+	r.restore(stale)
+	r.open()
+	r.wantWorking(events, 0)
+}
+
+func TestACursorAheadOfItsLogSkipsNothingNew(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Options{NoSync: true})
+	r.add(r.events(2)...)
+	older := r.snapshot()
+	r.add(r.events(8)...)
+	r.settle(r.peek(9), true)
+	newer := r.snapshot()
+	r.restore(older, files{cursorFiles[0]: newer[cursorFiles[0]], cursorFiles[1]: newer[cursorFiles[1]]})
+	r.open()
+	r.wantWorking(nil, 1)
+}
+
+func TestANewerFormatIsLeftUntouched(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Options{NoSync: true})
+	s := r.smallLog()
+	// newer raises the version of the record at start, whose checksum follows n bytes.
+	newer := func(data string, start, n int) string {
+		b := []byte(data)
+		b[start+3]++
+		le.PutUint32(b[start+n:], checksum(b[start:start+n]))
+		return string(b)
+	}
+	cursor := s.stopped[cursorFiles[1]]
+	for name, changed := range map[string]files{
+		"a block":                 {s.name: newer(s.bytes, s.starts[1]+1, 36)},
+		"a torn block":            {s.name: newer(s.bytes, s.starts[2]+1, 36)[:len(s.bytes)-3]},
+		"before an empty segment": {s.name: newer(s.bytes, 1, 36), segmentName(4): ""},
+		"a cursor":                {cursorFiles[1]: newer(cursor, 0, int(le.Uint32([]byte(cursor[4:8]))))},
+	} {
+		r.restore(s.stopped, changed)
+		before := r.snapshot()
+		if _, err := r.backend.OpenLog(queue.LogOptions{Name: "q"}); !errors.Is(err, ErrNewerFormat) || !strings.Contains(err.Error(), r.dir) {
+			t.Errorf("%s: %v", name, err)
+		}
+		if !maps.Equal(before, r.snapshot()) {
+			t.Errorf("%s: the files changed", name)
+		}
+	}
+
+	dir := t.TempDir()
+	future := files{"format": fmt.Sprintln(formatVersion + 1)}
+	check(t, os.WriteFile(filepath.Join(dir, "format"), []byte(future["format"]), 0o600))
+	if _, err := Open(Options{Dir: dir}); !errors.Is(err, ErrNewerFormat) || !maps.Equal(future, readFiles(t, dir)) {
+		t.Errorf("a newer data folder: %v, %q", err, readFiles(t, dir))
+	}
+}
