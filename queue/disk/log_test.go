@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -59,8 +60,18 @@ func TestAFailedSyncIsRefusedAndCutOff(t *testing.T) {
 	r.wantWorking(events, 0)
 }
 
-// A limit on the size of files makes writes fail part of the way through. It holds for the whole process.
+// A limit on the size of files makes writes fail part of the way through. It holds for
+// the whole process, so the test runs in one of its own.
 func TestAFailedWriteIsRefusedAndCutOff(t *testing.T) {
+	t.Parallel()
+	if os.Getenv("BULKHUB_TEST_ALONE") == "" {
+		child := exec.Command(os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
+		child.Env = append(os.Environ(), "BULKHUB_TEST_ALONE=1")
+		if out, _ := child.CombinedOutput(); !strings.Contains(string(out), "--- PASS") {
+			t.Fatalf("%s", out)
+		}
+		return
+	}
 	r := newRig(t, Options{})
 	events := r.add(r.events(20)...)
 	var limit syscall.Rlimit
