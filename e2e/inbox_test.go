@@ -1,14 +1,21 @@
 package e2e
 
 import (
+	"bytes"
+	"compress/gzip"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/testkit"
@@ -109,4 +116,207 @@ func TestInboxKeepsRequestsUntilTheyAreDeleted(t *testing.T) {
 	d.Admin(http.MethodGet, "/api/inbox", "").Want(404, "the inbox is off")
 	d.Reload("inbox: {}\n")
 	wantInbox(t, d, "", "[4]")
+}
+
+func TestInboxVerifiesPublishesAndForwards(t *testing.T) {
+	t.Parallel()
+	app, events := testkit.NewSink(t), testkit.NewSink(t)
+	d := testkit.Start(t, fmt.Sprintf(`
+queues: [{id: events, url: %q, subscribe: {type: github}}]
+inbox:
+  senders:
+    github:
+      verify: {scheme: github, secret: s3cret}
+      publish: {type: github, tags: [ci]}
+      forward: {url: "%s/in?own=1"}
+      keep: false
+    slack: {verify: {scheme: slack, secret: s3cret}}
+    lonely: {publish: {type: nobody}, keep: false}
+`, events.URL, app.URL))
+	signed := func(body string) string { return "X-Hub-Signature-256: sha256=" + inboxMAC("s3cret", body) }
+	d.Post("/hooks/other", "{}").Want(404)
+	d.Post("/hooks/github", "{}").Want(401, "X-Hub-Signature-256")
+	d.Post("/hooks/github", "{} ", signed("{}")).Want(401, "does not match")
+
+	var zipped bytes.Buffer
+	zip := gzip.NewWriter(&zipped)
+	_, _ = zip.Write([]byte(`{"zipped":true}`))
+	_ = zip.Close()
+	const form = "Content-Type: application/x-www-form-urlencoded"
+	sent := []struct{ body, header string }{
+		{"{\n  \"n\": 1.0\n}\n", form},
+		{"payload=%7B%22a%22%3A%22b+c%22%7D", form},
+		{"a=1&b[c]=2", form},
+		{zipped.String(), "Content-Encoding: gzip"},
+		{"<xml/>", "Content-Type: text/xml"},
+	}
+	d.MustCtl("stop", "inbox.github")
+	d.MustCtl("stop", "events")
+	for _, r := range sent {
+		d.Post("/hooks/github?theirs=2", r.body, r.header, signed(r.body), "X-GitHub-Event: push", "X-Forwarded-For: 192.0.2.1", "Connection: X-Hop", "X-Hop: 1").Want(200)
+	}
+	d.Crash()
+	d.MustCtl("start", "inbox.github")
+	d.MustCtl("start", "events")
+	if got, want := events.WaitLines(4), []string{`{"n":1.0}`, `{"a":"b c"}`, `{"a":"1","b":{"c":"2"}}`, `{"zipped":true}`}; !slices.Equal(got, want) {
+		t.Errorf("published %q, want %q", got, want)
+	}
+	for i, r := range app.WaitRequests(len(sent)) {
+		name, value, _ := strings.Cut(sent[i].header, ": ")
+		if string(r.Raw) != sent[i].body || r.URL.RequestURI() != "/in?own=1&theirs=2" || r.Header.Get(name) != value || r.Header.Get("X-GitHub-Event") != "push" ||
+			r.Header.Get("X-Hub-Signature-256") != "sha256="+inboxMAC("s3cret", string(r.Raw)) || r.Header.Get("X-Forwarded-For")+r.Header.Get("X-Hop") != "" {
+			t.Errorf("forwarded %q to %s with %v", r.Raw, r.URL, r.Header)
+		}
+	}
+	if kept := inboxPage(d, ""); len(kept) != 1 || kept[0].Body() != "<xml/>" {
+		t.Errorf("kept %+v, want only the body that is no event", kept)
+	}
+
+	const challenge = `{"type":"url_verification","challenge":"<b>3eZ"}`
+	slack := func(at time.Time) testkit.Response {
+		stamp := fmt.Sprint(at.Unix())
+		return d.Post("/hooks/slack", challenge, "X-Slack-Request-Timestamp: "+stamp, "X-Slack-Signature: v0="+inboxMAC("s3cret", "v0:"+stamp+":"+challenge))
+	}
+	slack(time.Now().Add(-time.Hour)).Want(401, "clock")
+	if r := slack(time.Now()).Want(200); r.Body != "<b>3eZ" || !strings.HasPrefix(r.Header.Get("Content-Type"), "text/plain") {
+		t.Errorf("the challenge got %q as %s", r.Body, r.Header.Get("Content-Type"))
+	}
+	d.Post("/hooks/lonely", "{}").Want(200)
+	wantInbox(t, d, "sender=lonely", "[3]")
+	if strings.Contains(d.Logs(), "s3cret") {
+		t.Errorf("the log has the secret:\n%s", d.Logs())
+	}
+}
+
+func TestInboxForwardIsNotHeldUpByAStrayGet(t *testing.T) {
+	t.Parallel()
+	app := testkit.NewSink(t)
+	app.Script(testkit.Reply{Status: 404}, testkit.Reply{Status: 404})
+	d := testkit.Start(t, fmt.Sprintf("inbox: {senders: {shop: {forward: {url: %q, retry: {min: 1ms}}}}}", app.URL))
+	d.Get("/hooks/shop").Want(200)
+	d.Post("/hooks/shop", "order").Want(200)
+	if got := app.WaitRequests(3); got[0].Method != http.MethodGet || got[1].Body != "order" || got[2].Body != "order" {
+		t.Errorf("got %+v, want the GET once and the POST twice", got)
+	}
+	if status := d.MustCtl("status", "inbox.shop"); !strings.Contains(status, "dead: 1") {
+		t.Errorf("the GET is no dead letter:\n%s", status)
+	}
+}
+
+func TestInboxReplaysUnderTheNewConfiguration(t *testing.T) {
+	t.Parallel()
+	events := testkit.NewSink(t)
+	d := testkit.Start(t, "inbox:\n")
+	for _, body := range []string{`{"n":1}`, "no JSON", `{"n":3}`} {
+		d.Post("/hooks/shop", body).Want(200)
+	}
+	if r := d.Ctl("inbox", "replay", "1"); r.Code != 1 || !strings.Contains(r.Stderr, "inbox.senders.shop") {
+		t.Errorf("with nowhere to go: %+v", r)
+	}
+	config := "queues: [{id: search, url: %s/shop, format: elasticsearch, subscribe: {type: shop}}]\ninbox: {senders: {shop: {publish: {type: shop}, keep: %v}}}"
+	events.Respond(testkit.Bulk(nil))
+	d.Reload(fmt.Sprintf(config, events.URL, true))
+	d.MustCtl("inbox", "replay", "1")
+	first := events.WaitRequests(1)[0].BulkItems()[0]
+	wantInbox(t, d, "", "[1 2 3]")
+
+	d.Reload(fmt.Sprintf(config, events.URL, false))
+	if got := d.MustCtl("inbox", "replay", "--all", "--json"); got != `{"count":2,"skipped":1}` {
+		t.Errorf("replay printed %s", got)
+	}
+	if again := events.WaitRequests(2)[1].BulkItems(); len(again) != 2 || again[0] != first || again[1].Source != `{"n":3}` || again[1].ID == first.ID {
+		t.Errorf("got %+v after %+v, want the same id for the same record", again, first)
+	}
+	wantInbox(t, d, "", "[2]")
+}
+
+func TestFullInboxRefusesAndStoresNothing(t *testing.T) {
+	t.Parallel()
+	d := testkit.Start(t, fmt.Sprintf(`
+inbox:
+  max_size: 64KiB
+  senders:
+    shop: {forward: {url: "http://%s/"}}
+    tight: {forward: {url: "http://%[1]s/", max_size: 4KiB}}
+`, testkit.FreeAddr(t)))
+	fill := func(sender string) (n int) {
+		for ; ; n++ {
+			if r := d.Post("/hooks/"+sender, strings.Repeat("x", 700)); r.Status != 200 {
+				if r.Want(422, "max_size").Header.Get("Retry-After") == "" {
+					t.Error("the refusal has no Retry-After")
+				}
+				break
+			}
+		}
+		d.WaitCount("inbox."+sender, n)
+		d.Admin(http.MethodGet, "/api/inbox/summary?sender="+sender, "").Want(200, fmt.Sprintf(`"records":%d,`, n))
+		return n
+	}
+	if few, many := fill("tight"), fill("shop"); few == 0 || many < 50 {
+		t.Errorf("only %d and %d records fitted", few, many)
+	}
+	d.MustCtl("inbox", "delete", "--all")
+	d.Post("/hooks/shop", "room again").Want(200)
+}
+
+func TestInboxLosesNothingToAKillUnderLoad(t *testing.T) {
+	t.Parallel()
+	d := testkit.Start(t, "inbox:\n")
+	var acked sync.Map
+	var next atomic.Int64
+	for round := range int64(testkit.Size(3, 30)) {
+		var senders sync.WaitGroup
+		for range 8 {
+			senders.Go(func() {
+				for {
+					body := fmt.Sprint(next.Add(1))
+					if r, err := testkit.Try(t, http.MethodPost, d.URL+"/hooks/load", body); err != nil {
+						return
+					} else if r.Status == 200 {
+						acked.Store(body, true)
+					}
+				}
+			})
+		}
+		testkit.Eventually(t, "requests", func() bool { return next.Load() > 200*(round+1) })
+		d.Kill()
+		senders.Wait()
+		d.Start()
+	}
+	for line := range strings.Lines(d.MustCtl("inbox", "list", "--json")) {
+		var r ctl.Record
+		if err := json.Unmarshal([]byte(line), &r); err != nil {
+			t.Fatal(err)
+		}
+		acked.Delete(r.Body())
+	}
+	for body := range acked.Range {
+		t.Errorf("request %s got a 200 and is gone", body)
+	}
+}
+
+func TestInboxWork(t *testing.T) {
+	t.Parallel()
+	d := testkit.Start(t, "inbox:\n")
+	d.Post("/hooks/shop", "bad").Want(200)
+	d.Post("/hooks/shop?q=1", "good", "X-Event: $(exit 9)").Want(200)
+	d.Post("/hooks/bank", "theirs").Want(200)
+	const script = `body=$(cat); [ "$body" != bad ] && echo "$HUB_INBOX_ID $HUB_INBOX_QUERY $HUB_INBOX_HEADER_X_EVENT $body"`
+	if r := d.Ctl("inbox", "work", "--sender", "shop", "--once", "--", "sh", "-c", script); r.Code != 1 || r.Stdout != "2 q=1 $(exit 9) good\n" || !strings.Contains(r.Stderr, "record 1: exit status 1") {
+		t.Errorf("got %+v", r)
+	}
+	if r := d.Ctl("inbox", "work", "--", "./absent"); r.Code != 1 || !strings.Contains(r.Stderr, "cannot run") {
+		t.Errorf("with no such command: %+v", r)
+	}
+	wantInbox(t, d, "", "[1 3]")
+
+	worker := d.CtlCommand("inbox", "work", "--sender", "shop", "--", "sh", "-c", script).Start(t)
+	testkit.Eventually(t, "a failure", func() bool { return strings.Contains(worker.Stderr.String(), "next try") })
+	d.Crash()
+	d.Post("/hooks/shop", "later").Want(200)
+	testkit.EventuallyEqual(t, "the records", "[1 3]", func() string { return inboxIDs(d, "") })
+	worker.Stop(syscall.SIGTERM)
+	if code := worker.Wait(); code != 0 || worker.Stdout.String() != "4   later\n" {
+		t.Errorf("exit %d after %q", code, worker.Stdout.String())
+	}
 }

@@ -69,7 +69,7 @@ func parameters(r *http.Request) (q query, v view, err error) {
 		Sender: values.Get("sender"), After: number("after", 0), Before: number("before", 1),
 		Limit: int(min(cmp.Or(number("limit", 1), defaultLimit), maxLimit)), Newest: is("order", "newest", "oldest"),
 	}
-	v = view{masked: is("masked", "true", "false"), preview: int(number("preview", 1))}
+	v = view{masked: is("masked", "true", "false") || web.FromDashboard(r), preview: int(number("preview", 1))}
 	return q, v, err
 }
 

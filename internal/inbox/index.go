@@ -163,10 +163,10 @@ func (x *index) takeEmpty() (spans []queue.Span) {
 	return spans
 }
 
-// sparse returns the extents that are at least half waste, except the one that is still growing.
-func (x *index) sparse() (spans []queue.Span) {
+// sparse returns the extents of which at most a share is live, except the one that is still growing.
+func (x *index) sparse(share float64) (spans []queue.Span) {
 	for _, e := range x.extents {
-		if e.live <= e.size/2 && e.To != x.end {
+		if float64(e.live) <= share*float64(e.size) && e.To != x.end {
 			spans = append(spans, e.Span)
 		}
 	}

@@ -103,7 +103,7 @@ func decodeIndex(data []byte) (*index, error) {
 	var last entry
 	for i := range x.entries {
 		last = entry{last.id + in.next(), last.sender ^ uint32(in.next()), uint32(in.next())}
-		x.entries[i] = last
+		x.entries[i], in.bad = last, in.bad || last.sender == 0
 	}
 	if in.bad {
 		return nil, fmt.Errorf("the inbox's index: %w", queue.ErrMalformed)

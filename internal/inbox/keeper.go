@@ -209,7 +209,7 @@ func (k *keeper) skipTo(x *index, cursor *queue.Cursor, to queue.Mark) {
 	gap := queue.Span{From: x.end, To: to}
 	if lost := cursor.Settle(gap); lost.Items > 0 {
 		k.countDamage(lost.Items)
-		x.extents = append(x.extents, extent{Span: gap})
+		x.extents = append(x.extents, extent{Span: gap, size: math.MaxUint32}) // Full, so that it stays empty.
 	}
 	x.end = to
 }
@@ -276,6 +276,7 @@ func (k *keeper) check(ids []uint64) error {
 	}
 	lost, err := k.read(found, func(record) bool { return true })
 	if len(lost) > 0 {
+		_, _ = writeJournal(k.journal, encodeDeletes(lost)) // Without it, a restart counts them again.
 		k.countDamage(k.forget(lost))
 	}
 	return err

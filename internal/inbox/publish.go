@@ -36,18 +36,22 @@ func (in *inbox) parseInto(p *engine.Publication, s *sender, r record) (int, err
 	}
 	defer body.Release()
 	events := intake.Events{IDs: intake.IDsFrom(r.ID), Meta: &queue.Meta{Tags: s.Publish.Tags}}
-	if events.Body, err = eventJSON(r.header(), r.tag(tagQuery), body.Bytes); err != nil {
+	query := r.tag(tagQuery)
+	if s.Verify != nil { // No signature covers it.
+		query = ""
+	}
+	if events.Body, err = eventJSON(r.header(), query, body.Bytes); err != nil {
 		return 0, err
 	}
 	return events.AddTo(p, in.Router.Match(*s.Publish)...)
 }
 
 // eventJSON returns the JSON that a request stands for. The query counts only
-// if there is no body: no signature covers it, and it often holds a token.
+// if there is no body, since beside one it often holds a token.
 func eventJSON(header http.Header, query string, body []byte) ([]byte, error) {
 	switch {
 	case len(body) == 0 && query == "":
-		return nil, fault.New(fault.Invalid, "the request has neither a body nor a query")
+		return nil, fault.New(fault.Invalid, "the request has no body")
 	case len(body) == 0:
 		return split.Form(query)
 	case !intake.IsForm(header, body):

@@ -26,6 +26,8 @@ const (
 	pageBytes = 4 << 20
 	// readAhead is how many unwanted records are cheaper to read through than to seek past.
 	readAhead = 8
+	// maxMisses ends the tries of a node that cannot read what the keeper can.
+	maxMisses = 100
 	// deleteStep bounds the ids in one message between nodes.
 	deleteStep = 8192
 )
@@ -150,7 +152,7 @@ func (s *store) read(want []location, use func(record) bool) (missing []uint64, 
 // fetch reads about pageBytes of the records that a command finds. One that has
 // been deleted, moved or damaged meanwhile makes it ask again, so none is passed over.
 func (s *store) fetch(ctx context.Context, c command) ([]record, error) {
-	for ctx.Err() == nil {
+	for misses := 0; misses < maxMisses; {
 		a, err := s.call(ctx, c)
 		if err != nil {
 			return nil, err
@@ -167,6 +169,7 @@ func (s *store) fetch(ctx context.Context, c command) ([]record, error) {
 		case err != nil:
 			return nil, err
 		case len(missing) > 0:
+			misses++
 			if _, err := s.call(ctx, command{Op: opCheck, IDs: missing}); err != nil {
 				return nil, err
 			}
@@ -178,7 +181,7 @@ func (s *store) fetch(ctx context.Context, c command) ([]record, error) {
 			c.Query.After = a.Found[len(a.Found)-1].ID
 		}
 	}
-	return nil, ctx.Err()
+	return nil, fault.New(fault.Unavailable, "the inbox's records keep changing under the reader; try again")
 }
 
 func (s *store) page(ctx context.Context, q query) ([]record, error) {

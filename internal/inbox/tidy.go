@@ -75,8 +75,10 @@ func (k *keeper) compact(ctx context.Context) error {
 	if !crowded() {
 		return nil
 	}
+	// The fuller the inbox, the less waste it puts up with. The cap bounds the bytes copied for each one freed.
+	share := min(0.75, float64(k.log.Size())/float64(k.maxSize.Load())-0.2)
 	var sparse []queue.Span
-	err := k.with(func(x *index) { sparse = x.sparse() })
+	err := k.with(func(x *index) { sparse = x.sparse(share) })
 	// A round is short, so that a full inbox takes requests again while the next goes on.
 	for began := time.Now(); err == nil && len(sparse) > 0 && crowded(); sparse = sparse[1:] {
 		if time.Since(began) > tidyEvery {
