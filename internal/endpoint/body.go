@@ -18,13 +18,15 @@ import (
 // maxForm is lower than the limit for JSON, since a form is copied on its way to becoming that.
 const maxForm = 32 << 20
 
+const multipartType = "multipart/form-data"
+
 // eventsOf returns the JSON in a request's body, or the object that its form makes, or without a body its query.
 func eventsOf(r *http.Request, body []byte) (events intake.Events, err error) {
 	label, form := r.Header.Get("Content-Type"), r.URL.RawQuery
-	isMultipart := hasType(label, "multipart/form-data")
+	isMultipart := len(label) > len(multipartType) && strings.EqualFold(label[:len(multipartType)], multipartType)
 	switch {
 	case len(body) == 0:
-	case !isMultipart && !hasType(label, "application/x-www-form-urlencoded") || startsAsJSON(body): // curl -d calls JSON a form.
+	case !isMultipart && !intake.IsForm(r.Header, body):
 		events.Body = body
 		events.Mode, err = modeOf(r)
 		return events, err
@@ -39,15 +41,6 @@ func eventsOf(r *http.Request, body []byte) (events intake.Events, err error) {
 		events.Body, err = split.Form(form)
 	}
 	return events, err
-}
-
-func hasType(label, mediaType string) bool {
-	return len(label) >= len(mediaType) && strings.EqualFold(label[:len(mediaType)], mediaType)
-}
-
-func startsAsJSON(body []byte) bool {
-	body = bytes.TrimLeft(body, "\ufeff \t\r\n")
-	return len(body) > 0 && (body[0] == '{' || body[0] == '[')
 }
 
 func modeOf(r *http.Request) (split.Mode, error) {
