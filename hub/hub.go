@@ -21,6 +21,8 @@ import (
 
 // Options are what a program gives a Hub beside its configuration.
 type Options struct {
+	// Context, if set, ends the wait for a cluster's NATS servers. It has no effect once Open has returned.
+	Context context.Context
 	// Logger is slog.Default() if nil.
 	Logger *slog.Logger
 	// Load returns the configuration for Reload. If nil, Reload reads the configuration's file again.
@@ -52,6 +54,9 @@ func Open(config *schema.Config, opts Options) (*Hub, error) {
 	}
 	h := &Hub{opts: opts}
 	h.stopping, h.stop = context.WithCancel(context.Background())
+	if opts.Context != nil {
+		defer context.AfterFunc(opts.Context, h.stop)()
+	}
 	if err := h.open(config); err != nil {
 		return nil, errors.Join(err, h.Close())
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"os"
@@ -15,8 +16,9 @@ import (
 )
 
 func run(cmd *cobra.Command, f *flags) error {
-	stops, reloads := make(chan os.Signal, 1), make(chan os.Signal, 1)
-	signal.Notify(stops, syscall.SIGTERM, syscall.SIGINT)
+	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+	reloads := make(chan os.Signal, 1)
 	signal.Notify(reloads, syscall.SIGHUP)
 	signal.Ignore(syscall.SIGPIPE) // Whatever reads the logs may go first.
 	defer tuneRuntime()()
@@ -29,12 +31,16 @@ func run(cmd *cobra.Command, f *flags) error {
 	if err != nil {
 		return err
 	}
-	h, err := hub.Open(config, hub.Options{Logger: logger, Load: func() (*schema.Config, error) {
+	h, err := hub.Open(config, hub.Options{Context: ctx, Logger: logger, Load: func() (*schema.Config, error) {
 		if f.find(); f.config == "" {
 			return nil, errors.New("hubd runs with no file; restart it with --config FILE")
 		}
 		return f.load()
 	}})
+	if err != nil && ctx.Err() != nil {
+		logger.Info("stopped while starting", "error", err)
+		return nil
+	}
 	if err != nil {
 		return err
 	}
@@ -52,7 +58,8 @@ func run(cmd *cobra.Command, f *flags) error {
 			_ = h.Reload() // It logs why not.
 		}
 	}()
-	logger.Info("stopping", "signal", (<-stops).String())
+	<-ctx.Done()
+	logger.Info("stopping", "cause", context.Cause(ctx))
 	if err := h.Close(); err != nil {
 		return err
 	}
