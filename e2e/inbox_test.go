@@ -9,6 +9,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -318,5 +320,30 @@ func TestInboxWork(t *testing.T) {
 	worker.Stop(syscall.SIGTERM)
 	if code := worker.Wait(); code != 0 || worker.Stdout.String() != "4   later\n" {
 		t.Errorf("exit %d after %q", code, worker.Stdout.String())
+	}
+}
+
+func TestInboxExample(t *testing.T) {
+	t.Parallel()
+	testkit.Need(t, "curl")
+	testkit.Need(t, "openssl")
+	dir, _ := filepath.Abs("../examples/inbox")
+	config, err := os.ReadFile(filepath.Join(dir, "hub.yaml"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	d := testkit.Start(t, string(config), testkit.WithEnv("GITHUB_SECRET=change-me", "no_proxy=127.0.0.1"))
+	if r := (testkit.Command{Path: filepath.Join(dir, "send.sh"), Args: []string{d.URL}, Env: d.Env}).Run(t); r.Code != 0 {
+		t.Fatalf("send.sh: %+v", r)
+	}
+	if got := d.MustCtl("inbox", "work", "--sender", "github", "--once", "--", filepath.Join(dir, "handle.sh")); !strings.HasPrefix(got, `record 1 is a push: {"ref"`) {
+		t.Errorf("handle.sh printed %q", got)
+	}
+	wantInbox(t, d, "", "[]")
+
+	d.Stop()
+	d.Env = []string{"GITHUB_SECRET="}
+	if r := d.Command().Run(t); r.Code != 1 || !strings.Contains(r.Stderr, "inbox.senders.github.verify.secret") {
+		t.Errorf("with an empty secret: %+v", r)
 	}
 }

@@ -242,20 +242,19 @@ func (k *keeper) deleteIDs(ids []uint64, lenient bool) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	if _, err := writeJournal(k.journal, encodeDeletes(ids)); err != nil {
-		// The cursor is written in place, so it takes the deletes that free a full disk.
-		var spans []queue.Span
-		if _, failure := k.read(found, func(r record) bool {
-			spans = append(spans, queue.Span{From: r.At, To: r.End()})
-			return true
-		}); failure != nil || len(spans) < len(found) {
-			return 0, err
-		}
-		if _, err := k.backlog.Settle(spans, true); err != nil {
-			return 0, err
-		}
+	if _, err = writeJournal(k.journal, encodeDeletes(ids)); err == nil {
+		return k.forget(ids), nil
 	}
-	return k.forget(ids), nil
+	// The cursor is written in place, so it takes the deletes that free a full disk.
+	var spans []queue.Span
+	if _, failure := k.read(found, func(r record) bool {
+		spans = append(spans, queue.Span{From: r.At, To: r.End()})
+		return true
+	}); failure != nil {
+		return 0, err
+	}
+	_, err = k.backlog.Settle(spans, true) // Even if it fails, their storage may be given back.
+	return k.forget(ids), err
 }
 
 func (k *keeper) forget(ids []uint64) uint64 {
