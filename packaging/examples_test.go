@@ -71,7 +71,10 @@ func TestEveryConfigurationIsValid(t *testing.T) {
 			for _, config := range configsIn(t, file) {
 				config, err = filepath.Abs(config)
 				must(t, err)
-				if r := testkit.Hubd(t, "check", "--no-secrets", "--config", config); r.Code != 0 {
+				r := testkit.Hubd(t, "check", "--no-secrets", "--config", config)
+				// That example is a program of its own, with one handler more than hubd.
+				ownHandler := file == "../examples/handler/hub.yaml" && strings.Count(r.Stderr, "\n") == 1 && strings.Contains(r.Stderr, "has no handler")
+				if r.Code != 0 && !ownHandler {
 					t.Errorf("%s:\n%s", file, r.Stderr)
 				}
 				checked = append(checked, file)
