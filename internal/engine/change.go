@@ -136,7 +136,9 @@ func (p *Plan) Commit() error {
 
 // SweepOrphans removes the orphans that hold nothing and logs the others. It
 // is called once every stored queue has had its chance to be put to work.
+// In a cluster, the Engine follows the other nodes from then on.
 func (e *Engine) SweepOrphans() {
+	defer e.followLater()
 	for _, q := range e.Queues() {
 		if q.Config() == nil {
 			e.reshape(q)
@@ -146,7 +148,7 @@ func (e *Engine) SweepOrphans() {
 }
 
 func (q *Queue) warnIfOrphaned() {
-	if q.Config() == nil && q.engine.find(q.id) == q && !q.empty(true) {
+	if q.Config() == nil && q.engine.find(q.id) == q && !q.runsElsewhere() && !q.empty(true) {
 		q.engine.Logger.Warn("the queue is not configured but still holds items; put it back, or use hubctl move, export or clear", "queue", q.id)
 	}
 }
@@ -166,6 +168,7 @@ func (q *Queue) configure(s *setup) {
 	q.shareRate()
 	for _, sub := range q.subs {
 		sub.log.Limit(limit)
+		sub.declare()
 		if h := sub.holder.Load(); h != nil {
 			h.order()
 			h.loop.Land(stopGrace) // A request that hangs on the old settings does not hold up the new.

@@ -32,10 +32,12 @@ type Options struct {
 // Engine is the set of open queues.
 type Engine struct {
 	Options
+	shared queue.Shared // nil on a lone node
 
 	changeMu  sync.Mutex          // held while the set or the shape of a queue changes
 	unsettled map[*Queue]struct{} // queues that wait to be reshaped
 	reshaper  *time.Timer
+	follower  *time.Timer
 	closed    bool
 
 	mu     sync.RWMutex
@@ -45,6 +47,7 @@ type Engine struct {
 // Open opens every stored queue as an orphan, until a Change puts it to work.
 func Open(opts Options) (*Engine, error) {
 	e := &Engine{Options: opts, queues: map[string]*Queue{}, unsettled: map[*Queue]struct{}{}}
+	e.shared, _ = opts.Backend.(queue.Shared)
 	if err := e.Adopt(); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
@@ -53,12 +56,12 @@ func Open(opts Options) (*Engine, error) {
 
 // Adopt opens the stored logs that are not open yet.
 func (e *Engine) Adopt() error {
-	e.changeMu.Lock()
-	defer e.changeMu.Unlock()
 	logs, err := e.Backend.Logs()
 	if err != nil {
 		return err
 	}
+	e.changeMu.Lock()
+	defer e.changeMu.Unlock()
 	for _, stored := range logs {
 		if strings.HasPrefix(stored.Name, ".") || e.closed {
 			continue
@@ -70,6 +73,8 @@ func (e *Engine) Adopt() error {
 		}
 		if q == nil {
 			q = e.newQueue(id)
+		} else if number <= len(q.subs) {
+			continue
 		}
 		growth, err := q.prepareGrowth(stored.Path, number)
 		if err != nil {
@@ -135,8 +140,10 @@ func (e *Engine) Close() error {
 	e.changeMu.Lock()
 	defer e.changeMu.Unlock()
 	e.closed = true
-	if e.reshaper != nil {
-		e.reshaper.Stop()
+	for _, timer := range []*time.Timer{e.reshaper, e.follower} {
+		if timer != nil {
+			timer.Stop()
+		}
 	}
 	queues := e.Queues()
 	errs := make([]error, len(queues))

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -65,11 +66,17 @@ func (s *Subqueue) hold() (queue.Holder, error) {
 func (h *holder) Close() {
 	h.sub.holder.CompareAndSwap(h, nil)
 	h.queue.shareRate()
+	h.shut()
+	h.loop.Close(closeGrace)
+	h.Backlog.Close()
+}
+
+// shut starts no further request.
+func (h *holder) shut() {
 	h.mu.Lock()
 	h.closed = true
 	h.mu.Unlock()
-	h.loop.Close(closeGrace)
-	h.Backlog.Close()
+	h.order()
 }
 
 // order tells the loop what the queue's settings and the operator now want.
@@ -100,7 +107,9 @@ func (h *holder) Bury(items []queue.Item) error {
 
 func (h *holder) settle(items []queue.Item) uint64 {
 	settled, err := h.Settle(queue.Spans(items), false)
-	if err != nil {
+	if errors.Is(err, queue.ErrLeaseLost) { // Another node may be sending already.
+		h.shut()
+	} else if err != nil {
 		h.warnCursor.Do(func() { h.logger.Warn("cannot save the cursor; a restart would send items again", "error", err) })
 	}
 	return settled.Items
@@ -125,9 +134,6 @@ func (h *holder) do(ctx context.Context, c command) (r reply, err error) {
 		r.Status = h.status()
 		if first, _ := h.Peek(nil, queue.Mark{}, queue.Mark{Items: 1}); len(first) > 0 { // The loop reports an error.
 			r.Status.Oldest = first[0].Arrived()
-		}
-		if s := h.queue.currentSetup(); s != nil {
-			r.Fingerprint = s.fingerprint
 		}
 	case opMode:
 		err = h.setMode(c.Mode)

@@ -27,6 +27,8 @@ type Queue struct {
 	turn   atomic.Uint64 // of the round-robin
 	roomMu sync.Mutex    // held from a check of max_size until the append
 	count  counters
+	// The dissent that follow saw last, and that it logged last.
+	seenDissent, loggedDissent string
 
 	// Changes hold Engine.changeMu as well as mu.
 	mu     sync.RWMutex
@@ -114,7 +116,7 @@ func (q *Queue) Status(ctx context.Context) (ctl.Queue, error) {
 	if err != nil {
 		return ctl.Queue{}, err
 	}
-	status := ctl.Queue{ID: q.id, Dead: dead.Items, DiskBytes: q.size(), Counters: q.Counters()}
+	status := ctl.Queue{ID: q.id, Dead: dead.Items, DiskBytes: q.size(), Counters: q.Counters(), Warning: q.dissent()}
 	s := q.currentSetup()
 	if s != nil {
 		status.URL, status.Format, status.MaxSize = redact.URL(s.config.URL), string(s.config.Format), int64(s.config.MaxSize)
@@ -124,8 +126,6 @@ func (q *Queue) Status(ctx context.Context) (ctl.Queue, error) {
 		if err != nil {
 			waiting, _ := queue.Waiting(sub.log)
 			r.Status = ctl.Subqueue{Name: sub.name, State: ctl.Running, Activity: ctl.Retrying, Error: err.Error(), Items: waiting.Items, Bytes: waiting.Bytes}
-		} else if s != nil && r.Status.Node != q.engine.Backend.Node() && r.Fingerprint != s.fingerprint {
-			status.Warning = "node " + r.Status.Node + " has other settings for this queue; give every node the same configuration"
 		}
 		status.Subqueues = append(status.Subqueues, r.Status)
 	}

@@ -152,6 +152,9 @@ func (e *Engine) reshapeLocked(q *Queue) {
 func (q *Queue) reshape() (settled bool) {
 	e := q.engine
 	if q.setup == nil {
+		if q.runsElsewhere() {
+			return false
+		}
 		if !q.sealIfEmpty() {
 			return !slices.ContainsFunc(q.subs, (*Subqueue).busy)
 		}
@@ -167,7 +170,7 @@ func (q *Queue) reshape() (settled bool) {
 	for {
 		q.mu.Lock()
 		last := q.subs[len(q.subs)-1]
-		surplus := len(q.subs) > max(want, q.spread) && !last.occupied()
+		surplus := len(q.subs) > max(want, q.spread) && !last.runsElsewhere() && !last.occupied()
 		if surplus {
 			q.subs = q.subs[:len(q.subs)-1]
 		}
@@ -181,7 +184,7 @@ func (q *Queue) reshape() (settled bool) {
 }
 
 func (q *Queue) warnUnremoved(err error) {
-	if err != nil {
+	if err != nil && !errors.Is(err, queue.ErrNotEmpty) {
 		q.engine.Logger.Warn("cannot remove what is left of an empty queue", "queue", q.id, "error", err)
 	}
 }

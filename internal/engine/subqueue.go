@@ -48,14 +48,14 @@ type command struct {
 }
 
 type reply struct {
-	Status      ctl.Subqueue `json:",omitzero"`
-	Fingerprint string       `json:",omitempty"`
-	Item        *queue.Item  `json:",omitempty"`
-	Count       uint64       `json:",omitempty"`
+	Status ctl.Subqueue `json:",omitzero"`
+	Item   *queue.Item  `json:",omitempty"`
+	Count  uint64       `json:",omitempty"`
 }
 
 func (s *Subqueue) call(ctx context.Context, c command) (r reply, err error) {
-	if h := s.holder.Load(); h != nil {
+	// In a cluster the Backend first brings the holder up to date, and keeps the lease here meanwhile.
+	if h := s.holder.Load(); h != nil && s.queue.engine.shared == nil {
 		return h.do(ctx, c)
 	}
 	request, err := json.Marshal(c)
@@ -70,6 +70,7 @@ func (s *Subqueue) call(ctx context.Context, c command) (r reply, err error) {
 }
 
 func (s *Subqueue) compete() error {
+	s.declare()
 	release, err := s.queue.engine.Backend.Compete(s.name, s.hold)
 	if err == nil {
 		s.release = release

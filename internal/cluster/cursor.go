@@ -1,0 +1,169 @@
+package cluster
+
+import (
+	"encoding/binary"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/bulkhub/bulkhub/queue"
+)
+
+// saveEvery spaces the writes of a cursor that is saved without sync. A node
+// that dies has what it delivered in about that time delivered again.
+const saveEvery = 10 * time.Millisecond
+
+// progress is what the state stream holds for a log. Its cursors never change.
+type progress struct {
+	cursor *queue.Cursor
+	// freed is the records that were deleted, with stored bytes in its marks.
+	freed   *queue.Cursor
+	removed bool
+}
+
+var blank = progress{cursor: new(queue.Cursor), freed: new(queue.Cursor)}
+
+// encode gives a byte that is 1 for a removed log, the cursor's length, the cursor, and what is freed.
+func (p progress) encode() []byte {
+	out := []byte{0}
+	if p.removed {
+		out[0] = 1
+	}
+	cursor, _ := p.cursor.AppendBinary(nil) // It never fails.
+	out, _ = p.freed.AppendBinary(append(binary.AppendUvarint(out, uint64(len(cursor))), cursor...))
+	return out
+}
+
+func decodeProgress(data []byte) (progress, error) {
+	if len(data) == 0 {
+		return blank, nil
+	}
+	size, n := binary.Uvarint(data[1:])
+	if n <= 0 || size > uint64(len(data)-1-n) {
+		return blank, queue.ErrMalformed
+	}
+	p, rest := progress{new(queue.Cursor), new(queue.Cursor), data[0] == 1}, data[1+n:]
+	if err := errors.Join(p.cursor.UnmarshalBinary(rest[:size]), p.freed.UnmarshalBinary(rest[size:])); err != nil {
+		return blank, err
+	}
+	return p, nil
+}
+
+func (ls *logs) cursorChanged(name string, e entry) {
+	p, err := decodeProgress(e.value)
+	if err != nil {
+		ls.data.Logger.Error("cannot read a cursor; what the log still holds is delivered again", "log", name, "error", err)
+	}
+	l := ls.known(name)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.stored = p
+	if passed := l.searchLocked(p.cursor.Skip(queue.Mark{}).Items) - 1; passed > 0 {
+		l.index = slices.Clone(l.index[passed:])
+	}
+}
+
+// ownsLocked reports whether this node's saves are the latest.
+func (l *log) ownsLocked() bool { return l.fence != 0 && l.logs.leases.passes(l.lease, l.fence) }
+
+func (l *log) progressLocked() progress {
+	if l.ownsLocked() {
+		return l.mine
+	}
+	return l.stored
+}
+
+// Cursor implements queue.Log. On return, End covers every append that was acknowledged before.
+func (l *log) Cursor() (*queue.Cursor, error) {
+	if _, holds := l.logs.leases.fence(l.lease); holds {
+		l.logs.refresh()
+	} else if err := l.logs.sync(); err != nil {
+		return nil, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.progressLocked().cursor.Clone(), nil
+}
+
+// SaveCursor implements queue.Log. NATS stores it only while the lease is the one that this node was given.
+func (h *handle) SaveCursor(c *queue.Cursor, sync bool) error {
+	if h.closed.Load() {
+		return errClosed
+	}
+	l := h.log
+	fence, safe := l.logs.leases.fence(l.lease)
+	if fence == 0 {
+		return queue.ErrLeaseLost
+	}
+	l.mu.Lock()
+	l.mine, l.fence = progress{cursor: c.Clone(), freed: l.progressLocked().freed}, fence
+	l.saveLaterLocked()
+	l.trimLaterLocked()
+	l.mu.Unlock()
+	if !safe { // It is kept all the same, as the lease may yet prove to be this node's.
+		return queue.ErrLeaseLost
+	}
+	if !sync {
+		return nil
+	}
+	err := l.flush()
+	if (err == nil || errors.Is(err, errFull)) && l.trimIsUrgent(c) {
+		l.warnUntrimmed(l.trim())
+		err = l.flush()
+	}
+	return err
+}
+
+func (l *log) saveLaterLocked() {
+	if l.dirty = true; l.saving {
+		return
+	}
+	l.saving = true
+	go func() {
+		for again := true; again; {
+			wait := saveEvery
+			if l.flush() != nil {
+				wait = l.logs.data.beat
+			}
+			open := sleep(l.logs.data.ctx, wait)
+			l.mu.Lock()
+			again = l.dirty && open
+			l.saving = again
+			l.mu.Unlock()
+		}
+	}()
+}
+
+// flush returns once what this node has saved is durable.
+func (l *log) flush() error {
+	l.saveMu.Lock()
+	defer l.saveMu.Unlock()
+	l.mu.Lock()
+	p, fence, dirty := l.mine, l.fence, l.dirty
+	l.mu.Unlock()
+	if fence == 0 {
+		return queue.ErrLeaseLost
+	} else if !dirty {
+		return nil
+	}
+	_, err := l.logs.state.put(write{name: named(kindCursor, l.name), data: p.encode(), guard: named(kindLease, l.lease), guardSeq: fence})
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case errors.Is(err, errConflict):
+		if l.fence == fence {
+			l.fence, l.dirty = 0, false
+		}
+		return queue.ErrLeaseLost
+	case err == nil && l.mine == p:
+		l.dirty = false
+	}
+	return err
+}
+
+// flushIfUp does not wait for an outage to end. An older cursor costs only duplicates.
+func (l *log) flushIfUp() {
+	if l.logs.state.stream.health.outage(0) == nil {
+		_ = l.flush()
+	}
+}

@@ -1,0 +1,177 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+// newsDelay is how long news gets to arrive before it is taken for lost.
+const newsDelay = 200 * time.Millisecond
+
+// follower keeps a node up to date with a stream. NATS republishes each message
+// as news, which is quick but can be lost; a hole in the numbers is filled by reading.
+type follower struct {
+	// apply takes news, and catchUp applies what follows heard, at least up to a
+	// number, and returns how far it got. They are called one at a time.
+	apply   func(message)
+	catchUp func(heard, target uint64) (uint64, error)
+
+	applyMu  sync.Mutex
+	heard    atomic.Uint64 // every message up to this one has been applied
+	advanced signal
+
+	syncMu   sync.Mutex
+	syncedAt time.Time // what was acknowledged before this has been applied
+	syncing  bool
+	syncErr  error
+	synced   signal
+}
+
+func (s *stream) follow() error {
+	if _, err := s.nc.Subscribe(s.config.RePublish.Destination, s.hear); err != nil {
+		return err
+	}
+	return s.syncOnce()
+}
+
+func (s *stream) hear(news *nats.Msg) {
+	m := s.parse(news)
+	s.applyMu.Lock()
+	defer s.applyMu.Unlock()
+	// After a failure, the next news or probe tries again.
+	if m.seq == 0 || s.fillLocked(m.seq-1) != nil || m.seq <= s.heard.Load() {
+		return
+	}
+	s.apply(m)
+	s.heard.Store(m.seq)
+	s.advanced.fire()
+}
+
+func (s *stream) fillLocked(target uint64) error {
+	heard := s.heard.Load()
+	if heard >= target {
+		return nil
+	}
+	heard, err := s.catchUp(heard, target)
+	s.heard.Store(heard)
+	s.advanced.fire()
+	return err
+}
+
+// readOn applies the messages after heard, at least up to target, and returns how far it got.
+func (s *stream) readOn(heard, target uint64, apply func(message)) (uint64, error) {
+	for heard < target {
+		batch, err := s.read(s.prefix+"*", heard+1, 4096, false)
+		if err != nil {
+			return heard, err
+		}
+		if len(batch) == 0 { // They have been deleted since.
+			return target, nil
+		}
+		for _, m := range batch {
+			apply(m)
+			heard = m.seq
+		}
+	}
+	return heard, nil
+}
+
+// reach returns once the messages up to a number have been applied.
+func (s *stream) reach(seq uint64) error {
+	if s.heard.Load() > 0 && s.advanced.until(s.ctx, newsDelay, func() bool { return s.heard.Load() >= seq }) {
+		return nil
+	}
+	s.applyMu.Lock()
+	defer s.applyMu.Unlock()
+	return s.fillLocked(seq)
+}
+
+// sync returns once all that was acknowledged before the call, to any node, has
+// been applied. Callers that wait together share one request.
+func (s *stream) sync() error {
+	for asked := time.Now(); ; {
+		next, outage := s.synced.next(), s.health.outage(patience)
+		if outage != nil {
+			return unavailable(outage)
+		}
+		s.syncMu.Lock()
+		done, err := s.syncedAt.After(asked), s.syncErr
+		if !done && !s.syncing {
+			s.syncing = true
+			go s.syncForWaiters()
+		}
+		s.syncMu.Unlock()
+		if done {
+			return nil
+		}
+		if !await(s.ctx, next, patience-time.Since(asked)) {
+			return unavailable(cmp.Or(err, context.DeadlineExceeded))
+		}
+	}
+}
+
+func (s *stream) syncForWaiters() {
+	err := s.syncOnce()
+	if err != nil {
+		sleep(s.ctx, retryEvery)
+	}
+	s.syncMu.Lock()
+	s.syncing, s.syncErr = false, err
+	s.syncMu.Unlock()
+	s.synced.fire()
+}
+
+func (s *stream) syncOnce() error {
+	return s.syncTo(func(ctx context.Context) (uint64, error) {
+		info, err := s.info(ctx)
+		if err != nil {
+			return 0, err
+		}
+		return info.State.LastSeq, nil
+	})
+}
+
+// syncTo syncs by a request that gives the number of the stream's last message.
+func (s *stream) syncTo(last func(context.Context) (uint64, error)) error {
+	began := time.Now()
+	err := s.attempt(func(ctx context.Context) error {
+		seq, err := last(ctx)
+		if err != nil {
+			return err
+		}
+		return s.reach(seq)
+	})
+	if err != nil {
+		return err
+	}
+	s.syncMu.Lock()
+	if began.After(s.syncedAt) {
+		s.syncedAt = began
+	}
+	s.syncMu.Unlock()
+	s.synced.fire()
+	return nil
+}
+
+// every probes the stream until the Backend closes. Probes overlap, so that one
+// that a dying server swallowed does not put off the discovery of its successor.
+func (s *stream) every(interval time.Duration, probe func()) {
+	slots := make(chan struct{}, 1+attemptTimeout/beatEvery)
+	s.workers.Go(func() {
+		for sleep(s.ctx, interval) {
+			select {
+			case slots <- struct{}{}:
+				s.workers.Go(func() {
+					probe()
+					<-slots
+				})
+			default:
+			}
+		}
+	})
+}

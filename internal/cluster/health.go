@@ -1,0 +1,127 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/bulkhub/bulkhub/internal/fault"
+)
+
+const (
+	// attemptTimeout bounds one request to NATS, which never answers some that it cannot serve.
+	attemptTimeout = 2 * time.Second
+	// patience is how long work waits for NATS. Once an outage is older than that, work fails at once.
+	patience   = 5 * time.Second
+	retryEvery = 50 * time.Millisecond
+)
+
+var (
+	errConflict = errors.New("another node wrote first")
+	// errBusy is a write whose condition cannot be checked until an earlier write has landed.
+	errBusy     = errors.New("another write is in progress")
+	errFull     = fault.New(fault.Unavailable, "NATS has no room left; intake resumes by itself once queues drain or its limits are raised")
+	errReplaced = fault.New(fault.Unavailable, "the cluster's streams were deleted from NATS; restart this node")
+	errClosed   = fault.New(fault.Unavailable, "the queue is closing; try again")
+)
+
+// Error codes of JetStream for which nats.go has no name.
+const (
+	codeAccountFull  = 10002
+	codeServerFull   = 10023
+	codeNotClustered = 10074
+	codeStoreFailed  = 10077
+)
+
+func errorCode(err error) jetstream.ErrorCode {
+	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return api.ErrorCode
+	}
+	return 0
+}
+
+// unavailable turns an error of NATS into advice.
+func unavailable(err error) error {
+	switch {
+	case errors.As(err, new(*fault.Error)):
+		return err
+	case errors.Is(err, nats.ErrReconnectBufExceeded):
+		return fault.New(fault.Unavailable, "no NATS server can be reached; everything resumes by itself once one can")
+	}
+	return fault.New(fault.Unavailable, "NATS JetStream has no quorum or does not answer (%v); everything resumes by itself once most of its servers are up", err)
+}
+
+// health is whether a stream works, as its regular probes have found.
+type health struct {
+	mu     sync.Mutex
+	err    error
+	since  time.Time // of the first failure in a row
+	worked time.Time
+	full   time.Time // when a write last found no room
+}
+
+// record takes a probe's result. Probes overlap, so a failure that began before the last success is old news.
+func (h *health) record(began time.Time, err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch {
+	case err == nil:
+		h.err, h.worked = nil, time.Now()
+	case began.Before(h.worked):
+	case h.err == nil:
+		h.err, h.since = err, began
+	default:
+		h.err = err
+	}
+}
+
+func (h *health) recordFull() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.full = time.Now()
+}
+
+// outage returns the failure that has lasted for at least d, if any.
+func (h *health) outage(d time.Duration) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if time.Since(h.since) < d {
+		return nil
+	}
+	return h.err
+}
+
+func (h *health) problem() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.err == nil && time.Since(h.full) < attemptTimeout {
+		return errFull
+	}
+	return h.err
+}
+
+// retry repeats a request, which must be safe to repeat, until NATS gives a verdict or patience runs out.
+func (s *stream) retry(do func(context.Context) error) error {
+	for began := time.Now(); ; {
+		if err := s.health.outage(patience); err != nil {
+			return unavailable(err)
+		}
+		err := s.attempt(do)
+		if err == nil || errors.Is(err, errConflict) || errors.Is(err, errBusy) || errors.As(err, new(*fault.Error)) {
+			return err
+		}
+		if time.Since(began) > patience || !sleep(s.ctx, retryEvery) {
+			return unavailable(err)
+		}
+	}
+}
+
+func (s *stream) attempt(do func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(s.ctx, attemptTimeout)
+	defer cancel()
+	return do(ctx)
+}

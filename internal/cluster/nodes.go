@@ -1,0 +1,138 @@
+package cluster
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"os"
+	"regexp"
+	"strings"
+	"time"
+)
+
+// A node is a member for as long as its heartbeat is in the state stream, and
+// one heartbeat renews all its leases. Nodes never compare clocks. Each stops
+// its jobs when its own heartbeats have failed for termBeats intervals, and
+// evicts another once it has itself stored deadBeats since that one's last, so
+// an outage of NATS evicts nobody.
+const (
+	beatEvery = 500 * time.Millisecond
+	termBeats = 6
+	deadBeats = 9
+)
+
+// member is a node as this one has seen it.
+type member struct {
+	seq    uint64 // of its last heartbeat
+	missed int
+}
+
+var notInNames = regexp.MustCompile(`[^A-Za-z0-9_-]+`)
+
+// newNodeName is new at each start, so that nothing of a node's has to be kept.
+func newNodeName() string {
+	host, _ := os.Hostname() // Without it the random part is the name.
+	host, _, _ = strings.Cut(host, ".")
+	return strings.TrimPrefix(notInNames.ReplaceAllString(host, "")+"-"+strings.ToLower(rand.Text()[:6]), "-")
+}
+
+// Node implements queue.Leases.
+func (l *leases) Node() string { return l.node }
+
+func (l *leases) join() error {
+	if err := l.heartbeat(); err != nil {
+		return err
+	}
+	s := l.state.stream
+	s.every(s.beat, func() { _ = l.heartbeat() }) // Ready reports a failure.
+	s.workers.Go(l.run)
+	return nil
+}
+
+func (l *leases) heartbeat() error {
+	l.beatMu.RLock()
+	defer l.beatMu.RUnlock()
+	if l.left.Load() {
+		return nil
+	}
+	s, began := l.state.stream, time.Now()
+	err := s.syncTo(func(ctx context.Context) (uint64, error) {
+		return s.publishOnce(ctx, write{name: named(kindNode, l.node), data: []byte{1}})
+	})
+	// Where there is no room, no other node can take a lease either, and only delivering makes room.
+	full := errors.Is(err, errFull)
+	if full {
+		err = nil
+	}
+	if s.health.record(began, err); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.termLocked() == 0 {
+		l.term++
+		l.nudge()
+	}
+	// Heartbeats that NATS held up and then stored together count as one.
+	counts := !full && time.Since(l.counted) > s.beat*3/4
+	if began.After(l.renewed) {
+		l.renewed = began
+	}
+	if counts {
+		l.counted = time.Now()
+		l.countMissedLocked()
+	}
+	return nil
+}
+
+// termLocked numbers the unbroken stretch in which this node's leases are safe, or is 0 outside one.
+func (l *leases) termLocked() uint64 {
+	if time.Since(l.renewed) > termBeats*l.state.stream.beat {
+		return 0
+	}
+	return l.term
+}
+
+func (l *leases) countMissedLocked() {
+	for node, m := range l.members {
+		if m.missed++; m.missed < deadBeats || node == l.node {
+			continue
+		}
+		name, seq := named(kindNode, node), m.seq
+		l.actLocked(name, func() error {
+			_, err := l.state.put(write{name: name, guard: name, guardSeq: seq})
+			if err == nil {
+				l.logger.Warn("a node has stopped answering; its queues pass to the others", "node", node)
+			}
+			return err
+		})
+	}
+}
+
+func (l *leases) nodeChanged(node string, e entry) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if (l.members[node] == nil) != (e.value == nil) {
+		l.nudge()
+	}
+	if e.value == nil {
+		delete(l.members, node)
+	} else {
+		l.members[node] = &member{seq: e.seq}
+	}
+}
+
+// leave withdraws the heartbeat, which frees all of the node's leases in one write.
+func (l *leases) leave() {
+	s := l.state.stream
+	l.left.Store(true)
+	if s.health.outage(0) != nil {
+		return
+	}
+	defer time.AfterFunc(attemptTimeout/2, s.cancel).Stop()
+	l.beatMu.Lock()
+	defer l.beatMu.Unlock()
+	for _, kind := range []string{kindNode, kindOffers} {
+		_, _ = l.state.put(write{name: named(kind, l.node)}) // Otherwise the others evict it.
+	}
+}

@@ -1,0 +1,107 @@
+package cluster
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/bulkhub/bulkhub/queue"
+)
+
+// headerPlace holds a label, so that news, which has no data, says where a log ends.
+const headerPlace = "Bulkhub-Place"
+
+// A record is the blocks of one or more appends. It is one message, or if it is
+// too large several in a row, of which only the last moves the log's end. A
+// record with no blocks keeps a log's numbering once all others are deleted.
+
+// label says where a message stands in its log.
+type label struct {
+	at, end queue.Mark
+	// The bytes of all the log's records up to at and to end, deleted or not.
+	storedAt, storedEnd uint64
+	// begin is above the number of any earlier record's message, and at most that of this record's first.
+	begin uint64
+	// The message is number part of parts, from 1.
+	part, parts uint64
+	// more is 1 if its writer is in the middle of an append, and should be left to finish it.
+	more uint64
+}
+
+func (b label) String() string {
+	return fmt.Sprint(b.at.Items, b.at.Bytes, b.end.Items, b.end.Bytes, b.storedAt, b.storedEnd, b.begin, b.part, b.parts, b.more)
+}
+
+// labelled is a message's label and its number in the stream.
+type labelled struct {
+	label
+	seq uint64
+}
+
+func labelOf(m message) (labelled, error) {
+	b := labelled{seq: m.seq}
+	_, err := fmt.Sscan(m.header.Get(headerPlace), &b.at.Items, &b.at.Bytes, &b.end.Items, &b.end.Bytes, &b.storedAt, &b.storedEnd, &b.begin, &b.part, &b.parts, &b.more)
+	if err != nil {
+		return b, fmt.Errorf("message %d of the log %s is not Bulkhub's; delete it with `nats stream rmm`: %w", m.seq, m.name, queue.ErrMalformed)
+	}
+	return b, nil
+}
+
+// place says that the records from an item on are in the messages from a number on.
+type place struct{ item, seq, stored uint64 }
+
+func (b labelled) start() place { return place{b.at.Items, b.begin, b.storedAt} }
+
+func (b labelled) after() place {
+	if b.part < b.parts {
+		return b.start()
+	}
+	return place{b.end.Items, b.seq + 1, b.storedEnd}
+}
+
+// record is one that was read.
+type record struct {
+	labelled // of its last message
+	seqs     []uint64
+	blocks   []queue.Stored
+}
+
+// blockFraming is at least what encodeBlocks adds to a payload.
+const blockFraming = 16
+
+func encodedSize(blocks []*queue.Block) (size int) {
+	for _, b := range blocks {
+		size += len(b.Payload) + blockFraming
+	}
+	return size
+}
+
+// encodeBlocks gives each block's items, bytes and payload length, then its payload.
+func encodeBlocks(dst []byte, blocks []*queue.Block) []byte {
+	for _, b := range blocks {
+		for _, n := range [...]uint64{b.Amount.Items, b.Amount.Bytes, uint64(len(b.Payload))} {
+			dst = binary.AppendUvarint(dst, n)
+		}
+		dst = append(dst, b.Payload...)
+	}
+	return dst
+}
+
+// decodeBlocks returns the blocks as far as they are sound.
+func decodeBlocks(data []byte, at queue.Mark) (blocks []queue.Stored) {
+	for {
+		var fields [3]uint64
+		for i := range fields {
+			value, n := binary.Uvarint(data)
+			if n <= 0 {
+				return blocks
+			}
+			fields[i], data = value, data[n:]
+		}
+		size := fields[2]
+		if size > uint64(len(data)) {
+			return blocks
+		}
+		b := queue.Stored{At: at, Block: &queue.Block{Amount: queue.Mark{Items: fields[0], Bytes: fields[1]}, Payload: data[:size:size]}}
+		blocks, data, at = append(blocks, b), data[size:], b.End()
+	}
+}

@@ -1,0 +1,29 @@
+package queue
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/bulkhub/bulkhub/internal/fault"
+)
+
+// ErrLeaseLost is what SaveCursor returns on a node that does not hold the
+// log's lease. If it did hold it, its Holder is about to be closed.
+var ErrLeaseLost = fault.New(fault.Unavailable, "this node has lost its lease; try again")
+
+// StandIn is the settings of a node that can serve a job's calls but not do the job.
+const StandIn = "-"
+
+// Shared is what a Backend adds when several nodes use it.
+type Shared interface {
+	// Declare tells the other nodes with which settings, as a short text, this
+	// node would do a job. It lasts until the job is released. A StandIn gets the
+	// lease only while every node that competes is one.
+	Declare(name, settings string)
+	// Peers returns, by node, what each other live node has declared for a job
+	// that it competes for. A node that does not compete is a StandIn.
+	Peers(name string) map[string]string
+}
+
+// Spans yields what is settled, in order.
+func (c *Cursor) Spans() iter.Seq[Span] { return slices.Values(c.spans) }
