@@ -44,8 +44,8 @@ var (
 	damaged   = counter("items_damaged", "Items that were lost to damage in storage.")
 
 	// A sum over subqueues would fall when one moves to another node.
-	requestsSent   = counter("requests_sent", "Attempts to deliver a batch.", "subqueue")
-	requestsFailed = counter("requests_failed", "Attempts to deliver a batch that failed.", "subqueue")
+	requestsSent   = counter("requests_sent", "Requests whose whole batch was delivered.", "subqueue")
+	requestsFailed = counter("requests_failed", "Requests that failed, wholly or in part.", "subqueue")
 )
 
 // queueCollector reads the queues at each scrape, so they cost nothing in between.

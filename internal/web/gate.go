@@ -45,7 +45,7 @@ func (g *Gate) admit(w http.ResponseWriter, r *http.Request, access Access) erro
 		return nil
 	}
 	if g.Honours(SessionPass, token) {
-		if CrossSite(r) || !sessionMay(r, access) {
+		if CrossSite(r) || !sessionMay(r) {
 			return fault.New(fault.Forbidden, "a dashboard session cannot do this; use hubctl or the admin token")
 		}
 		return nil

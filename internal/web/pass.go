@@ -59,14 +59,16 @@ func FromDashboard(r *http.Request) bool {
 }
 
 // sessionMay keeps a session from whatever would outlast it: the admin token,
-// new sign-in links and registrations.
-func sessionMay(r *http.Request, access Access) bool {
-	_, path, _ := strings.Cut(r.Pattern, "/")
+// new sign-in links, endpoints' secret ids and registrations.
+func sessionMay(r *http.Request) bool {
+	_, pattern, _ := strings.Cut(r.Pattern, "/")
+	path, api := strings.CutPrefix(pattern, "api/")
+	area, _, _ := strings.Cut(path, "/")
 	switch {
-	case access == Publish || path == "api/token" || strings.HasPrefix(path, "api/ui/"):
+	case !api || area == "token" || r.URL.Query().Has("reveal"):
 		return false
 	case r.Method == http.MethodGet:
 		return true
 	}
-	return strings.HasPrefix(path, "api/queues/") || strings.HasPrefix(path, "api/subqueues/") || strings.HasPrefix(path, "api/inbox/")
+	return area == "queues" || area == "subqueues" || area == "inbox"
 }

@@ -1,0 +1,70 @@
+// Polls the queues, and keeps the samples that the charts draw.
+
+import { get } from './api.js';
+import { sum, summarize, worstFirst } from './health.js';
+
+const period = 2000;
+const keep = 600_000;
+
+// live has the queues, worst first, or null before the first answer; and why the last poll failed, if it did.
+export const live = { queues: null, error: null };
+
+// A frame has one poll's total, and a sample for each queue that was not idle, so idle ones take no memory.
+let frames = [];
+let before = new Map();
+let timer;
+let polls = 0;
+let notify;
+
+const idle = { items: 0, inRate: 0, outRate: 0 };
+
+// samples returns a queue's history, or with no id that of all together.
+export const samples = (id) => frames.map((frame) => ({ time: frame.time, ...(id ? frame.busy.get(id) ?? idle : frame.total) }));
+
+export const latest = (id) => (id ? frames.at(-1).busy.get(id) ?? idle : frames.at(-1).total);
+
+// measure works from the subqueues' figures, which in a cluster cover all nodes. A queue's counters are one node's.
+function measure(queue, seconds) {
+  const old = before.get(queue.id);
+  if (!old) return { items: queue.items };
+  const sent = sum(queue.subqueues, (s) => Math.max(0, s.item_sent - (old.subqueues.find((o) => o.name === s.name)?.item_sent ?? 0)));
+  const arrived = Math.max(0, queue.items - old.items + sent + Math.max(0, queue.dead - old.dead));
+  return { items: queue.items, inRate: arrived / seconds, outRate: sent / seconds };
+}
+
+function record(queues) {
+  const time = Date.now();
+  const seconds = (time - frames.at(-1)?.time) / 1000;
+  if (seconds < 1) return; // A rate over a moment is noise.
+  const all = queues.map((queue) => [queue.id, measure(queue, seconds)]);
+  const total = (field) => (before.size || field === 'items' ? sum(all, ([, sample]) => sample[field] ?? 0) : null);
+  frames = frames.filter((frame) => frame.time > time - keep);
+  frames.push({
+    time,
+    total: { items: total('items'), inRate: total('inRate'), outRate: total('outRate') },
+    busy: new Map(all.filter(([, s]) => s.items || s.inRate !== 0 || s.outRate)),
+  });
+  before = new Map(queues.map((queue) => [queue.id, queue]));
+}
+
+// refresh polls now. The longer the daemon takes to answer, the longer it is then left alone.
+export async function refresh() {
+  clearTimeout(timer);
+  const poll = ++polls;
+  const began = performance.now();
+  const answer = await get('queues').catch((error) => error);
+  if (poll !== polls) return;
+  timer = setTimeout(() => document.hidden || refresh(), Math.min(30_000, Math.max(period, 8 * (performance.now() - began))));
+  live.error = answer instanceof Error ? answer : null;
+  if (!live.error) {
+    live.queues = answer.map(summarize).sort(worstFirst);
+    record(live.queues);
+  }
+  notify();
+}
+
+export function watch(listener) {
+  notify = listener;
+  document.addEventListener('visibilitychange', () => document.hidden || refresh());
+  refresh();
+}
