@@ -80,7 +80,7 @@ func TestDashboardFindsAFailingQueueAndReplaysADeadLetter(t *testing.T) {
 	b.sees("h1", "Healthy")
 
 	d.Stop()
-	b.sees("#offline", "hubd does not answer")
+	b.sees("#banner", "hubd does not answer")
 	b.fits("offline")
 	d.Start()
 	b.sees("#pulse", "Live")

@@ -40,6 +40,9 @@ export const get = async (route) => (await call('GET', route)).json();
 
 export const post = async (route, body) => (await call('POST', route, body)).json();
 
+// ready is false only if the daemon itself says so.
+export const ready = () => send('GET', '../readyz').then(() => true, (error) => error.code !== 'unavailable');
+
 // stream reads a value a line. It gives up, with cut set, before huge items would stall the page.
 export async function stream(route) {
   const reader = (await call('GET', route)).body.pipeThrough(new TextDecoderStream()).getReader();

@@ -39,12 +39,14 @@ async function navigate() {
 
 function polled() {
   patch($('#pulse'), live.error ? h('span.pill.bad', 'Offline') : h('span.pill.good', 'Live'));
-  $('#offline').hidden = !live.error;
+  document.body.classList.toggle('offline', Boolean(live.error));
+  $('#banner').hidden = !live.error && live.ready;
   if (live.error) {
     document.title = 'Offline · Bulkhub';
-    patch($('#offline'), prose(live.error.message), lastAnswer && ` What you see is from ${moment(lastAnswer)}.`, ' Trying again…');
+    patch($('#banner'), prose(live.error.message), lastAnswer && ` What you see is from ${moment(lastAnswer)}.`, ' Trying again…');
     return;
   }
+  patch($('#banner'), 'hubd cannot store events, and is refusing publishers. Its log says why.');
   lastAnswer = Date.now();
   const bad = live.queues.filter((queue) => queue.health.tone === 'bad').length;
   document.title = bad ? `(${bad}) Bulkhub` : 'Bulkhub';

@@ -29,7 +29,7 @@ const peak = (samples, fields) => Math.max(0, ...samples.flatMap((s) => fields.m
 const canvas = (label, ...content) => h('svg', { viewBox: '0 0 100 100', preserveAspectRatio: 'none', role: 'img', 'aria-label': label }, content);
 
 function chart(title, samples, lines) {
-  const top = ceiling(peak(samples, lines.map((line) => line.field)));
+  const top = ceiling(1.05 * peak(samples, lines.map((line) => line.field)));
   const span = spanOf(samples);
   const latest = (field) => (samples.at(-1)?.[field] == null ? '–' : compact(samples.at(-1)[field]));
   return h('section.card.chart',
@@ -37,7 +37,8 @@ function chart(title, samples, lines) {
     h('div.plot',
       h('div.y', [top, top / 2, 0].map((value) => h('span', compact(value)))),
       canvas(title, [0, 50, 100].map((y) => h('line', { x1: 0, x2: 100, y1: y, y2: y })), lines.map(({ field, tone }) => trace(samples, field, tone, span, top))),
-      h('div.x', h('span', `${duration(span / 1000)} ago`), h('span', 'now'))));
+      h('div.x', h('span', `${duration(span / 1000)} ago`), h('span', 'now')),
+      samples.length < 3 && h('span.hint', 'The chart fills while this page is open')));
 }
 
 export const charts = (samples) => h('div.charts',

@@ -3,7 +3,7 @@
 import { get, path, post } from './api.js';
 import { h, patch } from './dom.js';
 import { bytes, plural } from './format.js';
-import { action, empty, entry, facts, heading, pager, panel, payload, preview, problem, searchBox, time } from './widgets.js';
+import { action, empty, entry, facts, heading, maxShownChars, pager, panel, payload, preview, problem, searchBox, time } from './widgets.js';
 
 const pageSize = 25;
 
@@ -12,11 +12,13 @@ const turnOn = `inbox:
     github:
       verify: {scheme: github, secret: "\${GITHUB_SECRET}"}`;
 
+const newest = (sender, before, limit) =>
+  get(`inbox?${new URLSearchParams({ order: 'newest', preview: 300, limit, ...(sender && { sender }), ...(before && { before }) })}`);
+
 async function details(id, reload) {
-  const record = await get(path`inbox/${id}`);
+  const record = await get(path`inbox/${id}?preview=${maxShownChars}`);
   const replay = async () => {
-    const { count } = await post('inbox/replay', { ids: [id] });
-    if (count === 0) throw new Error('no queue took it: its sender needs a `forward`, or a `publish` that something subscribes to');
+    await post('inbox/replay', { ids: [id] });
     return `Replayed record ${id}`;
   };
   const remove = async () => {
@@ -44,21 +46,23 @@ export function inboxPage() {
   async function load(trail) {
     const turn = ++loads;
     const name = sender.value.trim();
-    const query = new URLSearchParams({ order: 'newest', limit: pageSize + 1, preview: 300, ...(name && { sender: name }), ...(trail.length && { before: trail.at(-1) }) });
     try {
-      const [summary, found] = await Promise.all([get('inbox/summary'), get(`inbox?${query}`)]);
+      const [summary, records] = await Promise.all([get('inbox/summary'), newest(name, trail.at(-1), pageSize)]);
+      // A page of large records is short, so its length does not say whether more follow.
+      const next = [...trail, records.at(-1)?.id];
+      const more = records.length > 0 && (await newest(name, next.at(-1), 1)).length > 0;
       if (turn !== loads) return;
-      const records = found.slice(0, pageSize);
       const reload = () => load(trail);
       patch(top, heading('Inbox', `${plural(summary.records, 'record')} · ${bytes(summary.disk_bytes)} of ${bytes(summary.max_size)}`, h('button', { onclick: reload }, 'Refresh')));
       patch(senders, summary.senders?.map((each) => h('option', each)));
       list.replaceChildren(...records.map((r) =>
         entry([time(r.timestamp), h('span.name', r.sender), preview(r), h('span.muted.size', `#${r.id} · ${bytes(r.size)}`)], () => details(r.id, reload))));
+      if (records.length === 0 && trail.length > 0) return load(trail.slice(0, -1));
       if (records.length === 0) {
         list.append(name ? empty('No records from this sender', 'The name must be spelt in full.') : empty('No records', 'Whatever is sent to `/hooks/SENDER` is stored here until it is deleted.'));
       }
-      if (trail.length || found.length > pageSize) {
-        list.append(pager(`Page ${trail.length + 1}`, trail.length > 0 && (() => load(trail.slice(0, -1))), found.length > pageSize && (() => load([...trail, records.at(-1).id]))));
+      if (trail.length || more) {
+        list.append(pager(`Page ${trail.length + 1}`, trail.length > 0 && (() => load(trail.slice(0, -1))), more && (() => load(next))));
       }
     } catch (error) {
       sender.hidden = error.code === 'not_found';

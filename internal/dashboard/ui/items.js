@@ -1,9 +1,9 @@
-// A queue's dead letters and the head of its subqueues. The lists hold still
-// while they are read: they load again only when asked, or to or from empty.
+// A queue's dead letters and the head of its subqueues. A list loads again
+// when its length is out of date, but holds still while it is being read.
 
 import { path, post, stream } from './api.js';
 import { h, patch } from './dom.js';
-import { clip, failure, number, plural } from './format.js';
+import { clip, failure, moment, number, plural } from './format.js';
 import { refresh } from './live.js';
 import { action, empty, entry, facts, panel, payload, preview, problem, time } from './widgets.js';
 
@@ -15,24 +15,29 @@ function itemList({ route, draw, whenEmpty, command }) {
   const foot = h('div.pager', { hidden: true });
   let limit = firstPage;
   let shown = { values: [] };
+  let loaded = Date.now();
   let total;
   let loads = 0;
+  let loading = false;
 
   function drawFoot() {
     const count = shown.values.length;
     const more = count < total && limit < maxListed && !shown.cut;
     foot.hidden = count === 0 && !shown.cut;
     patch(foot,
-      h('span.muted', `The oldest ${number(count)}; there ${total === 1 ? 'is' : 'are'} ${number(total)} now.`, count < total && !more && [' For the rest, use ', h('code', command()), '.']),
+      h('span.muted', count < total ? `The oldest ${number(count)} of ${number(total)}` : 'All of them', `, as of ${moment(loaded)}.`, count < total && !more && [' For the rest, use ', h('code', command()), '.']),
       h('button', { onclick: load }, 'Refresh'),
       more && h('button', { onclick: () => { limit = Math.min(maxListed, limit * 5); load(); } }, 'Show more'));
   }
 
   async function load() {
     const turn = ++loads;
+    loading = true;
     const answer = await stream(`${route()}?limit=${limit}`).catch((error) => ({ values: [], cut: true, error }));
     if (turn !== loads) return;
+    loading = false;
     shown = answer;
+    loaded = Date.now();
     if (shown.error) entries.replaceChildren(problem(shown.error));
     else if (shown.values.length) entries.replaceChildren(...shown.values.map(draw));
     else entries.replaceChildren(shown.cut ? empty('Too large to show', 'The first item is larger than a page can hold.') : whenEmpty());
@@ -40,9 +45,9 @@ function itemList({ route, draw, whenEmpty, command }) {
   }
 
   function count(n) {
-    const stale = total === undefined || (!shown.cut && (n === 0) !== (shown.values.length === 0) && !entries.querySelector('[open]'));
+    const stale = total === undefined || (!shown.cut && Math.min(n, limit) !== shown.values.length && !entries.querySelector('[open], :hover, :focus-visible'));
     total = n;
-    if (stale) load();
+    if (stale && !loading) load();
     else drawFoot();
   }
 

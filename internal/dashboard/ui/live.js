@@ -1,13 +1,14 @@
 // Polls the queues, and keeps the samples that the charts draw.
 
-import { get } from './api.js';
+import { get, ready } from './api.js';
 import { sum, summarize, worstFirst } from './health.js';
 
 const period = 2000;
 const keep = 600_000;
 
-// live has the queues, worst first, or null before the first answer; and why the last poll failed, if it did.
-export const live = { queues: null, error: null };
+// live has the queues, worst first, or null before the first answer;
+// why the last poll failed, if it did; and whether the daemon can store events.
+export const live = { queues: null, error: null, ready: true };
 
 // A frame has one poll's total, and a sample for each queue that was not idle, so idle ones take no memory.
 let frames = [];
@@ -52,9 +53,12 @@ export async function refresh() {
   clearTimeout(timer);
   const poll = ++polls;
   const began = performance.now();
+  const readiness = ready();
   const answer = await get('queues').catch((error) => error);
+  const took = performance.now() - began;
+  live.ready = await readiness;
   if (poll !== polls) return;
-  timer = setTimeout(() => document.hidden || refresh(), Math.min(30_000, Math.max(period, 8 * (performance.now() - began))));
+  timer = setTimeout(() => document.hidden || refresh(), Math.min(30_000, Math.max(period, 8 * took)));
   live.error = answer instanceof Error ? answer : null;
   if (!live.error) {
     live.queues = answer.map(summarize).sort(worstFirst);

@@ -5,7 +5,7 @@ import { charts, sparkline } from './chart.js';
 import { h, patch, prose } from './dom.js';
 import { age, bytes, clip, compact, number, plural } from './format.js';
 import { earliest, sum } from './health.js';
-import { latest, samples } from './live.js';
+import { latest, live, samples } from './live.js';
 import { browser, empty, heading, pill, queueLink, table, tile } from './widgets.js';
 
 const maxAlerts = 3;
@@ -33,6 +33,7 @@ export function figures(queues, id) {
 }
 
 function verdict(queues, troubled) {
+  if (!live.ready) return heading('Events cannot be stored', 'Look for a full disk or, in a cluster, a lost quorum.');
   if (queues.length === 0) return heading('No queues yet');
   if (troubled.length === 0) return heading('All is well', `${plural(queues.length, 'queue')}, none in trouble`);
   return heading(

@@ -5,7 +5,7 @@ import { h, patch, prose } from './dom.js';
 import { bytes, moment, number } from './format.js';
 
 const pageSize = 50;
-const maxShownChars = 100_000;
+export const maxShownChars = 100_000;
 
 // A tone is 'good', 'warn', 'bad' or 'plain'.
 export const pill = (tone, label) => h(`span.pill.${tone}`, label);
