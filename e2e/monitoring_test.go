@@ -106,13 +106,14 @@ public_listen: 127.0.0.1:0
 auth: {publish_token: only-for-publishing}
 inbox: {}
 websub: {url: "http://127.0.0.1/hub", topics: [news]}
-queues: [{id: q, url: "http://127.0.0.1:1", max_size: 100MiB}]
+queues: [{id: q, url: "http://127.0.0.1:1/logs", format: elasticsearch, max_size: 100MiB}]
 `)
 	for path, status := range map[string]int{"/healthz": 200, "/readyz": 200, "/metrics": 404} {
 		testkit.Do(t, "GET", d.PublicURL+path, "").Want(status)
 	}
 	d.Get("/metrics").Want(401)
 	d.Post("/hooks/ci", "x").Want(200)
+	d.Admin("POST", "/queues/q/_bulk", "{\"create\":{}}\nnot JSON\n").Want(200)
 	metrics := d.Get("/metrics", "Authorization: Bearer only-for-publishing").Want(200).Body
 
 	for _, file := range []string{"../examples/prometheus/alerts.yml", "../docs/monitoring.md"} {

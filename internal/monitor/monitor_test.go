@@ -59,6 +59,7 @@ func TestStorageThatHangsIsNotReady(t *testing.T) {
 			}
 		}
 		answer <- nil
+		synctest.Wait()
 		if !r.ok() {
 			t.Error("it did not recover")
 		}
