@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/bulkhub/bulkhub/batcher"
 	"github.com/bulkhub/bulkhub/ctl"
+	"github.com/bulkhub/bulkhub/internal/backoff"
 	"github.com/bulkhub/bulkhub/internal/inbox/worker"
 )
 
@@ -41,7 +41,7 @@ other records go on. Run one worker for a sender: two would both get each record
 			return nil
 		},
 	}
-	w := worker.Worker{Retry: batcher.Backoff{Min: time.Second, Max: 5 * time.Minute}}
+	w := worker.Worker{Retry: backoff.Backoff{Min: time.Second, Max: 5 * time.Minute}}
 	command := worker.Command{Stdout: os.Stdout, Stderr: os.Stderr}
 	senderFlag(cmd, &w.Sender)
 	cmd.Flags().BoolVar(&w.Once, "once", false, "try each record once and end, with exit 1 if any failed")

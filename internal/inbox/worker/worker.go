@@ -8,8 +8,8 @@ import (
 	"sort"
 	"time"
 
-	"github.com/bulkhub/bulkhub/batcher"
 	"github.com/bulkhub/bulkhub/ctl"
+	"github.com/bulkhub/bulkhub/internal/backoff"
 	"github.com/bulkhub/bulkhub/internal/fault"
 )
 
@@ -17,7 +17,7 @@ import (
 const pollEvery = 200 * time.Millisecond
 
 // reconnect is the wait for a daemon that is away.
-var reconnect = batcher.Backoff{Min: 250 * time.Millisecond, Max: 5 * time.Second}
+var reconnect = backoff.Backoff{Min: 250 * time.Millisecond, Max: 5 * time.Second}
 
 // Inbox is the part of a *ctl.Client that a Worker uses.
 type Inbox interface {
@@ -32,7 +32,7 @@ type Worker struct {
 	Inbox  Inbox
 	Sender string // "" is all of them
 	Handle func(ctl.Record) error
-	Retry  batcher.Backoff
+	Retry  backoff.Backoff
 	// Once tries each record once, and ends when there are no more.
 	Once bool
 	// Report is told of each try, and Away of each time that the daemon cannot be reached.

@@ -10,8 +10,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/bulkhub/bulkhub/batcher"
 	"github.com/bulkhub/bulkhub/ctl"
+	"github.com/bulkhub/bulkhub/internal/backoff"
 	"github.com/bulkhub/bulkhub/internal/fault"
 )
 
@@ -58,7 +58,7 @@ func (m *memory) DeleteRecords(ctx context.Context, which ctl.RecordSelection) (
 
 func newWorker(m *memory, handle func(id uint64) error) *Worker {
 	return &Worker{
-		Inbox: m, Retry: batcher.Backoff{Min: time.Second, Max: time.Minute}, Report: func(Outcome) {}, Away: func(error) {},
+		Inbox: m, Retry: backoff.Backoff{Min: time.Second, Max: time.Minute}, Report: func(Outcome) {}, Away: func(error) {},
 		Handle: func(r ctl.Record) error { return handle(r.ID) },
 	}
 }
