@@ -347,3 +347,19 @@ func TestInboxExample(t *testing.T) {
 		t.Errorf("with an empty secret: %+v", r)
 	}
 }
+
+func TestInboxTakesTheLargestWebhook(t *testing.T) {
+	t.Parallel()
+	app, events := testkit.NewSink(t), testkit.NewSink(t)
+	d := testkit.Start(t, fmt.Sprintf(`
+max_request_size: 25MiB
+queues: [{id: events, url: %q, subscribe: {type: big}}]
+inbox: {senders: {github: {publish: {type: big}, forward: {url: %q}}}}
+`, events.URL, app.URL))
+	body := `"` + strings.Repeat("x", testkit.Size(17<<20, 25<<20-2)) + `"`
+	d.Post("/hooks/github", body).Want(200)
+	if app.WaitRequests(1)[0].Body != body || events.WaitLines(1)[0] != body {
+		t.Error("the body changed on the way")
+	}
+	d.Admin(http.MethodGet, "/api/inbox/1?preview=1", "").Want(200, fmt.Sprintf(`"size":%d,`, len(body)))
+}

@@ -40,9 +40,17 @@ type inbox struct {
 // sender is what happens to one sender's requests.
 type sender struct {
 	schema.Sender
-	verifier                      *signature.Verifier // nil without Verify
-	stored, unauthorized, refused prometheus.Counter
-	warn                          rate.Sometimes
+	verifier *signature.Verifier // nil without Verify
+	stored   prometheus.Counter
+	// Each has a limit of its own, so that bad signatures cannot drown out a full inbox.
+	unauthorized, refused mishap
+	warnUnfit             rate.Sometimes
+}
+
+// mishap is counted every time, and logged once a minute.
+type mishap struct {
+	prometheus.Counter
+	warn rate.Sometimes
 }
 
 // New returns the Feature, which opens nothing until a configuration turns it on.
@@ -110,8 +118,9 @@ func off(http.ResponseWriter, *http.Request) error {
 func (f *Feature) newSender(label string, settings schema.Sender) *sender {
 	count := func(outcome string) prometheus.Counter { return f.requests.WithLabelValues(label, outcome) }
 	return &sender{
-		Sender: settings, stored: count("stored"), unauthorized: count("unauthorized"), refused: count("refused"),
-		warn: rate.Sometimes{Interval: time.Minute},
+		Sender: settings, stored: count("stored"), warnUnfit: rate.Sometimes{Interval: time.Minute},
+		unauthorized: mishap{count("unauthorized"), rate.Sometimes{Interval: time.Minute}},
+		refused:      mishap{count("refused"), rate.Sometimes{Interval: time.Minute}},
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/bulkhub/bulkhub/internal/fault"
 	"github.com/bulkhub/bulkhub/internal/intake"
 	"github.com/bulkhub/bulkhub/internal/split"
+	"github.com/bulkhub/bulkhub/internal/web"
 	"github.com/bulkhub/bulkhub/queue"
 )
 
@@ -29,8 +30,7 @@ func (in *inbox) addEvents(p *engine.Publication, s *sender, r record) (n int, u
 }
 
 func (in *inbox) parseInto(p *engine.Publication, s *sender, r record) (int, error) {
-	// This undoes gzip within the limits, and makes the copy that parsing may rewrite.
-	body, err := in.PublicBodies.Read(nil, &http.Request{Header: r.header(), Body: io.NopCloser(bytes.NewReader(r.Data)), ContentLength: int64(len(r.Data))})
+	body, err := in.decoded(r)
 	if err != nil {
 		return 0, err
 	}
@@ -44,6 +44,15 @@ func (in *inbox) parseInto(p *engine.Publication, s *sender, r record) (int, err
 		return 0, err
 	}
 	return events.AddTo(p, in.Router.Match(*s.Publish)...)
+}
+
+// decoded returns a copy of the body, since parsing may rewrite it, with gzip undone within the limits.
+func (in *inbox) decoded(r record) (web.Body, error) {
+	if r.header().Get("Content-Encoding") == "" {
+		// It is not charged to the budget again, or the largest bodies would never fit.
+		return web.Body{Bytes: bytes.Clone(r.Data)}, nil
+	}
+	return in.PublicBodies.Read(nil, &http.Request{Header: r.header(), Body: io.NopCloser(bytes.NewReader(r.Data)), ContentLength: int64(len(r.Data))})
 }
 
 // eventJSON returns the JSON that a request stands for. The query counts only

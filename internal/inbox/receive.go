@@ -98,7 +98,7 @@ func (in *inbox) accept(ctx context.Context, s *sender, r record) error {
 	switch {
 	case err != nil:
 	case unfit != nil:
-		s.warn.Do(func() {
+		s.warnUnfit.Do(func() {
 			in.Logger.Warn("a webhook cannot be an event, and stays in the inbox", "sender", r.sender(), "error", unfit)
 		})
 	case unrouted && s.Publish != nil:
@@ -108,13 +108,12 @@ func (in *inbox) accept(ctx context.Context, s *sender, r record) error {
 }
 
 func (in *inbox) refuse(w http.ResponseWriter, s *sender, name string, err error) {
-	s.warn.Do(func() { in.Logger.Warn("a webhook was refused", "sender", name, "error", err) })
-	cause := fault.From(err)
+	cause, kind := fault.From(err), &s.refused
 	if cause.Code == fault.Unauthorized {
-		s.unauthorized.Inc()
-	} else {
-		s.refused.Inc()
+		kind = &s.unauthorized
 	}
+	kind.Inc()
+	kind.warn.Do(func() { in.Logger.Warn("a webhook was refused", "sender", name, "error", err) })
 	status := web.Status(w, err)
 	if status >= http.StatusInternalServerError {
 		status = http.StatusUnprocessableEntity
