@@ -34,6 +34,10 @@ func (r *rig) smallLog() (s smallLog) {
 	return s
 }
 
+func (s smallLog) end() queue.Mark {
+	return queue.Mark{Items: uint64(len(s.events)), Bytes: uint64(len(strings.Join(s.events, "")))}
+}
+
 // blockAt returns the number of the block that holds a byte.
 func (s smallLog) blockAt(offset int) int {
 	i, _ := slices.BinarySearch(s.starts, offset+1)
@@ -77,15 +81,18 @@ func TestWhatAPowerCutLeavesAfterTheLastBlock(t *testing.T) {
 	s := r.smallLog()
 	zeros := func(n int) string { return strings.Repeat("\x00", n) }
 	next := segmentName(4)
+	unfinished := frameOf(queue.Stored{At: s.end(), Block: blocksOf(r.events(60)...)[0]})
 	for name, left := range map[string]files{
-		"one zero":                  {s.name: s.bytes + zeros(1)},
-		"a page of zeros":           {s.name: s.bytes + zeros(4096)},
-		"more zeros than a window":  {s.name: s.bytes + zeros(3*windowSize)},
-		"half a header, then zeros": {s.name: s.bytes + s.bytes[:20] + zeros(4096)},
-		"an empty segment":          {next: ""},
-		"two empty segments":        {next: "", segmentName(9): ""},
-		"a segment of zeros":        {next: zeros(4096)},
-		"zeros, then an empty one":  {s.name: s.bytes + zeros(100), next: ""},
+		"one zero":                   {s.name: s.bytes + zeros(1)},
+		"a page of zeros":            {s.name: s.bytes + zeros(4096)},
+		"more zeros than a window":   {s.name: s.bytes + zeros(3*windowSize)},
+		"half a header, then zeros":  {s.name: s.bytes + s.bytes[:20] + zeros(4096)},
+		"a block that ends in zeros": {s.name: s.bytes + unfinished[:512-len(s.bytes)] + zeros(len(s.bytes)+len(unfinished)-512)},
+		"half a block, then zeros":   {s.name: s.bytes + unfinished[:100] + zeros(4096)},
+		"an empty segment":           {next: ""},
+		"two empty segments":         {next: "", segmentName(9): ""},
+		"a segment of zeros":         {next: zeros(4096)},
+		"zeros, then an empty one":   {s.name: s.bytes + zeros(100), next: ""},
 	} {
 		t.Log(name)
 		r.restore(s.killed, left)
@@ -94,6 +101,17 @@ func TestWhatAPowerCutLeavesAfterTheLastBlock(t *testing.T) {
 		if kept := r.keptAside(); kept != "" {
 			t.Fatalf("%q was taken for damage", kept)
 		}
+	}
+}
+
+func TestZerosInWhatWasSyncedAreDamage(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Options{NoSync: true})
+	s := r.smallLog()
+	r.restore(s.stopped, files{s.name: s.bytes[:len(s.bytes)-20] + strings.Repeat("\x00", 20)})
+	r.open()
+	if r.wantWorking(s.events[:4], 2); r.keptAside() == "" {
+		t.Fatal("nothing was kept aside")
 	}
 }
 
@@ -136,7 +154,7 @@ func (r *rig) flipped(s smallLog, where string, at int, bits byte) {
 		}
 	case "an earlier segment":
 		later := r.events(2)
-		last := queue.Stored{At: queue.Mark{Items: 6, Bytes: uint64(len(strings.Join(s.events, "")))}, Block: blocksOf(later...)[0]}
+		last := queue.Stored{At: s.end(), Block: blocksOf(later...)[0]}
 		r.restore(s.killed, files{s.name: bad, segmentName(4): frameOf(last)})
 		want = slices.Concat(want, later)
 	default:

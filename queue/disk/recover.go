@@ -107,7 +107,10 @@ func (l *log) repairTail(seg *segment) (damaged bool, err error) {
 		if err != nil {
 			return false, err
 		}
-		if torn = f.stop() > seg.size; !torn {
+		if torn, err = l.isTorn(r, f); err != nil {
+			return false, err
+		}
+		if !torn {
 			whole, l.end = f.stop(), f.end()
 		} else if f.start > whole { // Damage before the torn block is left for a reader to count.
 			whole, l.end = f.start, f.at
@@ -131,4 +134,21 @@ func (l *log) repairTail(seg *segment) (damaged bool, err error) {
 	}
 	// A killed process leaves writes that were never synced, and they are about to be delivered.
 	return damaged, errors.Join(r.file.Sync(), durable.Sync(l.dir))
+}
+
+// isTorn reports whether a block's write never finished. A power cut can leave
+// the file at its new length, with zeros from some sector on.
+func (l *log) isTorn(r *reader, f frame) (bool, error) {
+	const sector, telltale = 512, 16
+	if f.stop() > r.size {
+		return true, nil
+	}
+	if f.end().Items <= l.cursor.end.Items { // It was synced once, so this would be damage.
+		return false, nil
+	}
+	if zeros, err := r.zeros(max((f.stop()-1)/sector*sector, f.stop()-telltale)); !zeros || err != nil {
+		return false, err
+	}
+	payload, err := r.payload(f)
+	return payload == nil, err
 }
