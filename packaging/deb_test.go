@@ -69,7 +69,7 @@ func (m machine) want(script, output string) {
 
 // unit returns the values of a key in the installed unit.
 func (m machine) unit(key string) []string {
-	return strings.Split(m.run(`sed -n "s/^$1=//p" /usr/lib/systemd/system/bulkhub.service`, key), "\n")
+	return strings.Split(m.run(`sed -n "s/^$1=//p" /usr/lib/systemd/system/hubd.service`, key), "\n")
 }
 
 const asBulkhub = "exec setpriv --reuid bulkhub --regid bulkhub --clear-groups --no-new-privs "
@@ -98,7 +98,7 @@ func TestDebianPackage(t *testing.T) {
 	m.run(`dpkg --install "$1"`, deb)
 	m.want("stat -c '%a %U:%G' /etc/bulkhub/hub.yaml /var/lib/bulkhub | xargs", "640 root:bulkhub 700 bulkhub:bulkhub")
 	m.want(asBulkhub+"hubd check", "/etc/bulkhub/hub.yaml is valid")
-	m.want(testkit.Need(t, "systemd-analyze")+" verify bulkhub.service 2>&1", "")
+	m.want(testkit.Need(t, "systemd-analyze")+" verify hubd.service 2>&1", "")
 	m.want("bash -c '. /usr/share/bash-completion/completions/hubctl; complete -p hubctl' | grep -c __start_hubctl", "1")
 	if got := m.run("hubd --version"); !regexp.MustCompile(`v\d+\.\d+\.\d+`).MatchString(got) {
 		t.Errorf("hubd --version printed %q", got)

@@ -1,4 +1,4 @@
-# Bulkhub's configuration. After a change, run: systemctl reload bulkhub
+# Bulkhub's configuration. After a change, run: systemctl reload hubd
 # /usr/share/doc/bulkhub/config.example.yaml shows more keys.
 #
 # Data is kept in /var/lib/bulkhub. For ${NAME}, put NAME=value in

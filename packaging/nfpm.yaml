@@ -19,7 +19,7 @@ overrides:
 contents:
   - {src: "${FILES}/hubd", dst: /usr/bin/hubd, expand: true}
   - {src: "${FILES}/hubctl", dst: /usr/bin/hubctl, expand: true}
-  - {src: packaging/bulkhub.service, dst: /usr/lib/systemd/system/bulkhub.service, file_info: {mode: 0644}}
+  - {src: packaging/hubd.service, dst: /usr/lib/systemd/system/hubd.service, file_info: {mode: 0644}}
   - {dst: /etc/bulkhub, type: dir, file_info: {mode: 0755}}
   - src: packaging/hub.yaml
     dst: /etc/bulkhub/hub.yaml

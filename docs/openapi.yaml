@@ -1,0 +1,794 @@
+openapi: 3.0.3
+info:
+  title: Bulkhub
+  version: "1"
+  license: {name: MIT}
+  description: |
+    The routes of hubd. docs/http-api.md explains errors, limits and who may call what.
+
+    - An empty entry in `security` stands for a local caller, who needs no token on a daemon that trusts one.
+    - A token may also be sent as the password of Basic authentication. The control socket needs none.
+    - `x-public-listen` marks the paths that `public_listen` serves too.
+    - `x-any-method` marks the paths that take other methods than those shown. Every GET also answers HEAD.
+servers:
+  - url: http://127.0.0.1:7000
+security: [{adminToken: []}]
+tags:
+  - name: Publishing
+  - {name: Elasticsearch, description: A queue that delivers to _bulk can stand in for the cluster.}
+  - {name: Registering, description: Endpoints and subscriptions.}
+  - {name: Inbox, description: On when the configuration has an inbox section.}
+  - {name: WebSub, description: On when the configuration has a websub section.}
+  - {name: Queues, description: What hubctl does to queues and dead letters.}
+  - name: Daemon
+  - {name: Dashboard, description: For the dashboard's own pages.}
+
+paths:
+  /queues/{id}:
+    parameters: [$ref: "#/components/parameters/Id"]
+    post:
+      tags: [Publishing]
+      operationId: publish
+      summary: Store events in a queue
+      description: The queue's format decides how the body is read, whatever its Content-Type.
+      security: &publish [{publishToken: []}, {adminToken: []}, {}]
+      parameters:
+        - name: split
+          in: query
+          description: "`array` for a JSON queue; `lines` or `csv` for a custom one."
+          schema: {type: string, enum: [array, lines, csv]}
+        - $ref: "#/components/parameters/IdempotencyKey"
+        - $ref: "#/components/parameters/ContentEncoding"
+      requestBody:
+        content:
+          application/json: {schema: {}, example: {message: hello}}
+          application/x-ndjson: {schema: {type: string}}
+          "*/*": &bytes {schema: {type: string, format: binary}}
+      responses:
+        "202":
+          description: All the events are synced to disk.
+          content: {application/json: {schema: {type: object, properties: {accepted: {type: integer}}}}}
+        "503": &later {$ref: "#/components/responses/Later"}
+        default: &error {$ref: "#/components/responses/Error"}
+    get: &describe
+      tags: [Elasticsearch]
+      summary: Describe the queue as a cluster
+      security: *publish
+      responses: &probed
+        "200": {description: An answer in Elasticsearch's shape., content: &object {application/json: {schema: {type: object}}}}
+        default: *error
+  /queues/{id}/:
+    parameters: [$ref: "#/components/parameters/Id"]
+    get: *describe
+  /queues/{id}/_bulk: &bulkPath
+    parameters: [$ref: "#/components/parameters/Id"]
+    post: &bulk
+      tags: [Elasticsearch]
+      summary: Store _bulk actions
+      security: *publish
+      parameters:
+        - {name: pipeline, in: query, description: For each action that names none., schema: {type: string}}
+        - {name: routing, in: query, description: For each action that names none., schema: {type: string}}
+        - {name: filter_path, in: query, schema: {type: string}}
+        - $ref: "#/components/parameters/IdempotencyKey"
+        - $ref: "#/components/parameters/ContentEncoding"
+      requestBody: {required: true, content: {application/x-ndjson: {schema: {type: string}}}}
+      responses:
+        "200":
+          description: Each action with a 2xx status is synced to disk. The cluster has yet to see it.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties: {took: {type: integer}, errors: {type: boolean}, items: {type: array, items: {type: object}}}
+        "503": *later
+        default: *error
+    put: *bulk
+  /queues/{id}/_bulk/: *bulkPath
+  /queues/{id}/{index}/_bulk: &indexBulkPath
+    parameters:
+      - $ref: "#/components/parameters/Id"
+      - {name: index, in: path, required: true, description: For each action that names none., schema: {type: string}}
+    post: *bulk
+    put: *bulk
+  /queues/{id}/{index}/_bulk/: *indexBulkPath
+  /queues/{id}/{api}:
+    x-any-method: true
+    parameters:
+      - $ref: "#/components/parameters/Id"
+      - &api {name: api, in: path, required: true, schema: {type: string}}
+    get: &probe
+      tags: [Elasticsearch]
+      summary: Answer a shipper's probe
+      description: Probes of health, licence, nodes and templates get a fixed answer. Anything else is refused with advice.
+      security: *publish
+      responses: *probed
+  /queues/{id}/{api}/{rest}:
+    x-any-method: true
+    parameters:
+      - $ref: "#/components/parameters/Id"
+      - *api
+      - $ref: "#/components/parameters/Rest"
+    get: *probe
+
+  /publish/{id}:
+    x-public-listen: true
+    description: An id that is a UUID is itself the secret. Only such an id needs no token, and is served on public_listen.
+    parameters:
+      - $ref: "#/components/parameters/Id"
+      - $ref: "#/components/parameters/IdempotencyKey"
+    get:
+      tags: [Publishing]
+      operationId: publishQuery
+      summary: Publish the query, as one object, to an endpoint
+      security: *publish
+      parameters:
+        - {name: fields, in: query, style: form, explode: true, schema: {type: object, additionalProperties: {type: string}}}
+      responses: &routed
+        "204": {description: The events are synced to disk for every subscription that matches.}
+        "503": *later
+        default: *error
+    post:
+      tags: [Publishing]
+      operationId: publishToEndpoint
+      summary: Publish JSON or a form to an endpoint
+      security: *publish
+      parameters:
+        - {name: split, in: query, schema: {type: string, enum: [array]}}
+        - $ref: "#/components/parameters/ContentEncoding"
+      requestBody:
+        content:
+          application/json: {schema: {}}
+          application/x-www-form-urlencoded: {schema: {type: object}}
+      responses: *routed
+
+  /endpoint:
+    post:
+      tags: [Registering]
+      operationId: addEndpoint
+      summary: Make an endpoint
+      security: &register [{adminToken: []}, {}]
+      requestBody: &registration {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Registration"}}}}
+      responses: &newId
+        "200": {description: The new id., content: {application/json: {schema: {type: string, format: uuid}}}}
+        default: *error
+  /endpoints:
+    get:
+      tags: [Registering]
+      operationId: listEndpointIds
+      summary: List the ids of endpoints
+      security: *register
+      responses: &ids
+        "200": {description: The ids., content: {application/json: {schema: &strings {type: array, items: {type: string}}}}}
+        default: *error
+  /endpoint/{id}:
+    parameters: [$ref: "#/components/parameters/Id"]
+    get:
+      tags: [Registering]
+      operationId: getEndpoint
+      summary: Show an endpoint
+      security: *register
+      responses:
+        "200": {description: The endpoint., content: {application/json: {schema: {$ref: "#/components/schemas/Endpoint"}}}}
+        default: *error
+    delete:
+      tags: [Registering]
+      operationId: deleteEndpoint
+      summary: Delete an endpoint that is not in the configuration file
+      security: *register
+      responses: &deleted
+        "204": {description: Deleted.}
+        default: *error
+  /subscription:
+    post:
+      tags: [Registering]
+      operationId: addSubscription
+      summary: Make a subscription, and its queue
+      security: *register
+      requestBody: *registration
+      responses: *newId
+  /subscriptions:
+    get:
+      tags: [Registering]
+      operationId: listSubscriptionIds
+      summary: List the ids of subscriptions
+      security: *register
+      responses: *ids
+  /subscription/{id}:
+    parameters: [$ref: "#/components/parameters/Id"]
+    get:
+      tags: [Registering]
+      operationId: getSubscription
+      summary: Show a subscription
+      security: *register
+      responses:
+        "200": {description: The subscription., content: {application/json: {schema: {$ref: "#/components/schemas/Subscription"}}}}
+        default: *error
+    delete:
+      tags: [Registering]
+      operationId: deleteSubscription
+      summary: Delete a subscription that is not in the configuration file
+      description: What waits for it stays, as an orphaned queue.
+      security: *register
+      responses: *deleted
+  /api/endpoints:
+    get:
+      tags: [Registering]
+      operationId: listEndpoints
+      summary: List endpoints
+      parameters:
+        - {name: reveal, in: query, description: Show secret ids whole., schema: {type: boolean}}
+      responses:
+        "200": {description: The endpoints., content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Endpoint"}}}}}
+        default: *error
+  /api/subscriptions:
+    get:
+      tags: [Registering]
+      operationId: listSubscriptions
+      summary: List subscriptions
+      responses:
+        "200": {description: The subscriptions., content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Subscription"}}}}}
+        default: *error
+
+  /hooks/{sender}:
+    x-public-listen: true
+    x-any-method: true
+    parameters:
+      - &hookSender {name: sender, in: path, required: true, schema: {type: string}}
+    post: &hook
+      tags: [Inbox]
+      summary: Store a webhook
+      security: []
+      requestBody: {content: {"*/*": *bytes}}
+      responses:
+        "200": {description: "The request is synced to disk. The body is empty, or Slack's challenge."}
+        "422": *later
+        default: *error
+  /hooks/{sender}/{rest}:
+    x-public-listen: true
+    x-any-method: true
+    parameters:
+      - *hookSender
+      - $ref: "#/components/parameters/Rest"
+    post: *hook
+  /api/inbox:
+    get:
+      tags: [Inbox]
+      operationId: listRecords
+      summary: List a page of records
+      parameters:
+        - &sender {name: sender, in: query, schema: {type: string}}
+        - {name: after, in: query, description: Only higher ids., schema: &int64 {type: integer, format: int64}}
+        - {name: before, in: query, description: Only lower ids., schema: *int64}
+        - &pageSize {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+        - {name: order, in: query, schema: {type: string, enum: [oldest, newest], default: oldest}}
+        - &masked {name: masked, in: query, description: Mask credentials., schema: {type: boolean}}
+        - &preview {name: preview, in: query, description: Cut each body to this many bytes., schema: {type: integer, minimum: 1}}
+      responses:
+        "200":
+          description: A page of large records is shorter than the limit, so only an empty page is the end.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Record"}}}}
+        default: *error
+  /api/inbox/summary:
+    get:
+      tags: [Inbox]
+      operationId: getInbox
+      summary: Count records
+      parameters: [*sender]
+      responses:
+        "200": {description: What the inbox holds., content: {application/json: {schema: {$ref: "#/components/schemas/InboxSummary"}}}}
+        default: *error
+  /api/inbox/{id}:
+    parameters: [{name: id, in: path, required: true, schema: *int64}]
+    get:
+      tags: [Inbox]
+      operationId: getRecord
+      summary: Show a record
+      parameters: [*masked, *preview]
+      responses:
+        "200": {description: The record., content: {application/json: {schema: {$ref: "#/components/schemas/Record"}}}}
+        default: *error
+    delete:
+      tags: [Inbox]
+      operationId: deleteRecord
+      summary: Delete a record
+      responses: *deleted
+  /api/inbox/delete:
+    post:
+      tags: [Inbox]
+      operationId: deleteRecords
+      summary: Delete records
+      requestBody: &records {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/RecordSelection"}}}}
+      responses: &count
+        "200": {description: How many there were., content: {application/json: {schema: {$ref: "#/components/schemas/Count"}}}}
+        default: *error
+  /api/inbox/replay:
+    post:
+      tags: [Inbox]
+      operationId: replayRecords
+      summary: Publish and forward records again
+      requestBody: *records
+      responses:
+        "200": {description: "How many a queue took, and how many none did.", content: {application/json: {schema: {$ref: "#/components/schemas/Replayed"}}}}
+        default: *error
+
+  /hub:
+    description: The path is that of websub.url.
+    x-public-listen: true
+    x-any-method: true
+    post:
+      tags: [WebSub]
+      operationId: websubHub
+      summary: Subscribe, unsubscribe or ping
+      description: Other methods get 405.
+      security: []
+      requestBody:
+        required: true
+        content:
+          application/x-www-form-urlencoded:
+            schema:
+              type: object
+              required: [hub.mode]
+              properties:
+                hub.mode: {type: string, enum: [subscribe, unsubscribe, publish]}
+                hub.topic: {type: string}
+                hub.callback: {type: string}
+                hub.secret: {type: string, maxLength: 199}
+                hub.lease_seconds: {type: integer}
+                hub.url: *strings
+      responses:
+        "202": {description: "The request is stored, and will be verified."}
+        "204": {description: The ping is stored.}
+        default: &plainError {description: What is wrong., content: &text {text/plain: {schema: {type: string}}}}
+  /topics:
+    post:
+      tags: [WebSub]
+      operationId: pushTopic
+      summary: Send the body to a topic's subscribers
+      security: *publish
+      parameters:
+        - &topic {name: topic, in: query, required: true, schema: {type: string}}
+      requestBody: {content: {"*/*": *bytes}}
+      responses:
+        "204": {description: The update is stored.}
+        "503": *later
+        default: *error
+  /counter.svg: &counter
+    x-public-listen: true
+    get:
+      tags: [WebSub]
+      summary: Draw a topic's number of subscribers
+      security: []
+      parameters: [*topic]
+      responses:
+        "200": {description: A badge., content: {image/svg+xml: {schema: {type: string}}}}
+        default: *plainError
+  /counter.php: *counter
+  /api/websub:
+    get:
+      tags: [WebSub]
+      operationId: getWebSub
+      summary: Count subscribers and the work that waits
+      responses:
+        "200": {description: The counts., content: {application/json: {schema: {$ref: "#/components/schemas/WebSub"}}}}
+        default: *error
+  /api/websub/subscribers:
+    get:
+      tags: [WebSub]
+      operationId: listSubscribers
+      summary: List a page of subscribers
+      parameters:
+        - {name: topic, in: query, schema: {type: string}}
+        - {name: failing, in: query, description: Only those whose last delivery failed., schema: {type: boolean}}
+        - {name: after, in: query, description: The `next` of the page before., schema: {type: string}}
+        - *pageSize
+      responses:
+        "200": {description: The page., content: {application/json: {schema: {$ref: "#/components/schemas/SubscriberPage"}}}}
+        default: *error
+    post:
+      tags: [WebSub]
+      operationId: addSubscriber
+      summary: Add a subscriber without verifying it
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/NewSubscriber"}}}}
+      responses: &subscriber
+        "200": {description: The subscriber., content: {application/json: {schema: {$ref: "#/components/schemas/Subscriber"}}}}
+        default: *error
+  /api/websub/subscribers/{id}:
+    parameters: [$ref: "#/components/parameters/Id"]
+    get: {tags: [WebSub], operationId: getSubscriber, summary: Show a subscriber, responses: *subscriber}
+    delete: {tags: [WebSub], operationId: deleteSubscriber, summary: End a subscription, responses: *subscriber}
+
+  /api/queues:
+    get:
+      tags: [Queues]
+      operationId: listQueues
+      summary: Show the status of every queue
+      responses:
+        "200": {description: The queues., content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Queue"}}}}}
+        default: *error
+  /api/queues/{name}:
+    parameters: &queue [$ref: "#/components/parameters/Queue"]
+    get:
+      tags: [Queues]
+      operationId: getQueue
+      summary: Show a queue's status
+      responses:
+        "200": {description: The status., content: {application/json: {schema: {$ref: "#/components/schemas/Queue"}}}}
+        default: *error
+  /api/queues/{name}/items:
+    parameters: *queue
+    get:
+      tags: [Queues]
+      operationId: exportQueue
+      summary: Stream what waits in a queue
+      parameters:
+        - &limit {name: limit, in: query, description: "Without it, all.", schema: {type: integer, minimum: 1}}
+      responses: &stream
+        "200":
+          description: One Item a line, then a StreamEnd. A stream without that last line was cut short.
+          content:
+            application/x-ndjson:
+              schema: {oneOf: [$ref: "#/components/schemas/Item", $ref: "#/components/schemas/StreamEnd"]}
+        default: *error
+  /api/queues/{name}/drain:
+    parameters: *queue
+    post:
+      tags: [Queues]
+      operationId: drainQueue
+      summary: Send what waits, and answer once the queue is empty
+      responses: &done
+        "200": {description: Done., content: *object}
+        default: *error
+  /api/queues/{name}/move:
+    parameters: *queue
+    post:
+      tags: [Queues]
+      operationId: moveQueue
+      summary: Move what waits into another queue
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/MoveRequest"}}}}
+      responses: *count
+  /api/queues/{name}/dead:
+    parameters: *queue
+    get:
+      tags: [Queues]
+      operationId: listDeadLetters
+      summary: Stream dead letters, oldest first
+      parameters:
+        - {name: id, in: query, description: Only these., schema: *strings}
+        - *limit
+      responses: *stream
+  /api/queues/{name}/dead/replay:
+    parameters: *queue
+    post:
+      tags: [Queues]
+      operationId: replayDeadLetters
+      summary: Put dead letters back in their queue
+      requestBody: &letters {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Selection"}}}}
+      responses: *count
+  /api/queues/{name}/dead/purge:
+    parameters: *queue
+    post: {tags: [Queues], operationId: purgeDeadLetters, summary: Delete dead letters, requestBody: *letters, responses: *count}
+  /api/subqueues/{name}:
+    parameters: &subqueue [$ref: "#/components/parameters/Subqueue"]
+    get:
+      tags: [Queues]
+      operationId: getSubqueue
+      summary: Show a subqueue's status
+      responses:
+        "200": {description: The status., content: {application/json: {schema: {$ref: "#/components/schemas/SubqueueDetail"}}}}
+        default: *error
+  /api/subqueues/{name}/items:
+    parameters: *subqueue
+    get: {tags: [Queues], operationId: headSubqueue, summary: Stream a subqueue's first items, parameters: [*limit], responses: *stream}
+  /api/subqueues/{name}/stop:
+    parameters: *subqueue
+    post:
+      tags: [Queues]
+      operationId: stopSubqueue
+      summary: Stop sending, and answer once nothing is in flight
+      responses: &ordered
+        "200": {description: The new status., content: {application/json: {schema: {$ref: "#/components/schemas/Subqueue"}}}}
+        default: *error
+  /api/subqueues/{name}/start:
+    parameters: *subqueue
+    post: {tags: [Queues], operationId: startSubqueue, summary: Resume sending at once, responses: *ordered}
+  /api/subqueues/{name}/start-one:
+    parameters: *subqueue
+    post: {tags: [Queues], operationId: startSubqueueOneByOne, summary: Resume with one item a request, responses: *ordered}
+  /api/subqueues/{name}/pop:
+    parameters: *subqueue
+    post:
+      tags: [Queues]
+      operationId: popSubqueue
+      summary: Remove the first item of a stopped subqueue
+      responses:
+        "200": {description: The item., content: {application/json: {schema: {$ref: "#/components/schemas/Item"}}}}
+        default: *error
+  /api/subqueues/{name}/clear:
+    parameters: *subqueue
+    post: {tags: [Queues], operationId: clearSubqueue, summary: Empty a stopped or orphaned subqueue, responses: *count}
+
+  /api/reload:
+    post: {tags: [Daemon], operationId: reload, summary: "Apply the configuration file, or say why not", responses: *done}
+  /api/token:
+    get:
+      tags: [Daemon]
+      operationId: getToken
+      summary: Show the admin token
+      responses:
+        "200": {description: The token., content: {application/json: {schema: {$ref: "#/components/schemas/Token"}}}}
+        default: *error
+  /metrics:
+    get:
+      tags: [Daemon]
+      operationId: getMetrics
+      summary: Show metrics for Prometheus
+      security: *publish
+      responses:
+        "200": {description: The metrics., content: *text}
+        default: *error
+  /healthz:
+    x-public-listen: true
+    get:
+      tags: [Daemon]
+      operationId: getHealth
+      summary: Say that the daemon runs
+      security: []
+      responses:
+        "200": {description: It does., content: *text}
+  /readyz:
+    x-public-listen: true
+    get:
+      tags: [Daemon]
+      operationId: getReadiness
+      summary: Say whether events can be stored
+      security: []
+      responses:
+        "200": {description: "They can, whether or not destinations are up.", content: *text}
+        "503": *later
+
+  /ui:
+    get:
+      tags: [Dashboard]
+      summary: Redirect to /ui/
+      security: []
+      responses: {"302": {description: To the dashboard.}}
+  /ui/:
+    get:
+      tags: [Dashboard]
+      summary: Show the dashboard
+      security: []
+      responses:
+        "200": {description: The dashboard., content: &html {text/html: {schema: {type: string}}}}
+        "401": {description: The sign-in page., content: *html}
+  /ui/{file}:
+    parameters: [{name: file, in: path, required: true, schema: {type: string}}]
+    get:
+      tags: [Dashboard]
+      summary: Serve a script, style sheet or image
+      security: []
+      responses: {"200": {description: The file.}, default: *error}
+  /ui/session:
+    post:
+      tags: [Dashboard]
+      summary: Sign in, with the admin token or the pass in a sign-in link
+      security: []
+      requestBody:
+        required: true
+        content: {application/json: {schema: {type: object, properties: {token: {type: string}, link: {type: string}}}}}
+      responses:
+        "200":
+          description: A session, which the dashboard sends as its bearer token.
+          content: {application/json: {schema: {type: object, properties: {session: {type: string}}}}}
+        default: *error
+    delete: {tags: [Dashboard], summary: Sign out, security: [], responses: *done}
+  /api/ui/link:
+    post:
+      tags: [Dashboard]
+      summary: Make a sign-in link
+      responses:
+        "200": {description: The link., content: {application/json: {schema: {$ref: "#/components/schemas/SignInLink"}}}}
+        default: *error
+  /api/ui/about:
+    get:
+      tags: [Dashboard]
+      summary: Show the version and the node
+      responses:
+        "200":
+          description: Only a node of a cluster has a name.
+          content: {application/json: {schema: {type: object, properties: {version: {type: string}, node: {type: string}}}}}
+        default: *error
+
+components:
+  securitySchemes:
+    adminToken: {type: http, scheme: bearer, description: "auth.admin_token, or what `hubctl token` prints."}
+    publishToken: {type: http, scheme: bearer, description: auth.publish_token}
+
+  parameters:
+    Id: {name: id, in: path, required: true, schema: {type: string}}
+    Queue: {name: name, in: path, required: true, description: A queue's id., schema: {type: string}}
+    Subqueue: {name: name, in: path, required: true, description: "ID for a queue's first subqueue, ID.2 for its second.", schema: {type: string}}
+    Rest: {name: rest, in: path, required: true, description: "The rest of the path, which may hold slashes.", schema: {type: string}}
+    IdempotencyKey:
+      name: Idempotency-Key
+      in: header
+      description: A repeat with the same URL, key and body gives its events the same ids.
+      schema: {type: string}
+    ContentEncoding: {name: Content-Encoding, in: header, schema: {type: string, enum: [gzip, identity]}}
+
+  responses:
+    Error:
+      description: What is wrong, and what to do.
+      content: &fault {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    Later:
+      description: It cannot be stored now. Send it again.
+      headers: {Retry-After: {description: Seconds., schema: {type: integer}}}
+      content: *fault
+
+  schemas:
+    Error:
+      type: object
+      required: [code, message]
+      properties:
+        code:
+          type: string
+          enum: [invalid, unauthorized, forbidden, not_found, method_not_allowed, timeout, conflict, too_large,
+            unsupported_encoding, queue_full, overloaded, unavailable, internal]
+        message: {type: string}
+    Count: {type: object, properties: {count: *int64}}
+    Token: {type: object, properties: {token: {type: string}}}
+    SignInLink: {type: object, properties: {url: {type: string}, expires: &time {type: string, format: date-time}}}
+
+    Queue:
+      type: object
+      properties:
+        id: {type: string}
+        url: {type: string, description: With secrets masked.}
+        format: {type: string}
+        dead: *int64
+        disk_bytes: *int64
+        max_size: *int64
+        counters: {$ref: "#/components/schemas/Counters"}
+        warning: {type: string}
+        subqueues: {type: array, items: {$ref: "#/components/schemas/Subqueue"}}
+    Counters:
+      type: object
+      description: Items since this node opened the queue.
+      properties:
+        published: *int64
+        replayed: *int64
+        delivered: *int64
+        rejected: *int64
+        removed: *int64
+        dropped: *int64
+        damaged: *int64
+    Subqueue:
+      type: object
+      properties:
+        name: {type: string}
+        node: {type: string, description: The node of a cluster that delivers it.}
+        state: {type: string, enum: [running, stopping, stopped, orphaned]}
+        one_by_one: {type: boolean}
+        status: {type: string, enum: [idle, sending, retrying]}
+        status_seconds: {type: number, description: "How long it has been sending, or how long until it retries."}
+        error: {type: string, description: Set while it is failing.}
+        last_error: {$ref: "#/components/schemas/Failure"}
+        requests_sent: *int64
+        requests_failed: *int64
+        item_sent: *int64
+        items: *int64
+        bytes: *int64
+        oldest: *time
+    SubqueueDetail:
+      allOf:
+        - $ref: "#/components/schemas/Subqueue"
+        - {type: object, properties: {queue: {type: string}, dead: *int64, warning: {type: string}, subqueues: *strings}}
+    Failure:
+      type: object
+      properties: {time: *time, status: {type: integer, description: 0 if there was no reply.}, reason: {type: string}}
+    Item:
+      type: object
+      description: A waiting event, or a dead letter, which also has status, reason and arrived.
+      required: [id, time, kind]
+      properties:
+        id: {type: string}
+        time: {type: string, format: date-time, description: "When it arrived or, for a dead letter, was rejected."}
+        status: {type: integer}
+        reason: {type: string}
+        arrived: *time
+        kind: {type: string, enum: [raw, json, action]}
+        body: {type: string}
+        body_base64: &base64 {type: string, format: byte, description: "In place of a body that is not UTF-8."}
+    StreamEnd:
+      type: object
+      description: With an error, the lines before it are not all.
+      required: [end]
+      properties: {end: {type: boolean}, error: {$ref: "#/components/schemas/Error"}}
+    MoveRequest: {type: object, required: [to], properties: {to: {type: string}}}
+    Selection: {type: object, description: Either ids or all., properties: {ids: *strings, all: {type: boolean}}}
+
+    Registration:
+      type: object
+      required: [type]
+      properties:
+        type: {type: string}
+        tags: *strings
+        description: {type: string}
+        handler:
+          type: object
+          description: A subscription needs one, and an endpoint has none.
+          required: [name]
+          properties: {name: {type: string, example: pass-through}, config: {type: object}}
+    Registered:
+      type: object
+      properties:
+        id: {type: string}
+        description: {type: string}
+        type: {type: string}
+        tags: *strings
+        configured: {type: boolean, description: It comes from the configuration file.}
+    Endpoint:
+      allOf:
+        - $ref: "#/components/schemas/Registered"
+        - {type: object, properties: {created: {type: string, format: date-time, nullable: true}}}
+    Subscription:
+      allOf:
+        - $ref: "#/components/schemas/Registered"
+        - type: object
+          properties:
+            handler_name: {type: string}
+            handler_config: {type: object, description: With secrets masked.}
+            problem: {type: string, description: Why this daemon cannot run it.}
+
+    Record:
+      type: object
+      properties:
+        id: *int64
+        sender: {type: string}
+        method: {type: string}
+        path: {type: string}
+        query: {type: string}
+        headers: {type: object, additionalProperties: *strings}
+        referrer: {type: string}
+        timestamp: *time
+        size: {type: integer, description: "Of the whole body, also in a preview."}
+        body: {type: string}
+        body_base64: *base64
+    RecordSelection:
+      type: object
+      description: Either ids, or all, which sender may narrow.
+      properties: {ids: {type: array, maxItems: 10000, items: *int64}, all: {type: boolean}, sender: {type: string}}
+    InboxSummary: {type: object, properties: {records: *int64, disk_bytes: *int64, max_size: *int64, senders: *strings}}
+    Replayed: {type: object, properties: {count: *int64, skipped: *int64}}
+
+    WebSub:
+      type: object
+      properties:
+        url: {type: string}
+        node: {type: string}
+        topics: *int64
+        subscribers: *int64
+        failing: *int64
+        verifying: *int64
+        fetching: *int64
+        waiting: *int64
+        stored_bytes: *int64
+    Subscriber:
+      type: object
+      properties:
+        id: {type: string}
+        topic: {type: string}
+        callback: {type: string}
+        signature: &hash {type: string, enum: [sha1, sha256, sha384, sha512]}
+        created: *time
+        expires: *time
+        waiting: *int64
+        error: {$ref: "#/components/schemas/Failure"}
+        fetch_error: {$ref: "#/components/schemas/Failure"}
+    SubscriberPage:
+      type: object
+      properties: {subscribers: {type: array, items: {$ref: "#/components/schemas/Subscriber"}}, next: {type: string}}
+    NewSubscriber:
+      type: object
+      required: [topic, callback]
+      properties: {topic: {type: string}, callback: {type: string}, secret: {type: string}, signature: *hash, expires: *time}
