@@ -60,6 +60,35 @@ paths:
   /queues/{id}/:
     parameters: [$ref: "#/components/parameters/Id"]
     get: *describe
+  /queues/{id}/_batch:
+    parameters: [$ref: "#/components/parameters/Id"]
+    post:
+      tags: [Publishing]
+      operationId: publishBatch
+      summary: Store several bodies, each whole or not at all
+      description: What the Go client sends. Each of up to 8,192 parts is its length in decimal, a line feed, and that many bytes.
+      security: *publish
+      parameters:
+        - $ref: "#/components/parameters/IdempotencyKey"
+        - $ref: "#/components/parameters/ContentEncoding"
+      requestBody: {content: {application/octet-stream: *bytes}}
+      responses:
+        "202":
+          description: The parts that are not refused are synced to disk.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  accepted: {type: integer, description: "Events, not parts."}
+                  refused:
+                    type: array
+                    items:
+                      allOf:
+                        - $ref: "#/components/schemas/Error"
+                        - {type: object, properties: {part: {type: integer, description: From 0.}}}
+        "503": *later
+        default: *error
   /queues/{id}/_bulk: &bulkPath
     parameters: [$ref: "#/components/parameters/Id"]
     post: &bulk
