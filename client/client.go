@@ -7,16 +7,18 @@
 package client
 
 import (
+	"cmp"
 	"context"
-	"crypto/x509"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync"
+	"syscall"
 	"time"
 
-	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/fault"
 	"github.com/bulkhub/bulkhub/internal/gather"
 )
@@ -41,10 +43,10 @@ var (
 type Options struct {
 	// URL is like http://127.0.0.1:7000, and Token is the publish token or the admin token.
 	URL, Token string
-	// RootCAs replaces the system's authorities.
-	RootCAs *x509.CertPool
 	// Socket is the path of the control socket, which needs no token.
 	Socket string
+	// Transport, if set, makes the connections: for a private authority, say.
+	Transport http.RoundTripper
 	// OnRetry, if set, is told of each failure that will be retried, and of the
 	// wait before that. Several goroutines may call it at once.
 	OnRetry func(err error, wait time.Duration)
@@ -67,20 +69,39 @@ func New(opts Options) (*Client, error) {
 	if (opts.URL == "") == (opts.Socket == "") {
 		return nil, errors.New("client: set either URL or Socket")
 	}
-	daemon, err := ctl.New(ctl.Target{Server: opts.URL, Socket: opts.Socket, RootCAs: opts.RootCAs})
-	if err != nil {
+	if len(opts.Socket) >= len(syscall.RawSockaddrUnix{}.Path) && opts.Transport == nil {
+		return nil, errors.New("client: the path of Socket is too long for a socket address; give a relative path or a symbolic link")
+	}
+	// The URL is not quoted, since it may hold a password.
+	base := strings.TrimRight(cmp.Or(opts.URL, "http://localhost"), "/")
+	if u, err := url.Parse(base); err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || strings.ContainsAny(base, "?#") {
 		return nil, errors.New("client: URL must be like https://hub.example.org:7000, with no password or query; the token goes in Token")
 	}
-	c := &Client{opts: opts}
-	c.http, c.base = daemon.HTTP()
-	if transport, ok := c.http.Transport.(*http.Transport); ok {
-		transport.MaxIdleConnsPerHost = 32
+	if opts.Transport == nil {
+		opts.Transport = newTransport(opts.Socket)
 	}
+	c := &Client{opts: opts, base: base, http: &http.Client{
+		Transport: opts.Transport,
+		// A redirect could turn the POST into a GET that succeeds.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}}
 	c.closing, c.close = context.WithCancel(context.Background())
 	c.gatherer = gather.New(func(ctx context.Context, queue string, batch []byte) (gather.Receipt, error) {
 		return c.post(ctx, queue, "/_batch", batch)
 	})
 	return c, nil
+}
+
+func newTransport(socket string) *http.Transport {
+	dialer := &net.Dialer{Timeout: 10 * time.Second}
+	t := &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: dialer.DialContext, MaxIdleConnsPerHost: 32, IdleConnTimeout: 30 * time.Second}
+	if socket != "" {
+		t.Proxy = nil
+		t.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return dialer.DialContext(ctx, "unix", socket)
+		}
+	}
+	return t
 }
 
 // Publish stores data in a queue, and returns nil only once it is synced. Data

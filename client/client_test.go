@@ -96,27 +96,26 @@ func TestAnUntrustedCertificateIsNotRetried(t *testing.T) {
 	if err := connect(t, client.Options{URL: server.URL}).Publish(t.Context(), "q", nil); !errors.Is(err, client.ErrDenied) {
 		t.Errorf("got %v", err)
 	}
-	roots := server.Client().Transport.(*http.Transport).TLSClientConfig.RootCAs
-	if err := connect(t, client.Options{URL: server.URL, RootCAs: roots}).Publish(t.Context(), "q", nil); err != nil {
+	if err := connect(t, client.Options{URL: server.URL, Transport: server.Client().Transport}).Publish(t.Context(), "q", nil); err != nil {
 		t.Error(err)
 	}
 }
 
 func TestNewRefusesBadOptions(t *testing.T) {
-	for _, opts := range []client.Options{{}, {URL: "http://localhost", Socket: "s"}, {URL: "localhost:7000"}, {URL: "http://u:secret@localhost"}} {
+	for _, opts := range []client.Options{{}, {URL: "http://localhost", Socket: "s"}, {Socket: strings.Repeat("s", 200)}, {URL: "localhost:7000"}, {URL: "http://u:secret@localhost"}} {
 		if _, err := client.New(opts); err == nil || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%+v gave %v", opts, err)
 		}
 	}
 }
 
-func TestItBringsNoneOfTheDaemonIntoAProgram(t *testing.T) {
+func TestItNeedsOnlyTheStandardLibrary(t *testing.T) {
 	out, err := exec.Command("go", "list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", ".").Output()
 	if err != nil {
 		t.Fatal(err)
 	}
 	for module := range strings.FieldsSeq(string(out)) {
-		if module != "github.com/bulkhub/bulkhub" && module != "github.com/go-json-experiment/json" {
+		if module != "github.com/bulkhub/bulkhub" {
 			t.Errorf("it imports %s", module)
 		}
 	}

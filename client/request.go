@@ -15,7 +15,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/backoff"
 	"github.com/bulkhub/bulkhub/internal/fault"
 	"github.com/bulkhub/bulkhub/internal/gather"
@@ -38,7 +37,7 @@ func (c *Client) post(ctx context.Context, queue, suffix string, body []byte) (g
 	if queue == "" {
 		return gather.Receipt{}, fault.New(fault.NotFound, "the queue's id is empty")
 	}
-	address, key := c.base+ctl.Path("queues", queue)+suffix, rand.Text()
+	address, key := c.base+"/queues/"+url.PathEscape(queue)+suffix, rand.Text()
 	for failures := 1; ; failures++ {
 		receipt, atLeast, err := c.attempt(ctx, address, key, body)
 		if err != nil && ctx.Err() != nil {

@@ -39,32 +39,40 @@ func TestShippersRideOutAnOutage(t *testing.T) {
 	if os.Getenv("BULKHUB_FLUENT_BIT") != "" { // Debian and conda-forge have no package of it.
 		shippers["fluent-bit"] = fluentBit
 	}
+	search, destination, fail, restore := searchWithOutage(t)
+	prefix, third := search.Index()+"-", testkit.Size(500, 20_000)
+	d := testkit.Start(t, fmt.Sprintf("auth: {publish_token: %s}\nqueues: [{id: logs, format: elasticsearch, retry: {max: 1s}, url: %q}]", shipperToken, destination))
+	address, _ := url.Parse(d.URL + "/queues/logs")
+	var started []func([]string)
 	for name, start := range shippers {
-		t.Run(name, func(t *testing.T) {
-			search, destination, fail, restore := searchWithOutage(t)
-			index, third := search.Index(), testkit.Size(500, 20_000)
-			d := testkit.Start(t, fmt.Sprintf("auth: {publish_token: %s}\nqueues: [{id: logs, format: elasticsearch, retry: {max: 1s}, url: %q}]", shipperToken, destination))
-			address, _ := url.Parse(d.URL + "/queues/logs")
-			ship := start(t, address, index)
-
-			ship(testkit.Events(0, third))
-			search.WaitCount(index, third)
-			d.WaitCount("logs", 0)
-			fail()
-			ship(testkit.Events(third, third))
-			d.WaitCount("logs", third)
-			testkit.Eventually(t, "a failed delivery", func() bool { return d.Ctl("last-error", "logs").Code == 0 })
-			restore()
-			ship(testkit.Events(2*third, third))
-			search.WaitCount(index, 3*third)
-			d.WaitCount("logs", 0)
-
-			stats := search.Do(http.MethodPost, "/"+index+"/_search", `{"size":0,"aggs":{"n":{"stats":{"field":"n"}}}}`).Want(http.StatusOK)
-			if n, got := int64(3*third), gjson.Get(stats.Body, "aggregations.n"); got.Get("count").Int() != n || got.Get("sum").Int() != n*(n-1)/2 {
-				t.Errorf("the index does not hold each of %d events once: %s", n, got)
-			}
-		})
+		started = append(started, start(t, address, prefix+name))
 	}
+	ship := func(first int) {
+		for _, send := range started {
+			send(testkit.Events(first, third))
+		}
+	}
+	arrived := func(n int) {
+		t.Helper()
+		for name := range shippers {
+			search.WaitCount(prefix+name, n)
+			stats := search.Do(http.MethodPost, "/"+prefix+name+"/_search", `{"size":0,"aggs":{"n":{"sum":{"field":"n"}}}}`).Want(http.StatusOK)
+			if sum := gjson.Get(stats.Body, "aggregations.n.value").Int(); sum != int64(n*(n-1)/2) {
+				t.Errorf("%s: the index does not hold each of %d events once: their numbers add up to %d", name, n, sum)
+			}
+		}
+		d.WaitCount("logs", 0)
+	}
+
+	ship(0)
+	arrived(third)
+	fail()
+	ship(third)
+	d.WaitCount("logs", len(shippers)*third)
+	testkit.Eventually(t, "a failed delivery", func() bool { return d.Ctl("last-error", "logs").Code == 0 })
+	restore()
+	ship(2 * third)
+	arrived(3 * third)
 }
 
 func searchWithOutage(t *testing.T) (search *testkit.Search, address string, fail, restore func()) {

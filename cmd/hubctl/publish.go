@@ -101,7 +101,8 @@ func (u *upload) run(ctx context.Context, c *ctl.Client, files []string) error {
 	u.options.ObjectsOnly = config.Format == schema.Elasticsearch
 
 	target := c.Target()
-	u.client, err = client.New(client.Options{URL: target.Server, Token: target.Token, RootCAs: target.RootCAs, Socket: target.Socket, OnRetry: u.onRetry})
+	via, _ := c.HTTP()
+	u.client, err = client.New(client.Options{Transport: via.Transport, URL: target.Server, Token: target.Token, Socket: target.Socket, OnRetry: u.onRetry})
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,8 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/bulkhub/bulkhub/internal/fault"
 )
@@ -13,10 +15,13 @@ import (
 const (
 	// MaxParts is the most parts in a batch.
 	MaxParts = 8192
-	// batchBytes is the room in a batch. A larger part goes alone.
-	batchBytes = 256 << 10
+	// batchBytes is the room in a batch, about one block's. A larger part goes alone.
+	batchBytes = 240 << 10
 	// maxWorkers is how many batches of one queue may be on their way.
 	maxWorkers = 4
+	// youth is how long a batch's callers may overlook a cancellation. Most
+	// batches are stored by then, and waiting on two channels costs far more than on one.
+	youth = 25 * time.Millisecond
 )
 
 // ErrClosed is the result of a call that comes too late.
@@ -50,8 +55,45 @@ type batch struct {
 	waiting int                // callers
 	cancel  context.CancelFunc // set once a worker has it
 
-	done chan struct{}
-	errs []error // by part, or nil if all are stored; read after done
+	oldAt    time.Time
+	youthful chan struct{} // closed at oldAt, or after done if that is sooner
+	ageing   *time.Timer
+
+	finished atomic.Bool // as done, but read without a lock
+	done     chan struct{}
+	errs     []error // by part, or nil if all are stored; read after done
+}
+
+func newBatch(buffer *[]byte) *batch {
+	b := &batch{buffer: buffer, oldAt: time.Now().Add(youth), youthful: make(chan struct{}), done: make(chan struct{})}
+	if buffer == nil {
+		b.buffer = buffers.Get().(*[]byte)
+	}
+	b.ageing = time.AfterFunc(youth, func() { close(b.youthful) })
+	return b
+}
+
+// wait reports whether the batch was done before the context.
+func (b *batch) wait(ctx context.Context) bool {
+	if deadline, ok := ctx.Deadline(); !ok || deadline.After(b.oldAt) {
+		if <-b.youthful; b.finished.Load() {
+			return true
+		}
+	}
+	select {
+	case <-b.done:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (b *batch) finish() {
+	b.finished.Store(true)
+	close(b.done)
+	if b.ageing.Stop() {
+		close(b.youthful)
+	}
 }
 
 var buffers = sync.Pool{New: func() any { return new(make([]byte, 0, batchBytes)) }}
@@ -73,15 +115,9 @@ func (g *Gatherer) Publish(ctx context.Context, queue string, data []byte) error
 	if b == nil {
 		return ErrClosed
 	}
-	if ended := ctx.Done(); ended == nil {
-		<-b.done
-	} else {
-		select {
-		case <-b.done:
-		case <-ended:
-			g.leave(queue, b)
-			return ctx.Err()
-		}
+	if !b.wait(ctx) {
+		g.leave(queue, b)
+		return ctx.Err()
 	}
 	if b.errs == nil {
 		return nil
@@ -113,9 +149,7 @@ func (g *Gatherer) join(queue string, data []byte) (b *batch, part int) {
 			l.workers++
 			g.workers.Go(func() { g.work(queue, l) })
 		}
-		if b = (&batch{buffer: alone, done: make(chan struct{})}); alone == nil {
-			b.buffer = buffers.Get().(*[]byte)
-		}
+		b = newBatch(alone)
 		l.pending = append(l.pending, b)
 	}
 	if alone == nil {
@@ -153,7 +187,7 @@ func (g *Gatherer) work(queue string, l *lane) {
 			*b.buffer = (*b.buffer)[:0]
 			buffers.Put(b.buffer)
 		}
-		close(b.done)
+		b.finish()
 	}
 }
 

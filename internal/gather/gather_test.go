@@ -10,6 +10,7 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/bulkhub/bulkhub/internal/fault"
 )
@@ -93,15 +94,29 @@ func TestABatchLastsAsLongAsACallerWaits(t *testing.T) {
 		publishInTurn(first, g, "in flight")
 		dropped := publishInTurn(second, g, "pending")
 		cancelSecond()
+		time.Sleep(youth)
 		synctest.Wait()
 		publishInTurn(first, g, "shares")
 		kept := publishInTurn(t.Context(), g, "waits")
 		cancelFirst()
+		time.Sleep(youth)
 		synctest.Wait()
 		close(s.gate)
 		synctest.Wait()
 		if fmt.Sprint(s.batches) != "[[shares waits]]" || !errors.Is(dropped[0], context.Canceled) || kept[0] != nil {
 			t.Errorf("stored %v; the calls got %v and %v", s.batches, dropped, kept)
+		}
+	})
+}
+
+func TestAShortDeadlineIsKept(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, began := New(new(gatedStore).store), time.Now()
+		defer g.Close()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		if err := g.Publish(ctx, "q", nil); !errors.Is(err, context.DeadlineExceeded) || time.Since(began) != time.Millisecond {
+			t.Errorf("got %v after %v", err, time.Since(began))
 		}
 	})
 }

@@ -1,7 +1,10 @@
 package intake
 
 import (
+	"encoding/binary"
 	"net/http"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/internal/fault"
@@ -20,7 +23,9 @@ func BatchRoute(e *engine.Engine, bodies *web.Bodies) web.Route {
 			return err
 		}
 		defer body.Release()
-		receipt, err := PublishBatch(e, r.PathValue("id"), body.Bytes, IDsFor(r, body.Bytes))
+		// The client draws a key for each batch, so a quick sum of the body is enough beside it.
+		sum := binary.BigEndian.AppendUint64(nil, xxhash.Sum64(body.Bytes))
+		receipt, err := PublishBatch(e, r.PathValue("id"), body.Bytes, IDsFor(r, sum))
 		if err == nil {
 			web.WriteJSON(w, http.StatusAccepted, receipt)
 		}
