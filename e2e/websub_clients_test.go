@@ -28,6 +28,7 @@ const subscribers = topics.map(topic => {
 });
 `
 
+//nolint:misspell // It reads the backslash in PHP's namespace as an escape.
 const websubPHPPublisher = `
 require $argv[1];
 $publisher = new pubsubhubbub\publisher\Publisher($argv[2]);

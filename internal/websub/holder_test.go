@@ -19,6 +19,7 @@ import (
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/fault"
 	"github.com/bulkhub/bulkhub/internal/feature"
+	"github.com/bulkhub/bulkhub/internal/proc"
 	"github.com/bulkhub/bulkhub/internal/testkit"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/queue/disk"
@@ -232,5 +233,44 @@ func TestRandomHistories(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestACleanStopLetsADeliveryLandAndSavesIt(t *testing.T) {
+	r := newRig(t)
+	stopping, release := r.holder, make(chan struct{})
+	r.sink.Script(testkit.Reply{Hold: release})
+	r.subscribe("a", "/")
+	r.store("a", http.MethodPost, "once", 0)
+	r.sink.WaitRequests(1)
+	go func() {
+		defer close(release)
+		proc.Poll(proc.Patience, func() bool {
+			stopping.crew.mu.Lock()
+			defer stopping.crew.mu.Unlock()
+			return stopping.crew.closed
+		})
+	}()
+	r.restart()
+	r.store("a", http.MethodPost, "end", 0)
+	r.sink.WaitLines(2)
+	if got := r.sink.Requests(); got[1].Body != "end" {
+		t.Errorf("the second request was %q", got[1].Body)
+	}
+}
+
+// More fail at once than the retries have places for.
+func TestEveryRetryGetsItsTurn(t *testing.T) {
+	r := newRig(t)
+	const subscribers = 20
+	r.redeliveries.places = places{host: 1, all: 1}
+	r.sink.Script(slices.Repeat([]testkit.Reply{{Status: http.StatusBadGateway}}, subscribers+1)...)
+	for i := range subscribers {
+		r.subscribe("a", fmt.Sprint("/", i))
+	}
+	r.store("a", http.MethodPost, "x", 0)
+	testkit.EventuallyEqual(t, "the deliveries", subscribers, func() int { return r.counted("delivered") })
+	if got := len(r.sink.Requests()); got != 2*subscribers+1 {
+		t.Errorf("there were %d requests", got)
 	}
 }

@@ -27,7 +27,8 @@ type job struct {
 	crew *crew
 
 	mu     sync.Mutex
-	ticket *ticket // the first try's
+	ticket *ticket // for the next try
+	placed bool    // the ticket has its place
 	loop   *batcher.Loop
 	over   bool
 }
@@ -53,6 +54,10 @@ func (c *crew) start(j *job) *job {
 func (j *job) admitted() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	if j.placed = true; j.loop != nil {
+		j.loop.Wake()
+		return
+	}
 	j.crew.mu.Lock()
 	defer j.crew.mu.Unlock()
 	if j.over || j.crew.closed {
@@ -73,10 +78,10 @@ func (c *crew) close() {
 	c.mu.Unlock()
 	for loop := range loops {
 		loop.Order(batcher.Orders{})
-		loop.Land(closeGrace)
+		loop.Land(closeGrace) // The grace of all begins now.
 	}
 	for loop := range loops {
-		loop.Close(0)
+		loop.Close(closeGrace)
 	}
 }
 
@@ -116,10 +121,10 @@ func (j *job) end(then func()) *batcher.Loop {
 func (j *job) Send(ctx context.Context, _ []queue.Item) batcher.Result {
 	j.mu.Lock()
 	ticket := j.ticket
-	j.ticket = nil
+	j.ticket, j.placed = nil, false
 	j.mu.Unlock()
 	admitted := make(chan struct{})
-	if ticket == nil {
+	if ticket == nil { // The back-off ended just after Waiting looked.
 		ticket = j.again.ask(j.host, func() { close(admitted) })
 	} else {
 		close(admitted)
@@ -136,19 +141,26 @@ func (j *job) Send(ctx context.Context, _ []queue.Item) batcher.Result {
 // End implements batcher.Source.
 func (j *job) End() queue.Mark { return queue.Mark{Items: 1} }
 
-// Waiting implements batcher.Source.
+// Waiting implements batcher.Source. From the end of a back-off until the retry
+// has a place, the item is hidden, so that the Loop keeps no goroutine meanwhile.
 func (j *job) Waiting() queue.Mark {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.over {
-		return queue.Mark{}
+	switch {
+	case j.over:
+	case j.placed || j.loop.Status().RetryAt.After(time.Now()):
+		return j.End()
+	case j.ticket == nil:
+		j.ticket = j.again.ask(j.host, j.admitted)
 	}
-	return j.End()
+	return queue.Mark{}
 }
 
 // Peek implements batcher.Source.
 func (j *job) Peek(dst []queue.Item, _, _ queue.Mark) ([]queue.Item, error) {
-	if j.Waiting().Items == 0 {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.over {
 		return dst[:0], nil
 	}
 	return append(dst[:0], queue.Item{Time: j.since.UnixNano()}), nil

@@ -35,10 +35,11 @@ func (h *holder) keepSweeping(ctx context.Context) {
 	tick := time.NewTicker(sweepEvery)
 	defer tick.Stop()
 	var unsettled []queue.Span
-	for ctx.Err() == nil {
+	for last := false; !last; {
 		select {
 		case <-tick.C:
 		case <-ctx.Done():
+			last = true
 		}
 		s := h.survey(time.Now())
 		if s == nil {
