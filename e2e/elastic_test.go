@@ -51,6 +51,14 @@ queues:
 	}
 	d.WaitCount("es", 4)
 
+	// Fluent Bit would send it all again if the reply outgrew its buffer.
+	many := strings.Repeat("{\"create\":{}}\n{}\n", 6000)
+	short := d.Post("/queues/es/a/_bulk", many, "Authorization: Bearer a-token-of-some-length", "User-Agent: Fluent-Bit").Want(200, `"errors":false`)
+	if whole := call("POST", "es/a/_bulk", many, 200); len(short.Body) > 500_000 || !gjson.Valid(short.Body) || gjson.Get(whole.Body, "items.#").Int() != 6000 {
+		t.Errorf("the replies have %d and %d bytes", len(short.Body), len(whole.Body))
+	}
+	d.WaitCount("es", 12_004)
+
 	// Back-pressure is for the whole request, since some shippers drop a failed item.
 	for {
 		r := testkit.Do(t, http.MethodPut, d.URL+"/queues/full/_bulk", "{\"index\":{}}\n{}\n", "Authorization: Bearer a-token-of-some-length")

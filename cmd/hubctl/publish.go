@@ -59,7 +59,7 @@ queue. At a mistake it stops, and says where that is and how much was stored.`,
 			return a.print(ctl.Count{Count: u.stored}, func() { a.line("Published %s to %s", plural(u.stored, "item"), u.queue) })
 		}),
 	}
-	cmd.Flags().StringVar(&u.split, "split", "", "make an item of each element of an `array`, or, for format: custom, of each of the lines or csv records")
+	cmd.Flags().StringVar(&u.split, "split", "", "`how` to cut the input into items: array, or, for format: custom, lines or csv")
 	cmd.Flags().BoolVar(&u.options.SkipHeader, "skip-header", false, "leave out the first line or record of each file")
 	cmd.Flags().Var(&u.timeout, "timeout", "give up when nothing could be stored for this long; 0 is never")
 	_ = cmd.RegisterFlagCompletionFunc("split", cobra.FixedCompletions([]string{"array", "lines", "csv"}, cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
@@ -109,7 +109,7 @@ func (u *upload) run(ctx context.Context, c *ctl.Client, files []string) error {
 	defer u.client.Close()
 	if term.IsTerminal(int(os.Stderr.Fd())) && !u.json {
 		u.bar = progressbar.NewOptions64(size, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionShowBytes(true),
-			progressbar.OptionUseIECUnits(true), progressbar.OptionShowCount(), progressbar.OptionFullWidth(),
+			progressbar.OptionUseIECUnits(true), progressbar.OptionShowCount(), progressbar.OptionFullWidth(), progressbar.OptionSetRenderBlankState(true),
 			progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetSpinnerChangeInterval(0), progressbar.OptionClearOnFinish())
 		defer func() { _ = u.bar.Clear() }() // The bar is an ornament.
 	}

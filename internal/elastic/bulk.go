@@ -61,6 +61,7 @@ func (d *door) bulk(w http.ResponseWriter, r *http.Request, to target) error {
 			d.logger.Warn("refused actions of a _bulk request", "queue", to.config.ID, "actions", n, "first", b.reply.firstReason)
 		})
 	}
+	b.reply.fit(r.UserAgent())
 	b.reply.write(w, time.Since(began))
 	return nil
 }

@@ -116,6 +116,25 @@ func appendString(dst, value []byte) []byte {
 	return append(append(append(dst, '"'), value...), '"')
 }
 
+// fluentBitResults fit in Fluent Bit's buffer of 512 KB. It takes a longer reply
+// for a failure and sends the stored actions again, and it never counts results.
+const fluentBitResults = 1000
+
+// fit shortens the reply for a client that could not read it all.
+func (r *reply) fit(userAgent string) {
+	if userAgent != "Fluent-Bit" && userAgent != "aws-fluent-bit-plugin" {
+		return
+	}
+	left := fluentBitResults
+	for i := range r.runs {
+		if r.runs[i].count >= left {
+			r.runs[i].count, r.runs = left, r.runs[:i+1]
+			return
+		}
+		left -= r.runs[i].count
+	}
+}
+
 var writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 64<<10) }}
 
 func (r *reply) write(w http.ResponseWriter, took time.Duration) {
