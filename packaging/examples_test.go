@@ -109,7 +109,7 @@ func TestCSVExample(t *testing.T) {
 	d.Post("/queues/report?split=csv", row).Want(202)
 	d.MustCtl("drain", "report")
 	got := sink.WaitRequests(1)[0]
-	if want := rows + row + "\n"; string(got.Body) != want || got.Header.Get("Content-Type") != "text/csv" {
+	if want := rows + row + "\n"; got.Body != want || got.Header.Get("Content-Type") != "text/csv" {
 		t.Errorf("got %q as %s, want %q as text/csv", got.Body, got.Header.Get("Content-Type"), want)
 	}
 }
