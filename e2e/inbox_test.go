@@ -363,3 +363,15 @@ inbox: {senders: {github: {publish: {type: big}, forward: {url: %q}}}}
 	}
 	d.Admin(http.MethodGet, "/api/inbox/1?preview=1", "").Want(200, fmt.Sprintf(`"size":%d,`, len(body)))
 }
+
+func TestInboxEndsALoopThroughASubscription(t *testing.T) {
+	t.Parallel()
+	d := testkit.Start(t, "inbox:\n")
+	d.Reload(fmt.Sprintf(`
+inbox: {senders: {echo: {publish: {type: echo}, keep: false}}}
+subscriptions: [{id: back, type: echo, handler: {name: pass-through, config: {callback: "%s/hooks/echo"}}}]
+`, d.URL))
+	d.Post("/hooks/echo", "{}").Want(200)
+	d.WaitLog("the event loops")
+	wantInbox(t, d, "", "[1]")
+}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/bulkhub/bulkhub/internal/fault"
 	"github.com/bulkhub/bulkhub/internal/feature"
+	"github.com/bulkhub/bulkhub/internal/routing"
 	"github.com/bulkhub/bulkhub/internal/signature"
 	"github.com/bulkhub/bulkhub/internal/web"
 	"github.com/bulkhub/bulkhub/schema"
@@ -63,13 +64,19 @@ func New(d feature.Daemon) *Feature {
 	return f
 }
 
-// Check finds what only the signature schemes can see.
+// Check finds what the schema cannot see.
 func Check(config *schema.Config) (problems schema.Problems) {
 	if config.Inbox == nil {
 		return nil
 	}
 	for _, name := range slices.Sorted(maps.Keys(config.Inbox.Senders)) {
-		if v := config.Inbox.Senders[name].Verify; v != nil && strings.TrimSpace(v.Secret) == "" {
+		s := config.Inbox.Senders[name]
+		if s.Publish != nil {
+			if err := routing.CheckTopic(*s.Publish); err != nil {
+				problems = append(problems, config.Problem([]string{"inbox", "senders", name, "publish"}, err))
+			}
+		}
+		if v := s.Verify; v != nil && strings.TrimSpace(v.Secret) == "" {
 			_, err := signature.New(v.Scheme, v.Secret)
 			problems = append(problems, config.Problem([]string{"inbox", "senders", name, "verify", "secret"}, err))
 		}

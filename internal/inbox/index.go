@@ -1,7 +1,6 @@
 package inbox
 
 import (
-	"cmp"
 	"math"
 	"slices"
 	"sort"
@@ -14,7 +13,7 @@ import (
 // index says which records exist, whose they are and where they lie, in 16
 // bytes for each. The log and the journal can always make it again.
 type index struct {
-	entries []entry           // by id
+	entries table
 	gone    int               // deleted entries that are not swept yet
 	moved   map[uint64]uint64 // by id, the place of each record that has left its first
 	extents []extent          // in the log's order
@@ -51,11 +50,7 @@ func senderKey(name string) uint32 { return uint32(xxhash.Sum64String(name))%mat
 
 func newIndex() *index { return &index{moved: map[uint64]uint64{}} }
 
-func (x *index) count() int { return len(x.entries) - x.gone }
-
-func (x *index) search(id uint64) (int, bool) {
-	return slices.BinarySearchFunc(x.entries, id, func(e entry, id uint64) int { return cmp.Compare(e.id, id) })
-}
+func (x *index) count() int { return x.entries.n - x.gone }
 
 func (x *index) place(id uint64) uint64 {
 	if place, ok := x.moved[id]; ok {
@@ -65,8 +60,8 @@ func (x *index) place(id uint64) uint64 {
 }
 
 func (x *index) locate(id uint64) (location, bool) {
-	i, ok := x.search(id)
-	return location{id, x.place(id)}, ok && x.entries[i].sender != 0
+	i, ok := x.entries.search(id)
+	return location{id, x.place(id)}, ok && x.entries.at(i).sender != 0
 }
 
 // add indexes the log's next record, in a new extent if the last has reached extentSize.
@@ -77,22 +72,22 @@ func (x *index) add(e entry, at queue.Span, extentSize uint64) {
 	last := &x.extents[len(x.extents)-1]
 	last.To, last.size, last.live = at.To, last.size+uint64(e.size), last.live+uint64(e.size)
 	if e.id == at.From.Items+1 {
-		x.entries = append(x.entries, e)
+		x.entries.push(e)
 		return
 	}
-	i, known := x.search(e.id)
+	i, known := x.entries.search(e.id)
 	if known {
 		x.drop(i)
-		x.entries[i], x.gone = e, x.gone-1
+		*x.entries.at(i), x.gone = e, x.gone-1
 	} else {
-		x.entries = slices.Insert(x.entries, i, e)
+		x.entries.insert(i, e)
 	}
 	x.moved[e.id] = at.From.Items
 }
 
 // drop deletes the i-th entry, and reports whether it was there.
 func (x *index) drop(i int) bool {
-	e := &x.entries[i]
+	e := x.entries.at(i)
 	if e.sender == 0 {
 		return false
 	}
@@ -110,35 +105,49 @@ func (x *index) drop(i int) bool {
 // remove deletes records, and returns how many of them there were.
 func (x *index) remove(ids []uint64) (n uint64) {
 	for _, id := range ids {
-		if i, ok := x.search(id); ok && x.drop(i) {
+		if i, ok := x.entries.search(id); ok && x.drop(i) {
 			n++
 		}
 	}
-	if x.gone > len(x.entries)/4 {
-		x.entries, x.gone = slices.DeleteFunc(x.entries, func(e entry) bool { return e.sender == 0 }), 0
-		if len(x.entries) < cap(x.entries)/4 {
-			x.entries = append([]entry(nil), x.entries...)
-		}
+	if x.gone > x.entries.n/4 {
+		x.entries.sweep()
+		x.gone = 0
 	}
 	return n
 }
 
+// removeSettled deletes the records that a cursor covers, which it seldom does for any.
+func (x *index) removeSettled(cursor *queue.Cursor) {
+	probe := cursor.Clone()
+	if !slices.ContainsFunc(x.extents, func(e extent) bool { return e.live > 0 && probe.Settle(e.Span) != e.To.Sub(e.From) }) {
+		return
+	}
+	var ids []uint64
+	x.each(query{}, func(id uint64) bool {
+		if place := x.place(id); cursor.Covers(place, place+1) {
+			ids = append(ids, id)
+		}
+		return true
+	})
+	x.remove(ids)
+}
+
 // each gives see the ids that q selects, in its order, until see returns false. It ignores q.Limit.
 func (x *index) each(q query, see func(id uint64) bool) {
-	from, found := x.search(q.After)
+	from, found := x.entries.search(q.After)
 	if found {
 		from++
 	}
-	to := len(x.entries)
+	to := x.entries.n
 	if q.Before > 0 {
-		to, _ = x.search(q.Before)
+		to, _ = x.entries.search(q.Before)
 	}
 	i, step, key := from, 1, senderKey(q.Sender)
 	if q.Newest {
 		i, step = to-1, -1
 	}
 	for ; from <= i && i < to; i += step {
-		if e := x.entries[i]; (e.sender == key || q.Sender == "" && e.sender != 0) && !see(e.id) {
+		if e := x.entries.at(i); (e.sender == key || q.Sender == "" && e.sender != 0) && !see(e.id) {
 			return
 		}
 	}

@@ -80,8 +80,8 @@ func (x *index) encode() []byte {
 	}
 	out = appendNumbers(out, uint64(x.count()))
 	var last entry
-	for _, e := range x.entries {
-		if e.sender != 0 {
+	for i := range x.entries.n {
+		if e := *x.entries.at(i); e.sender != 0 {
 			out, last = appendNumbers(out, e.id-last.id, uint64(e.sender^last.sender), uint64(e.size)), e
 		}
 	}
@@ -98,12 +98,11 @@ func decodeIndex(data []byte) (*index, error) {
 		id := in.next()
 		x.moved[id] = in.next()
 	}
-	n := in.length()
-	x.entries = make([]entry, n, n+n/8) // The next record need not copy them all.
 	var last entry
-	for i := range x.entries {
+	for range in.length() {
 		last = entry{last.id + in.next(), last.sender ^ uint32(in.next()), uint32(in.next())}
-		x.entries[i], in.bad = last, in.bad || last.sender == 0
+		x.entries.push(last)
+		in.bad = in.bad || last.sender == 0
 	}
 	if in.bad {
 		return nil, fmt.Errorf("the inbox's index: %w", queue.ErrMalformed)

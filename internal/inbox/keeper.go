@@ -160,14 +160,7 @@ func (k *keeper) load() (*index, error) {
 	}
 	k.unsaved.Items += uint64(len(deleted))
 	x.remove(deleted)
-	deleted = deleted[:0]
-	x.each(query{}, func(id uint64) bool {
-		if place := x.place(id); cursor.Covers(place, place+1) {
-			deleted = append(deleted, id)
-		}
-		return true
-	})
-	x.remove(deleted)
+	x.removeSettled(cursor)
 	return x, nil
 }
 

@@ -12,7 +12,6 @@ import (
 	"github.com/bulkhub/bulkhub/internal/intake"
 	"github.com/bulkhub/bulkhub/internal/split"
 	"github.com/bulkhub/bulkhub/internal/web"
-	"github.com/bulkhub/bulkhub/queue"
 )
 
 // addEvents gives a record, as events, to the queues that subscribe to its
@@ -35,12 +34,15 @@ func (in *inbox) parseInto(p *engine.Publication, s *sender, r record) (int, err
 		return 0, err
 	}
 	defer body.Release()
-	events := intake.Events{IDs: intake.IDsFrom(r.ID), Meta: &queue.Meta{Tags: s.Publish.Tags}}
+	events := intake.Events{IDs: intake.IDsFrom(r.ID)}
 	query := r.tag(tagQuery)
 	if s.Verify != nil { // No signature covers it.
 		query = ""
 	}
 	if events.Body, err = eventJSON(r.header(), query, body.Bytes); err != nil {
+		return 0, err
+	}
+	if events.Meta, err = in.Router.MetaFor(*s.Publish, r.header(), len(events.Body)); err != nil {
 		return 0, err
 	}
 	return events.AddTo(p, in.Router.Match(*s.Publish)...)

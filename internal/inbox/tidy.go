@@ -20,7 +20,7 @@ const (
 	// size, so that the cost for each change stays level.
 	saveAfterItems = 4096
 	saveAfterBytes = 64 << 20
-	saveAfterShare = 32
+	saveAfterShare = 64
 )
 
 func (k *keeper) nudge() {
