@@ -42,6 +42,6 @@ function morph(node, fresh) {
 
 // prose shows one of the daemon's messages as a sentence, with its `commands` as code.
 export function prose(message) {
-  const sentence = message.replace(/^(?!hub)[a-z](?=[a-z]* )/, (first) => first.toUpperCase()).replace(/[^.?]$/, '$&.');
+  const sentence = message.replace(/^(?!hub)[a-z](?=[a-z]* )/, (first) => first.toUpperCase()).replace(/[^.?:]$/, '$&.');
   return sentence.split('`').map((part, i) => (i % 2 ? h('code', part) : part));
 }

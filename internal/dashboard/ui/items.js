@@ -64,7 +64,7 @@ export function deadLetters(id) {
     }
   };
   const purge = (label, what, which) => action(label, remove('purge', 'Purged', which), {
-    kind: 'danger', ask: { title: `Purge ${what}?`, text: `What is purged from ${id} is deleted for good, and never delivered.`, verb: 'Purge' },
+    kind: 'danger', ask: { title: `Purge ${what}?`, text: `This deletes from “${id}” for good. What is purged is never delivered.`, verb: 'Purge' },
   });
   const list = itemList({
     route: () => path`queues/${id}/dead`,
@@ -83,7 +83,7 @@ export function deadLetters(id) {
       const all = `all dead letters (${number(dead)} now)`;
       patch(actions, dead > 0 && [
         action('Replay all', remove('replay', 'Replayed', { all: true }), {
-          ask: { title: `Replay ${all}?`, text: `They go to the end of ${id}. Any that are rejected again come back here.`, verb: 'Replay' },
+          ask: { title: `Replay ${all}?`, text: `They go to the end of “${id}”. Any that are rejected again come back here.`, verb: 'Replay' },
         }),
         purge('Purge all', all, { all: true }),
       ]);

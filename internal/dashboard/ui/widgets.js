@@ -94,6 +94,7 @@ export function payload(item) {
 
 export function toast(tone, message) {
   const note = h(`div.toast.${tone}`, { onclick: () => note.remove() }, prose(message));
+  document.querySelector('.toast.good')?.remove();
   document.querySelector('#toasts').append(note);
   setTimeout(() => note.remove(), tone === 'bad' ? 20_000 : 5000);
 }
