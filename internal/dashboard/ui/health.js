@@ -47,7 +47,7 @@ function judge(q) {
   if (stopped) return warn('Partly stopped', `${number(stopped)} of its ${plural(q.subqueues.length, 'subqueue')} will send nothing until started.`);
   if (slow) return warn('Slow', `The destination has not answered for ${duration(slow.status_seconds)}.`);
   if (q.counters.damaged) return warn('Damaged', `Damage in storage cost ${plural(q.counters.damaged, 'item')}. The daemon's log has the details.`);
-  if (q.dead) return warn('Dead letters', 'Rejected items are kept until they are replayed or purged.', plural(q.dead, 'dead letter'));
+  if (q.dead) return warn('Dead letters', 'Read why, then replay or purge them.', `${plural(q.dead, 'item')} could not be delivered`);
   if (q.subqueues.some((s) => s.one_by_one)) return warn('One by one', 'It sends one item a request until it is started.');
   return { tone: 'good', label: 'Healthy' };
 }

@@ -5,6 +5,7 @@ import { sum, summarize, worstFirst } from './health.js';
 
 const period = 2000;
 const keep = 600_000;
+const averaged = 5;
 
 // live has the queues, worst first, or null before the first answer;
 // why the last poll failed, if it did; and whether the daemon can store events.
@@ -19,16 +20,23 @@ let notify;
 
 const idle = { items: 0, inRate: 0, outRate: 0 };
 
-// samples returns a queue's history, or with no id that of all together.
-export const samples = (id) => frames.map((frame) => ({ time: frame.time, ...(id ? frame.busy.get(id) ?? idle : frame.total) }));
-
-export const latest = (id) => (id ? frames.at(-1).busy.get(id) ?? idle : frames.at(-1).total);
+// samples returns a queue's history, or with no id that of all together. Rates
+// are averaged, or a queue that sends in batches would seem to stop and start.
+export function samples(id) {
+  const raw = frames.map((frame) => ({ time: frame.time, ...(id ? frame.busy.get(id) ?? idle : frame.total) }));
+  return raw.map((sample, i) => {
+    const recent = raw.slice(Math.max(0, i + 1 - averaged), i + 1).filter((s) => s.outRate != null && s.time > sample.time - averaged * period);
+    const mean = (field) => (recent.length ? sum(recent, (s) => s[field]) / recent.length : null);
+    return { ...sample, inRate: mean('inRate'), outRate: mean('outRate') };
+  });
+}
 
 // measure works from the subqueues' figures, which in a cluster cover all nodes. A queue's counters are one node's.
 function measure(queue, seconds) {
   const old = before.get(queue.id);
   if (!old) return { items: queue.items };
-  const sent = sum(queue.subqueues, (s) => Math.max(0, s.item_sent - (old.subqueues.find((o) => o.name === s.name)?.item_sent ?? 0)));
+  // A count means nothing beside another node's.
+  const sent = sum(queue.subqueues, (s) => Math.max(0, s.item_sent - (old.subqueues.find((o) => o.name === s.name && o.node === s.node) ?? s).item_sent));
   const arrived = Math.max(0, queue.items - old.items + sent + Math.max(0, queue.dead - old.dead));
   return { items: queue.items, inRate: arrived / seconds, outRate: sent / seconds };
 }

@@ -5,7 +5,7 @@ import { charts, sparkline } from './chart.js';
 import { h, patch, prose } from './dom.js';
 import { age, bytes, clip, compact, number, plural } from './format.js';
 import { earliest, sum } from './health.js';
-import { latest, live, samples } from './live.js';
+import { live, samples } from './live.js';
 import { browser, empty, heading, pill, queueLink, table, tile } from './widgets.js';
 
 const maxAlerts = 3;
@@ -54,7 +54,7 @@ const rows = (queues) => table([
   { title: 'Depth', cell: (q) => sparkline(samples(q.id), q.health.tone === 'bad' ? 'bad' : 'accent'), kind: 'optional' },
   { title: 'Waiting', cell: (q) => orDash(q.items, number), kind: 'number' },
   { title: 'Oldest', cell: (q) => orDash(q.oldest, age), kind: 'number' },
-  { title: 'Delivered', cell: (q) => orDash(latest(q.id).outRate, (rate) => `${compact(rate)}/s`), kind: 'number' },
+  { title: 'Delivered', cell: (q) => orDash(samples(q.id).at(-1).outRate, (rate) => `${compact(rate)}/s`), kind: 'number' },
   { title: 'Dead', cell: (q) => orDash(q.dead, number), kind: 'number' },
 ], queues, (q) => q.id);
 
