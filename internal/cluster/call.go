@@ -146,6 +146,12 @@ func nextPart(data []byte, limit int) (step string, part, rest []byte) {
 	return stepLast, data, nil
 }
 
+// connected is false only if NATS knows of no such node.
+func (l *leases) connected(node string) bool {
+	_, err := l.state.stream.nc.Request(l.inboxOf(node), nil, pollFor)
+	return !errors.Is(err, nats.ErrNoResponders)
+}
+
 // spread returns once the other nodes' watchers have seen a key's change, or have had their time.
 func (l *leases) spread(key string, seq uint64) {
 	l.mu.Lock()

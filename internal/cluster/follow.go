@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,6 +22,7 @@ type follower struct {
 	apply   func(message)
 	catchUp func(heard, target uint64) (uint64, error)
 
+	news     *nats.Subscription
 	applyMu  sync.Mutex
 	heard    atomic.Uint64 // every message up to this one has been applied
 	advanced signal
@@ -32,8 +34,8 @@ type follower struct {
 	synced   signal
 }
 
-func (s *stream) follow() error {
-	if _, err := s.nc.Subscribe(s.config.RePublish.Destination, s.hear); err != nil {
+func (s *stream) follow() (err error) {
+	if s.news, err = s.nc.Subscribe(s.config.RePublish.Destination, s.hear); err != nil {
 		return err
 	}
 	return s.syncOnce()
@@ -126,13 +128,28 @@ func (s *stream) syncForWaiters() {
 	s.synced.fire()
 }
 
-func (s *stream) syncOnce() error {
+func (s *stream) syncOnce() error { return s.syncTo(s.lastSeq) }
+
+func (s *stream) lastSeq(ctx context.Context) (uint64, error) {
+	info, err := s.info(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return info.State.LastSeq, nil
+}
+
+// probe is syncTo by a request whose outcome is the stream's health. That is
+// recorded first, because reading what was missed fails at once during an outage.
+func (s *stream) probe(last func(context.Context) (uint64, error)) error {
+	began := time.Now()
 	return s.syncTo(func(ctx context.Context) (uint64, error) {
-		info, err := s.info(ctx)
-		if err != nil {
-			return 0, err
+		seq, err := last(ctx)
+		if errors.Is(err, errFull) { // It answers, and all but writes work.
+			s.health.record(began, nil)
+		} else {
+			s.health.record(began, err)
 		}
-		return info.State.LastSeq, nil
+		return seq, err
 	})
 }
 

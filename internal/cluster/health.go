@@ -69,6 +69,7 @@ func (h *health) record(began time.Time, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch {
+	case errors.Is(h.err, errReplaced):
 	case err == nil:
 		h.err, h.worked = nil, time.Now()
 	case began.Before(h.worked):
@@ -77,6 +78,13 @@ func (h *health) record(began time.Time, err error) {
 	default:
 		h.err = err
 	}
+}
+
+// abandon fails all work for good: this node's numbers mean nothing in a new stream.
+func (h *health) abandon() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.err, h.since = errReplaced, time.Time{}
 }
 
 func (h *health) recordFull() {

@@ -51,10 +51,7 @@ func (ls *logs) start() error {
 	if err := s.open(); err != nil {
 		return err
 	}
-	s.every(s.beat, func() {
-		began := time.Now()
-		s.health.record(began, s.syncOnce())
-	})
+	s.every(s.beat, func() { _ = s.probe(s.lastSeq) }) // Ready reports a failure.
 	_, err := s.nc.Subscribe(ls.turnSubject(), func(m *nats.Msg) {
 		if l := ls.find(string(m.Data)); l != nil {
 			l.wanted.Store(true)

@@ -11,10 +11,10 @@ import (
 )
 
 // A node is a member for as long as its heartbeat is in the state stream, and
-// one heartbeat renews all its leases. Nodes never compare clocks. Each stops
+// one heartbeat renews all its leases. Each node stops
 // its jobs when its own heartbeats have failed for termBeats intervals, and
 // evicts another once it has itself stored deadBeats since that one's last, so
-// an outage of NATS evicts nobody.
+// an outage of NATS evicts nobody who is still there.
 const (
 	beatEvery = 500 * time.Millisecond
 	termBeats = 6
@@ -24,6 +24,7 @@ const (
 // member is a node as this one has seen it.
 type member struct {
 	seq    uint64 // of its last heartbeat
+	at     int64  // when NATS stored that
 	missed int
 }
 
@@ -56,15 +57,12 @@ func (l *leases) heartbeat() error {
 		return nil
 	}
 	s, began := l.state.stream, time.Now()
-	err := s.syncTo(func(ctx context.Context) (uint64, error) {
+	err := s.probe(func(ctx context.Context) (uint64, error) {
 		return s.publishOnce(ctx, write{name: named(kindNode, l.node), data: []byte{1}})
 	})
 	// Where there is no room, no other node can take a lease either, and only delivering makes room.
 	full := errors.Is(err, errFull)
-	if full {
-		err = nil
-	}
-	if s.health.record(began, err); err != nil {
+	if err != nil && !full {
 		return err
 	}
 	l.mu.Lock()
@@ -94,12 +92,20 @@ func (l *leases) termLocked() uint64 {
 }
 
 func (l *leases) countMissedLocked() {
+	me := l.members[l.node]
 	for node, m := range l.members {
-		if m.missed++; m.missed < deadBeats || node == l.node {
+		m.missed++
+		// After a restart of everything there is no need to count: a node whose
+		// last heartbeat is that old, and that is not even connected, has stopped.
+		dead, old := m.missed >= deadBeats, me != nil && time.Duration(me.at-m.at) > deadBeats*l.state.stream.beat
+		if node == l.node || !dead && !old {
 			continue
 		}
 		name, seq := named(kindNode, node), m.seq
 		l.actLocked(name, func() error {
+			if !dead && l.connected(node) {
+				return nil
+			}
 			_, err := l.state.put(write{name: name, guard: name, guardSeq: seq})
 			if err == nil {
 				l.logger.Warn("a node has stopped answering; its queues pass to the others", "node", node)
@@ -118,7 +124,7 @@ func (l *leases) nodeChanged(node string, e entry) {
 	if e.value == nil {
 		delete(l.members, node)
 	} else {
-		l.members[node] = &member{seq: e.seq}
+		l.members[node] = &member{seq: e.seq, at: e.at}
 	}
 }
 

@@ -37,6 +37,7 @@ func named(kind, key string) string { return kind + ":" + key }
 // entry is the last message of a name. Its value is nil if that is a deletion, or there is none.
 type entry struct {
 	seq   uint64
+	at    int64 // in Unix nanoseconds
 	value []byte
 	parts []string
 }
@@ -63,7 +64,7 @@ func (st *state) apply(m message) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	st.appliedAt = time.Now().Round(0) // The wall clock goes on while a machine sleeps.
-	e := entry{seq: m.seq, parts: strings.Fields(m.header.Get(headerParts))}
+	e := entry{seq: m.seq, at: m.at.UnixNano(), parts: strings.Fields(m.header.Get(headerParts))}
 	if m.header.Get(headerDeleted) == "" {
 		e.value = []byte{}
 		for _, key := range e.parts {

@@ -39,6 +39,7 @@ type stream struct {
 type message struct {
 	name   string
 	seq    uint64
+	at     time.Time // by the clock of the server that stored it
 	header nats.Header
 	data   []byte
 }
@@ -166,6 +167,7 @@ func (s *stream) askLeader(q query) (m message, err error) {
 			Message struct {
 				Subject    string
 				Seq        uint64
+				Time       time.Time
 				Hdrs, Data []byte
 			}
 		}
@@ -176,7 +178,7 @@ func (s *stream) askLeader(q query) (m message, err error) {
 			return reply.Error
 		}
 		got := reply.Message
-		if m = (message{name: s.nameOf(got.Subject), seq: got.Seq, data: got.Data}); len(got.Hdrs) > 0 {
+		if m = (message{name: s.nameOf(got.Subject), seq: got.Seq, at: got.Time, data: got.Data}); len(got.Hdrs) > 0 {
 			m.header, err = nats.DecodeHeadersMsg(got.Hdrs)
 		}
 		return err
@@ -232,12 +234,12 @@ func lastValue(h nats.Header, name string) string {
 // parse reads a message that was republished, or that a replica sent.
 func (s *stream) parse(m *nats.Msg) message {
 	seq, _ := strconv.ParseUint(lastValue(m.Header, jetstream.SequenceHeader), 10, 64) // 0 is before every message.
-	return message{s.nameOf(lastValue(m.Header, jetstream.SubjectHeader)), seq, m.Header, m.Data}
+	at, _ := time.Parse(time.RFC3339Nano, lastValue(m.Header, jetstream.TimeStampHeaer))
+	return message{s.nameOf(lastValue(m.Header, jetstream.SubjectHeader)), seq, at, m.Header, m.Data}
 }
 
 // info returns the leader's account of the stream.
 func (s *stream) info(ctx context.Context, options ...jetstream.StreamInfoOpt) (*jetstream.StreamInfo, error) {
-	began := time.Now()
 	info, err := s.handle.Info(ctx, options...)
 	switch {
 	case err != nil:
@@ -248,7 +250,7 @@ func (s *stream) info(ctx context.Context, options ...jetstream.StreamInfoOpt) (
 	case info.Cluster != nil && info.Cluster.Leader == "":
 		return nil, errors.New("the stream " + s.config.Name + " has no leader")
 	case info.Config.Metadata[metaIdentity] != s.identity:
-		s.health.record(began, errReplaced)
+		s.health.abandon()
 		return nil, errReplaced
 	}
 	return info, nil

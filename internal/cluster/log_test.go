@@ -1,0 +1,253 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/testkit"
+	"github.com/bulkhub/bulkhub/queue"
+	"github.com/bulkhub/bulkhub/queue/queuetest"
+)
+
+func (c *cluster) wantWaiting(log queue.Log, want ...string) {
+	c.Helper()
+	if got := queuetest.Waiting(c, log); !slices.Equal(got, want) {
+		c.Fatalf("%d items wait, want %d: got %.20q, want %.20q", len(got), len(want), got, want)
+	}
+}
+
+func (c *cluster) settleAll(log queue.Log) {
+	c.Helper()
+	cursor, err := log.Cursor()
+	c.must(err)
+	cursor.Settle(queue.Span{To: log.End()})
+	c.must(log.SaveCursor(cursor, true))
+}
+
+func (c *cluster) editStream(s *stream, edit func(*jetstream.StreamConfig)) {
+	c.Helper()
+	info, err := s.handle.Info(c.Context())
+	c.must(err)
+	config := info.Config
+	edit(&config)
+	_, err = s.js.UpdateStream(c.Context(), config)
+	c.must(err)
+}
+
+func TestNodesThatRaceToAppendEachKeepTheirOrder(t *testing.T) {
+	t.Parallel()
+	const nodes, each = 3, 30
+	c := newCluster(t)
+	want := make([]string, nodes*each)
+	var logs []queue.Log
+	for range nodes {
+		logs = append(logs, c.log(c.node(), "q"))
+	}
+	var wg sync.WaitGroup
+	for node, log := range logs {
+		wg.Go(func() {
+			for i := range each {
+				text := fmt.Sprint(node, "-", i)
+				if i == each/2 { // It takes several messages.
+					text = queuetest.Noise(node, 2500<<10)
+				}
+				at, err := log.Append(queuetest.Blocks(text)).Wait()
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				want[at.Items] = text
+			}
+		})
+	}
+	wg.Wait()
+	c.wantWaiting(logs[0], want...)
+}
+
+func TestHalfWrittenBlockIsInvisible(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	a := c.node()
+	log := c.log(a, "q")
+	queuetest.Append(t, log, "before")
+	tail := a.find("q").currentTail()
+	first := label{at: tail.end, end: tail.end, storedAt: tail.storedEnd, storedEnd: tail.storedEnd, begin: tail.seq + 1, part: 1, parts: 3, more: 1}
+	_, err := a.data.publish(write{name: "q", header: nats.Header{headerPlace: {first.String()}}, data: []byte("its writer died")})
+	c.must(err)
+	c.wantWaiting(log, "before")
+	large := queuetest.Noise(1, 1500<<10)
+	queuetest.Append(t, log, large)
+	c.wantWaiting(c.log(c.node(), "q"), "before", large)
+}
+
+func TestRepeatedWriteIsStoredOnce(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	a := c.node()
+	log, blocks := c.log(a, "q"), queuetest.Blocks("once")
+	for range 2 { // As after an acknowledgement that was lost.
+		_, err := a.find("q").storeAfter(labelled{}, "nonce", encodeBlocks(nil, blocks), blocks, false)
+		c.must(err)
+	}
+	c.wantWaiting(log, "once")
+}
+
+func TestLostNewsIsMadeUpFor(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	a, b := c.node(), c.node()
+	logA, logB := c.log(a, "q"), c.log(b, "q")
+	var want []string
+	for _, missed := range []int{3, 100} { // Few are read, and of many only the last.
+		c.must(b.data.news.Unsubscribe())
+		c.must(b.store.state.stream.news.Unsubscribe())
+		for range missed {
+			want = append(want, fmt.Sprint(len(want)))
+			queuetest.Append(t, logA, want[len(want)-1])
+		}
+		c.must(queue.Put(a, "key", []byte(want[len(want)-1])))
+		c.wantWaiting(logB, want...)
+		if got := b.store.state.cached(named(kindKey, "key")).value; string(got) != want[len(want)-1] {
+			t.Fatalf("the key is %q", got)
+		}
+		c.must(errors.Join(b.data.follow(), b.store.state.stream.follow()))
+	}
+}
+
+func TestAppendAfterAnotherNodesRemoveIsKept(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	a, b := c.node(), c.node()
+	logA, logB := c.log(a, "q"), c.log(b, "q")
+	release := queuetest.Hold(t, a, "q", nil)
+	queuetest.Append(t, logB, "old")
+	if err := logA.Remove(); !errors.Is(err, queue.ErrNotEmpty) {
+		t.Fatalf("removing a log with another node's item: %v", err)
+	}
+	c.settleAll(logA)
+	release()
+	c.must(logA.Remove())
+	queuetest.Append(t, logB, "new")
+	if logs, err := a.Logs(); err != nil || len(logs) != 1 {
+		t.Fatalf("the logs are %v (%v)", logs, err)
+	}
+	c.wantWaiting(c.log(a, "q"), "new")
+}
+
+func TestSettledItemsLeaveNATS(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	a := c.node()
+	log := c.log(a, "q")
+	defer queuetest.Hold(t, a, "q", nil)()
+	for i := range 5 {
+		queuetest.Append(t, log, queuetest.Noise(i, 10<<10))
+	}
+	cursor := new(queue.Cursor)
+	cursor.Settle(queue.Span{To: log.End()})
+	c.must(log.SaveCursor(cursor, false))
+	testkit.Eventually(t, "the stream to empty", func() bool {
+		info, err := a.data.info(t.Context())
+		return err == nil && info.State.Msgs == 1 && info.State.Bytes < 1<<10 && log.Size() == 0
+	})
+}
+
+func TestFullStreamRefusesAndDrains(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	a := c.node()
+	log := c.log(a, "q")
+	defer queuetest.Hold(t, a, "q", nil)()
+	c.editStream(a.data, func(config *jetstream.StreamConfig) { config.MaxBytes = 1 << 20 })
+	var stored []string
+	for size := 200 << 10; size > 0; { // Until not even an empty record fits.
+		text := queuetest.Noise(len(stored), size)
+		if _, err := log.Append(queuetest.Blocks(text)).Wait(); err == nil {
+			stored = append(stored, text)
+		} else if size /= 8; !errors.Is(err, errFull) || a.Ready() == nil {
+			t.Fatalf("a full stream gave %v, and Ready %v", err, a.Ready())
+		}
+	}
+	c.wantWaiting(log, stored...)
+	c.settleAll(log)
+	testkit.Eventually(t, "room", func() bool { return a.Ready() == nil })
+	queuetest.Append(t, log, stored[0])
+	c.wantWaiting(log, stored[0])
+}
+
+func TestPurgedStreamIsAnErrorAndNeverSwallowsNewItems(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	a := c.open()
+	log := c.log(a, "q")
+	release := queuetest.Hold(t, a, "q", nil)
+	queuetest.Append(t, log, "delivered")
+	c.settleAll(log)
+	queuetest.Append(t, log, "purged")
+	c.must(a.data.handle.Purge(t.Context()))
+	testkit.Eventually(t, "a scan to fail", func() bool {
+		a.find("q").forget()
+		for _, err := range log.Scan(1) {
+			return err != nil && strings.Contains(err.Error(), "restart every node")
+		}
+		t.Fatal("a scan stopped short with no error")
+		return false
+	})
+	release()
+	c.must(a.Close())
+
+	log = c.log(c.node(), "q")
+	queuetest.Append(t, log, "new")
+	c.wantWaiting(log, "new")
+}
+
+func TestStreamsThatWouldLoseDataAreRefused(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	a := c.node()
+	refused := func(why string) {
+		t.Helper()
+		if _, err := Open(context.Background(), c.options); err == nil || !strings.Contains(err.Error(), why) {
+			t.Fatalf("want an error about %q, got %v", why, err)
+		}
+	}
+	c.editStream(a.data, func(config *jetstream.StreamConfig) { config.Discard = jetstream.DiscardOld })
+	refused("drops messages")
+	c.editStream(a.data, func(config *jetstream.StreamConfig) { config.Metadata[metaFormat] = "2" })
+	refused("newer release")
+
+	c.must(a.data.js.DeleteStream(t.Context(), a.data.config.Name))
+	c.node() // It makes a new one.
+	testkit.Eventually(t, "the old node to notice", func() bool { return errors.Is(a.Ready(), errReplaced) })
+	if _, err := c.log(a, "q").Append(queuetest.Blocks("x")).Wait(); !fault.Is(err, fault.Unavailable) {
+		t.Fatalf("an append to a replaced stream gave %v", err)
+	}
+}
+
+func FuzzStoredBytes(f *testing.F) {
+	f.Add(encodeBlocks(nil, queuetest.Blocks("a", "b")))
+	f.Add(blank.encode())
+	f.Fuzz(func(t *testing.T, data []byte) {
+		size := 0
+		for _, b := range decodeBlocks(data, queue.Mark{}) {
+			size += len(b.Payload)
+		}
+		if size > len(data) {
+			t.Fatalf("%d bytes hold payloads of %d", len(data), size)
+		}
+		if p, err := decodeProgress(data); err == nil {
+			if again, err := decodeProgress(p.encode()); err != nil || again.cursor.Settled() != p.cursor.Settled() {
+				t.Fatalf("it changes on a round trip (%v)", err)
+			}
+		}
+	})
+}
