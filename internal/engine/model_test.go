@@ -412,7 +412,13 @@ func (m *modelRun) move() {
 			}
 		}
 	})
-	if _, err := from.MoveTo(m.t.Context(), to); m.ok(err) {
+	_, err := from.MoveTo(m.t.Context(), to)
+	for fault.Is(err, fault.Unavailable) && !m.backend.blown() { // An empty subqueue, or the orphan, went meanwhile.
+		if err = nil; slices.Contains(m.engine.Queues(), from) {
+			_, err = from.MoveTo(m.t.Context(), to)
+		}
+	}
+	if m.ok(err) {
 		m.locked(func() {
 			for _, e := range m.events {
 				if e.queue == m.from && !e.dead {

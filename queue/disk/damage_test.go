@@ -218,6 +218,19 @@ func TestALostSegmentOrSectorIsCounted(t *testing.T) {
 	}
 }
 
+func TestASegmentThatCannotBeReadIsNotSkipped(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Options{NoSync: true})
+	events := r.fill(2)
+	path := filepath.Join(r.dir, r.segments()[0])
+	check(t, errors.Join(os.Rename(path, path+".away"), os.Mkdir(path, 0o700))) // Reading a folder fails, even for root.
+	if _, err := r.backlog.Peek(nil, queue.Mark{}, queue.Mark{Items: 1}); err == nil || !strings.Contains(err.Error(), path) {
+		t.Fatalf("reading gave %v", err)
+	}
+	check(t, errors.Join(os.Remove(path), os.Rename(path+".away", path)))
+	r.wantWorking(events, 0)
+}
+
 func TestASegmentDeletedUnderTheWriter(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, Options{})

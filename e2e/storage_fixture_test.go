@@ -1,0 +1,225 @@
+package e2e
+
+import (
+	"archive/zip"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/bulkhub/bulkhub/ctl"
+	"github.com/bulkhub/bulkhub/internal/testkit"
+)
+
+var makeFixture = flag.Bool("make-fixture", false, "add testdata/format-N.zip for the present disk format, unless it is there")
+
+// fixtureAddr is in the callbacks that the fixtures store, so it cannot change. It lies below the ports that the kernel hands out.
+const fixtureAddr = "127.0.0.1:27431"
+
+const fixtureConfig = `
+auth: {admin_token: fixture-admin-token}
+queues:
+  - {id: keyed, url: "http://` + fixtureAddr + `/keyed", concurrency: 3, key: user, max_items: 50}
+  - {id: rejected, url: "http://` + fixtureAddr + `/rejected", format: custom}
+inbox:
+  senders:
+    shop: {forward: {url: "http://` + fixtureAddr + `/forward"}}
+websub: {url: "http://hub.example.org/hub", topics: [advice], allow_networks: [127.0.0.1/32]}
+`
+
+// fixtureContent is what the daemon that made a fixture said that it held. It is kept in the archive.
+type fixtureContent struct {
+	Endpoint, Subscription string
+	Waiting                map[string][]ctl.Item // by subqueue
+	Dead                   []ctl.Item
+	Records                []ctl.Record
+}
+
+func fixtureLines[T any](t *testing.T, d *testkit.Daemon, args ...string) (values []T) {
+	for line := range strings.Lines(d.MustCtl(append(args, "--json")...)) {
+		var v T
+		storageOK(t, json.Unmarshal([]byte(line), &v))
+		values = append(values, v)
+	}
+	return values
+}
+
+func (c fixtureContent) readFrom(t *testing.T, d *testkit.Daemon) fixtureContent {
+	c.Waiting = map[string][]ctl.Item{}
+	for _, name := range []string{"keyed", "keyed.2", "keyed.3", "inbox.shop", c.Subscription} {
+		c.Waiting[name] = fixtureLines[ctl.Item](t, d, "head", name, "-n", "1000")
+	}
+	c.Dead, c.Records = fixtureLines[ctl.Item](t, d, "dead", "list", "rejected"), fixtureLines[ctl.Record](t, d, "inbox", "list")
+	return c
+}
+
+// fixtureSink is a failing destination on fixtureAddr. No daemon may start on a fixture without it.
+func fixtureSink(t *testing.T) *testkit.Sink {
+	var listener net.Listener
+	testkit.Eventually(t, fixtureAddr+" to be free", func() bool {
+		listener, _ = net.Listen("tcp", fixtureAddr)
+		return listener != nil
+	})
+	sink := testkit.NewSink(t)
+	sink.SetStatus(http.StatusServiceUnavailable)
+	server := &http.Server{Handler: sink}
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(func() { _ = server.Close() })
+	return sink
+}
+
+func userEvents(first, n int) (events []string) {
+	for i := first; i < first+n; i++ {
+		events = append(events, fmt.Sprintf(`{"user":"u%d","n":%d,"text":"naïve, and much the same in each event"}`, i%10, i))
+	}
+	return events
+}
+
+func writeFixture(t *testing.T) {
+	sink := fixtureSink(t)
+	sink.Respond(func(r testkit.Request) testkit.Reply {
+		if r.URL.Path == "/rejected" {
+			return testkit.Reply{Status: http.StatusUnprocessableEntity, Body: "no such field"}
+		}
+		return testkit.Reply{Status: http.StatusServiceUnavailable}
+	})
+	d := testkit.Start(t, fixtureConfig)
+	post := func(path, body string, status int) testkit.Response {
+		return d.Admin(http.MethodPost, path, body, "Content-Type: application/json", "X-Shop-Event: paid").Want(status)
+	}
+
+	// Compressed blocks and plain ones, the first of them partly settled, in a stopped subqueue.
+	post("/queues/keyed", strings.Join(userEvents(0, 200), "\n"), http.StatusAccepted)
+	post("/queues/keyed", strings.Join(userEvents(200, 10), "\n"), http.StatusAccepted)
+	d.MustCtl("stop", "keyed.2")
+	d.MustCtl("pop", "keyed.2")
+
+	// Dead letters, with a settled span in their midst.
+	for _, body := range []string{"first", "purged", "not UTF-8: \xff\x00"} {
+		post("/queues/rejected", body, http.StatusAccepted)
+	}
+	d.WaitCount("rejected", 0)
+	d.MustCtl("dead", "purge", "rejected", fixtureLines[ctl.Item](t, d, "dead", "list", "rejected")[1].ID)
+
+	var content fixtureContent
+	post("/endpoint", `{"type":"deploy","tags":["prod","eu"]}`, http.StatusOK).JSON(&content.Endpoint)
+	post("/subscription", `{"type":"deploy","handler":{"name":"pass-through","config":{"callback":"http://`+fixtureAddr+`/callback"}}}`, http.StatusOK).JSON(&content.Subscription)
+	post("/publish/"+content.Endpoint, `{"version":1}`, http.StatusNoContent)
+
+	for n := range 3 {
+		d.Post("/hooks/shop?try=1", fmt.Sprintf(`{"order":%d}`, n), "X-Shop-Event: paid").Want(http.StatusOK)
+	}
+	d.MustCtl("inbox", "delete", "2")
+
+	d.MustCtl("websub", "add", "--topic", "advice", "--callback", "http://"+fixtureAddr+"/websub", "--secret", "fixture", "--expires", "2200-01-01T00:00:00Z")
+	post("/topics?topic=advice", `"Sync first."`, http.StatusNoContent)
+
+	listing, err := json.Marshal(content.readFrom(t, d))
+	storageOK(t, err)
+	d.Stop()
+	d.WriteFile(filepath.Join(d.DataDir, "content.json"), string(listing))
+
+	storageOK(t, os.MkdirAll("testdata", 0o755))
+	file, err := os.OpenFile(fixturePath(t, d), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	storageOK(t, err)
+	archive := zip.NewWriter(file)
+	storageOK(t, archive.AddFS(os.DirFS(d.DataDir)))
+	storageOK(t, archive.Close())
+	storageOK(t, file.Close())
+}
+
+// fixturePath names the fixture of the format that a daemon has written.
+func fixturePath(t *testing.T, d *testkit.Daemon) string {
+	format, err := os.ReadFile(filepath.Join(d.DataDir, "format"))
+	storageOK(t, err)
+	return filepath.Join("testdata", "format-"+strings.TrimSpace(string(format))+".zip")
+}
+
+func TestEveryDiskFormatOpens(t *testing.T) {
+	t.Parallel()
+	if *makeFixture {
+		t.Run("make", writeFixture)
+	}
+	paths, err := filepath.Glob("testdata/format-*.zip")
+	storageOK(t, err)
+	if present := fixturePath(t, testkit.Start(t, "")); !slices.Contains(paths, present) {
+		t.Fatalf("there is no %s; docs/disk-format.md says how to make it", present)
+	}
+	for _, path := range paths {
+		t.Run(filepath.Base(path), func(t *testing.T) { openFixture(t, path) })
+	}
+}
+
+func openFixture(t *testing.T, path string) {
+	archive, err := zip.OpenReader(path)
+	storageOK(t, err)
+	defer archive.Close()
+	listing, err := fs.ReadFile(archive, "content.json")
+	storageOK(t, err)
+	var want fixtureContent
+	storageOK(t, json.Unmarshal(listing, &want))
+
+	sink := fixtureSink(t)
+	d := testkit.NewDaemon(t, fixtureConfig)
+	storageOK(t, os.CopyFS(d.DataDir, archive))
+	d.Start()
+	if got := want.readFrom(t, d); !reflect.DeepEqual(got, want) || len(got.Dead) != 2 || len(got.Records) != 2 {
+		t.Fatalf("the fixture holds\n%+v\nbut reads as\n%+v", want, got)
+	}
+	if status := d.MustCtl("status", "keyed.2"); !strings.Contains(status, "state: stopped") {
+		t.Errorf("the stopped subqueue has\n%s", status)
+	}
+
+	// New events join the old, and each key's go to the subqueue that has its earlier ones.
+	d.Admin(http.MethodPost, "/queues/keyed", strings.Join(userEvents(210, 10), "\n")).Want(http.StatusAccepted)
+	d.Post("/publish/"+want.Endpoint, `{"version":2}`).Want(http.StatusNoContent)
+	homes := map[string]string{}
+	for name, items := range want.readFrom(t, d).Waiting {
+		for _, it := range items {
+			if user, _, keyed := strings.Cut(it.Text, `,"n"`); keyed {
+				if home, known := homes[user]; known && home != name {
+					t.Fatalf("%s is in both %s and %s", user, home, name)
+				}
+				homes[user] = name
+			}
+		}
+	}
+
+	sink.SetStatus(http.StatusOK)
+	d.MustCtl("start", "keyed", "--all")
+	d.MustCtl("dead", "replay", "rejected", "--all")
+	d.MustCtl("drain")
+	delivered := func(path string) (requests []testkit.Request) {
+		return slices.DeleteFunc(sink.Requests(), func(r testkit.Request) bool { return r.URL.Path != path || r.Status != http.StatusOK })
+	}
+	testkit.Eventually(t, "the WebSub update", func() bool { return len(delivered("/websub")) > 0 })
+	for _, c := range []struct {
+		path, first, header, value string
+		lines                      int
+	}{
+		{"/keyed", `{"user"`, "Content-Type", "application/x-ndjson", 219},
+		{"/rejected", "first", "Content-Type", "application/octet-stream", 2},
+		{"/callback", `{"version":1}`, "X-Hookhub-Tags", "prod,eu", 2},
+		{"/forward", `{"order":0}`, "X-Shop-Event", "paid", 3},
+		{"/websub", `"Sync first."`, "X-Hub-Signature", "sha256=f0384c3fee06c55f8d0617462ffb015cfac51a516ca436a55d3c8f3fd1cbd02a", 1},
+	} {
+		requests, lines := delivered(c.path), 0
+		for _, r := range requests {
+			lines += len(r.Lines())
+		}
+		if lines != c.lines || !strings.HasPrefix(requests[0].Body, c.first) || requests[0].Header.Get(c.header) != c.value {
+			t.Errorf("%s got %d lines, want %d, with %s: %s\n%.1000s", c.path, lines, c.lines, c.header, c.value, fmt.Sprint(requests))
+		}
+	}
+	if logs := d.Logs(); strings.Contains(logs, "damage") || strings.Contains(logs, "repaired") {
+		t.Error("the fixture needed repair")
+	}
+}
