@@ -96,7 +96,7 @@ func (s *store) add(ctx context.Context, r record, first func() error) error {
 	need := diskSize(blocks[0])
 	if !s.reserve(need) {
 		// Storage that deletes have just freed may not be given back yet.
-		_, _, _ = s.tidying.Do("", func() (any, error) { return s.call(ctx, command{Op: opTidy}) })
+		s.tidyNow(ctx)
 		if !s.reserve(need) {
 			return fault.New(fault.QueueFull, "the inbox has no room for %s within its max_size (%s); delete records, or raise inbox.max_size",
 				humanize.IBytes(uint64(need)), humanize.IBytes(uint64(s.maxSize.Load())))
@@ -110,6 +110,11 @@ func (s *store) add(ctx context.Context, r record, first func() error) error {
 	s.reserved.Add(-need)
 	_, err := commit.Wait()
 	return err
+}
+
+// tidyNow does not wait for the keeper's own round, which logs what fails.
+func (s *store) tidyNow(ctx context.Context) {
+	_, _, _ = s.tidying.Do("", func() (any, error) { return s.call(ctx, command{Op: opTidy}) })
 }
 
 func (s *store) reserve(need int64) bool {
@@ -217,8 +222,12 @@ func (s *store) deleteAny(ctx context.Context, ids []uint64) (uint64, error) {
 func (s *store) deleteAll(ctx context.Context, sender string) (n uint64, _ error) {
 	for q := (query{Sender: sender, Before: s.log.End().Items + 1, Limit: deleteStep}); ; {
 		ids, err := s.idsOf(ctx, q)
-		if err != nil || len(ids) == 0 {
+		if err != nil {
 			return n, err
+		}
+		if len(ids) == 0 {
+			s.tidyNow(ctx)
+			return n, nil
 		}
 		deleted, err := s.deleteAny(ctx, ids)
 		if n, q.After = n+deleted, ids[len(ids)-1]; err != nil {

@@ -281,6 +281,10 @@ func TestScatteredDeletesLeaveTheCursorAndTheJournalShort(t *testing.T) {
 	if ids := f.ids(); len(ids) != 500 || ids[0] != 2 {
 		t.Errorf("%d records are left, from %d", len(ids), ids[0])
 	}
+	_, err := f.deleteAll(t.Context(), "")
+	if waiting, _ := queue.Waiting(f.log); err != nil || waiting.Items > 0 {
+		t.Errorf("deleting all leaves %d items in the log (%v)", waiting.Items, err)
+	}
 }
 
 func TestDamageCostsOnlyItsRecord(t *testing.T) {
