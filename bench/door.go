@@ -22,7 +22,9 @@ func init() {
 	actions := func(line, path string) load {
 		l := bulkLoad
 		l.queue, l.path = elasticsearch, path
-		l.generate = func(b []byte, rnd *rand.Rand, size int) []byte { return appendEvent(append(b, line+"\n"...), rnd, size) }
+		l.generate = func(b []byte, rnd *rand.Rand, size int) []byte {
+			return appendEvent(append(append(b, line...), '\n'), rnd, size)
+		}
 		return l
 	}
 	for _, sc := range []scenario{

@@ -40,7 +40,7 @@ func TestARetryRepeatsTheKeyAndTheBody(t *testing.T) {
 	requests := daemon.WaitRequests(4)
 	for i, r := range requests {
 		same := r.Header.Get("Idempotency-Key") == requests[0].Header.Get("Idempotency-Key")
-		if same != (i < 3) || string(r.Body) != "2\n{}" {
+		if same != (i < 3) || r.Body != "2\n{}" {
 			t.Errorf("request %d has %v and %q", i, r.Header, r.Body)
 		}
 	}

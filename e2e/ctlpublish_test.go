@@ -96,7 +96,7 @@ queues:
 
 	d.WriteFile("large", good+`"`+strings.Repeat("x", 20_000)+`"`)
 	refused([]string{"q", "large"}, "max_request_size", "Stored 5000 items: all before line 5001 of large")
-	refused([]string{"full", "good", "--timeout", "1"}, "gave up after 1s", "max_size")
+	refused([]string{"full", "good", "--timeout", "1"}, "gave up after 1s", "and perhaps the")
 }
 
 func TestCtlPublishSendsWhatAPipeHasSoFar(t *testing.T) {
