@@ -7,15 +7,20 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/tidwall/gjson"
 
+	"github.com/bulkhub/bulkhub/client"
 	"github.com/bulkhub/bulkhub/internal/proc"
 	"github.com/bulkhub/bulkhub/internal/testkit"
 )
@@ -172,6 +177,43 @@ func TestCtlPublishIndexesEachEventOnceAcrossKills(t *testing.T) {
 	d.MustCtl("publish", "q", again, again)
 	d.MustCtl("publish", "q", again)
 	search.WaitCount(index, n+3)
+}
+
+// A kill seldom falls between the sync and the answer, so here a proxy loses every first answer.
+func TestALostAnswerAddsNoDocument(t *testing.T) {
+	t.Parallel()
+	search := testkit.OpenSearch(t)
+	index := search.Index()
+	d := testkit.Start(t, fmt.Sprintf("queues: [{id: q, format: elasticsearch, url: %q}]", search.URL+"/"+index))
+	behind, _ := url.Parse(d.URL)
+	proxy := httputil.NewSingleHostReverseProxy(behind)
+	var keys sync.Map
+	lossy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, again := keys.LoadOrStore(r.Header.Get("Idempotency-Key"), true); r.Method == http.MethodPost && !again {
+			proxy.ServeHTTP(httptest.NewRecorder(), r)
+			panic(http.ErrAbortHandler)
+		}
+		proxy.ServeHTTP(w, r)
+	}))
+	defer lossy.Close()
+
+	d.Env = []string{"HUB_TOKEN=" + d.Token()}
+	d.MustCtl("publish", "q", "--server", lossy.URL, d.WriteFile("events", "{}\n{}\n"))
+	c, err := client.New(client.Options{URL: lossy.URL, Token: d.Token()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.Close()
+	for range 2 {
+		if err := c.Publish(t.Context(), "q", []byte("{}")); err != nil {
+			t.Fatal(err)
+		}
+	}
+	d.MustCtl("drain", "q")
+	stored := gjson.Get(d.Admin(http.MethodGet, "/api/queues/q", "").Body, "counters.published").Int()
+	if indexed := search.Count(index); stored != 8 || indexed != 4 {
+		t.Errorf("4 events, each sent twice, were stored %d times and make %d documents", stored, indexed)
+	}
 }
 
 // writePaddedEvents writes n events of just over 4000 bytes.
