@@ -21,7 +21,7 @@ export function summarize(queue) {
 export const isStopped = (subqueue) => subqueue.state === 'stopped' || subqueue.state === 'stopping';
 
 export function activity({ status, status_seconds: seconds = 0 }) {
-  if (status === 'retrying') return `retrying in ${duration(Math.ceil(seconds))}`;
+  if (status === 'retrying' && seconds > 0) return `retrying in ${duration(Math.ceil(seconds))}`;
   return status === 'sending' && seconds >= 1 ? `sending for ${duration(seconds)}` : status;
 }
 

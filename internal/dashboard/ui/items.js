@@ -33,7 +33,7 @@ function itemList({ route, draw, whenEmpty, command }) {
   async function load() {
     const turn = ++loads;
     loading = true;
-    const answer = await stream(`${route()}?limit=${limit}`).catch((error) => ({ values: [], cut: true, error }));
+    const answer = await stream(`${route()}?limit=${limit}`).catch((error) => ({ values: [], error }));
     if (turn !== loads) return;
     loading = false;
     shown = answer;
@@ -45,7 +45,7 @@ function itemList({ route, draw, whenEmpty, command }) {
   }
 
   function count(n) {
-    const stale = total === undefined || (!shown.cut && Math.min(n, limit) !== shown.values.length && !entries.querySelector('[open], :hover, :focus-visible'));
+    const stale = total === undefined || shown.error || (!shown.cut && Math.min(n, limit) !== shown.values.length && !entries.querySelector('[open], :hover, :focus-visible'));
     total = n;
     if (stale && !loading) load();
     else drawFoot();

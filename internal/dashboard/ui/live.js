@@ -16,6 +16,7 @@ let frames = [];
 let before = new Map();
 let timer;
 let polls = 0;
+let tookBefore = 0;
 let notify;
 
 const idle = { items: 0, inRate: 0, outRate: 0 };
@@ -56,7 +57,7 @@ function record(queues) {
   before = new Map(queues.map((queue) => [queue.id, queue]));
 }
 
-// refresh polls now. The longer the daemon takes to answer, the longer it is then left alone.
+// refresh polls now. A daemon that is slow twice running is left alone for longer.
 export async function refresh() {
   clearTimeout(timer);
   const poll = ++polls;
@@ -66,7 +67,8 @@ export async function refresh() {
   const took = performance.now() - began;
   live.ready = await readiness;
   if (poll !== polls) return;
-  timer = setTimeout(() => document.hidden || refresh(), Math.min(30_000, Math.max(period, 8 * took)));
+  timer = setTimeout(() => document.hidden || refresh(), Math.min(30_000, Math.max(period, 8 * Math.min(took, tookBefore))));
+  tookBefore = took;
   live.error = answer instanceof Error ? answer : null;
   if (!live.error) {
     live.queues = answer.map(summarize).sort(worstFirst);

@@ -50,7 +50,7 @@ const orDash = (value, format) => (value ? format(value) : h('span.faint', '–'
 const rows = (queues) => table([
   { title: 'Queue', cell: (q) => [queueLink(q.id), h('span.sub', { title: q.url }, q.url)], kind: 'wide' },
   { title: 'Status', cell: (q) => pill(q.health.tone, q.health.label) },
-  queues.some((q) => q.nodes.length) && { title: 'Node', cell: (q) => q.nodes.join(', ') },
+  queues.some((q) => q.nodes.length) && { title: 'Node', cell: (q) => (q.nodes.length > 2 ? plural(q.nodes.length, 'node') : q.nodes.join(', ')) },
   { title: 'Depth', cell: (q) => sparkline(samples(q.id), q.health.tone === 'bad' ? 'bad' : 'accent'), kind: 'optional' },
   { title: 'Waiting', cell: (q) => orDash(q.items, number), kind: 'number' },
   { title: 'Oldest', cell: (q) => orDash(q.oldest, age), kind: 'number' },
