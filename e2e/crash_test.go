@@ -62,8 +62,7 @@ func TestKillsLoseNothing(t *testing.T) {
 func cutPowerUnderLoad(t *testing.T, times int, settings string) tally {
 	disk := newExt4(t, "1G")
 	return crashUnderLoad(t, times, settings, func(d *testkit.Daemon) {
-		disk.cutPower()
-		d.Kill()
+		disk.cutPower(d)
 		disk.remount()
 	}, disk.dataDir())
 }

@@ -80,8 +80,8 @@ func (d *scratchDisk) hog() (free func()) {
 	return func() { storageOK(d.t, os.Remove(f.Name())) }
 }
 
-// cutPower stops the image's file system dead: what is not synced never reaches it.
-func (d *scratchDisk) cutPower() {
+// cutPower stops a daemon and the image's file system dead: what is not synced never reaches it.
+func (d *scratchDisk) cutPower(daemon *testkit.Daemon) {
 	const shutdown, noLogFlush = 0x8004587d, 2 // EXT4_IOC_SHUTDOWN
 	root, err := os.Open(d.dir)
 	storageOK(d.t, err)
@@ -93,7 +93,11 @@ func (d *scratchDisk) cutPower() {
 	if err != nil || d.image == "" || strings.TrimSpace(string(backing)) != d.image {
 		d.t.Fatalf("%s is not on this test's image, but on %q: %v", d.dir, backing, err)
 	}
+	// The signal goes first, and is not waited for. An fsync that overlaps the shutdown can
+	// return success for bytes that are dropped, and no program outlives a power cut to hear that.
+	daemon.Signal(os.Kill)
 	storageOK(d.t, unix.IoctlSetPointerInt(int(root.Fd()), shutdown, noLogFlush))
+	daemon.Kill()
 }
 
 // remount drops the page cache and replays the journal, as a boot does.
