@@ -12,8 +12,9 @@ import (
 const (
 	// journalDeletes has ids, each as its distance from the one before.
 	journalDeletes = iota + 1
-	// journalIndex replaces everything before it.
+	// journalIndex starts an index, which replaces everything before it once all its journalEntries have followed.
 	journalIndex
+	journalEntries
 )
 
 func appendNumbers(dst []byte, numbers ...uint64) []byte {
@@ -68,72 +69,83 @@ func decodeDeletes(data []byte) (ids []uint64) {
 	return ids
 }
 
-func (x *index) encode() []byte {
-	out := append(make([]byte, 0, 64+4*x.count()), journalIndex)
-	out = appendNumbers(out, x.end.Items, x.end.Bytes, uint64(len(x.extents)))
+// encode yields the journal's items for the index, each valid until the next.
+// In one piece, a large index would take several times its size to store.
+func (x *index) encode(yield func([]byte) bool) {
+	out := appendNumbers([]byte{journalIndex}, uint64(x.count()), x.end.Items, x.end.Bytes, uint64(len(x.extents)))
 	for _, e := range x.extents {
 		out = appendNumbers(out, e.From.Items, e.From.Bytes, e.To.Items, e.To.Bytes, e.size, e.live)
 	}
-	out = appendNumbers(out, uint64(len(x.moved)))
 	for id, place := range x.moved {
 		out = appendNumbers(out, id, place)
 	}
-	out = appendNumbers(out, uint64(x.count()))
-	var last entry
-	for i := range x.entries.n {
-		if e := *x.entries.at(i); e.sender != 0 {
-			out, last = appendNumbers(out, e.id-last.id, uint64(e.sender^last.sender), uint64(e.size)), e
+	for from := 0; yield(out) && from < x.entries.n; from += tablePage {
+		out = append(out[:0], journalEntries)
+		var last entry
+		for i := from; i < min(from+tablePage, x.entries.n); i++ {
+			if e := *x.entries.at(i); e.sender != 0 {
+				out, last = appendNumbers(out, e.id-last.id, uint64(e.sender^last.sender), uint64(e.size)), e
+			}
 		}
 	}
-	return out
 }
 
-func decodeIndex(data []byte) (*index, error) {
-	in, x := numbers{rest: data}, newIndex()
-	x.end = in.mark()
-	for range in.length() {
-		x.extents = append(x.extents, extent{queue.Span{From: in.mark(), To: in.mark()}, in.next(), in.next()})
-	}
-	for range in.length() {
-		id := in.next()
-		x.moved[id] = in.next()
-	}
-	var last entry
-	for range in.length() {
-		last = entry{last.id + in.next(), last.sender ^ uint32(in.next()), uint32(in.next())}
-		x.entries.push(last)
-		in.bad = in.bad || last.sender == 0
+// recovery is what the journal's items have said so far.
+type recovery struct {
+	index   *index   // the last that was stored whole
+	deleted []uint64 // since then
+	partial *index   // one that is being read, or that a crash cut short
+	entries uint64   // how many it is to have
+}
+
+func (r *recovery) read(item []byte) error {
+	in := numbers{rest: item}
+	switch in.next() {
+	case journalDeletes:
+		r.deleted = append(r.deleted, decodeDeletes(in.rest)...)
+	case journalIndex:
+		x := newIndex()
+		r.partial, r.entries, x.end = x, in.next(), in.mark()
+		for range in.length() {
+			x.extents = append(x.extents, extent{queue.Span{From: in.mark(), To: in.mark()}, in.next(), in.next()})
+		}
+		for len(in.rest) > 0 {
+			id := in.next()
+			x.moved[id] = in.next()
+		}
+	case journalEntries:
+		for last := (entry{}); r.partial != nil && len(in.rest) > 0; {
+			last = entry{last.id + in.next(), last.sender ^ uint32(in.next()), uint32(in.next())}
+			r.partial.entries.push(last)
+			in.bad = in.bad || last.sender == 0
+		}
+	default:
+		in.bad = true
 	}
 	if in.bad {
-		return nil, fmt.Errorf("the inbox's index: %w", queue.ErrMalformed)
+		return fmt.Errorf("the inbox's journal: %w; if a newer release of Bulkhub wrote it, run that one", queue.ErrMalformed)
 	}
-	return x, nil
+	if r.partial != nil && uint64(r.partial.count()) == r.entries {
+		*r = recovery{index: r.partial}
+	}
+	return nil
 }
 
 // readJournal returns the last index that was stored, or an empty one, and the ids deleted since.
-func readJournal(journal queue.Log) (x *index, deleted []uint64, err error) {
-	x = newIndex()
+func readJournal(journal queue.Log) (*index, []uint64, error) {
+	r := recovery{index: newIndex()}
 	for it, err := range queue.Items(journal, 0) {
-		switch {
-		case err != nil:
-		case len(it.Data) > 0 && it.Data[0] == journalDeletes:
-			deleted = append(deleted, decodeDeletes(it.Data[1:])...)
-		case len(it.Data) > 0 && it.Data[0] == journalIndex:
-			x, err = decodeIndex(it.Data[1:])
-			deleted = nil
-		default:
-			err = fmt.Errorf("the inbox's journal was written by a newer release of Bulkhub, so run that one: %w", queue.ErrMalformed)
+		if err == nil {
+			err = r.read(it.Data)
 		}
 		if err != nil {
 			return nil, nil, err
 		}
 	}
-	return x, deleted, nil
+	return r.index, r.deleted, nil
 }
 
-// writeJournal returns the item's place once it is durable.
-func writeJournal(journal queue.Log, data []byte) (queue.Mark, error) {
-	blocks := queue.Encode([]queue.Item{{Data: data}})
-	blocks[0].Shed()
-	return journal.Append(blocks).Wait()
+func journalDelete(journal queue.Log, ids []uint64) error {
+	_, err := journal.Append([]*queue.Block{blockOf(queue.Item{Data: encodeDeletes(ids)})}).Wait()
+	return err
 }

@@ -235,7 +235,7 @@ func (k *keeper) deleteIDs(ids []uint64, lenient bool) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	if _, err = writeJournal(k.journal, encodeDeletes(ids)); err == nil {
+	if err = journalDelete(k.journal, ids); err == nil {
 		return k.forget(ids), nil
 	}
 	// The cursor is written in place, so it takes the deletes that free a full disk.
@@ -268,7 +268,7 @@ func (k *keeper) check(ids []uint64) error {
 	}
 	lost, err := k.read(found, func(record) bool { return true })
 	if len(lost) > 0 {
-		_, _ = writeJournal(k.journal, encodeDeletes(lost)) // Without it, a restart counts them again.
+		_ = journalDelete(k.journal, lost) // Without it, a restart counts them again.
 		k.countDamage(k.forget(lost))
 	}
 	return err

@@ -54,10 +54,11 @@ func (r record) movable() record {
 	return r
 }
 
-func (r record) encode() []*queue.Block {
-	blocks := queue.Encode([]queue.Item{r.Item})
-	blocks[0].Shed()
-	return blocks
+// blockOf encodes an item that no reader is waiting for.
+func blockOf(it queue.Item) *queue.Block {
+	block := queue.Encode([]queue.Item{it})[0]
+	block.Shed()
+	return block
 }
 
 // view is how a caller wants records shown.

@@ -92,8 +92,8 @@ func (s *store) call(ctx context.Context, c command) (a answer, err error) {
 
 // add stores a record durably. first runs once there is room for it, and if that fails nothing is stored.
 func (s *store) add(ctx context.Context, r record, first func() error) error {
-	blocks := r.encode()
-	need := diskSize(blocks[0])
+	block := blockOf(r.Item)
+	need := diskSize(block)
 	if !s.reserve(need) {
 		// Storage that deletes have just freed may not be given back yet.
 		s.tidyNow(ctx)
@@ -106,7 +106,7 @@ func (s *store) add(ctx context.Context, r record, first func() error) error {
 		s.reserved.Add(-need)
 		return err
 	}
-	commit := s.log.Append(blocks)
+	commit := s.log.Append([]*queue.Block{block})
 	s.reserved.Add(-need)
 	_, err := commit.Wait()
 	return err

@@ -106,7 +106,7 @@ func (k *keeper) evacuate(span queue.Span) error {
 		items, _ = block.AppendItems(items[:0]) // Damage is counted when a reader meets it.
 		for _, it := range items {
 			if r := (record{it}); it.At.Items < span.To.Items && k.holds(r) {
-				blocks = append(blocks, r.movable().encode()...)
+				blocks = append(blocks, blockOf(r.movable().Item))
 			}
 		}
 		if block.End().Items >= span.To.Items {
@@ -139,11 +139,16 @@ func (k *keeper) save() error {
 	}
 	k.gate.Lock()
 	defer k.gate.Unlock()
-	var data []byte
-	if err := k.with(func(x *index) { data, k.unsaved = x.encode(), queue.Mark{} }); err != nil {
+	var blocks []*queue.Block
+	if err := k.with(func(x *index) {
+		for data := range x.encode {
+			blocks = append(blocks, blockOf(queue.Item{Data: data}))
+		}
+		k.unsaved = queue.Mark{}
+	}); err != nil {
 		return err
 	}
-	at, err := writeJournal(k.journal, data)
+	at, err := k.journal.Append(blocks).Wait()
 	if err != nil {
 		return err
 	}
