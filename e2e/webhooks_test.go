@@ -124,7 +124,9 @@ func TestBadRegistrationsChangeNothing(t *testing.T) {
 	handler := func(name, config string) string {
 		return fmt.Sprintf(`{"type":"t","handler":{"name":%q,"config":%s}}`, name, config)
 	}
-	callback := func(more string) string { return handler("pass-through", `{"callback":"http://127.0.0.1:1/",`+more+`}`) }
+	callback := func(more string) string {
+		return handler("pass-through", `{"callback":"http://127.0.0.1:1/",`+more+`}`)
+	}
 	for body, cause := range map[string]string{
 		``:                                    "one whole JSON object",
 		`{}`:                                  "the type is missing",
