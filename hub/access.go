@@ -20,7 +20,7 @@ func (h *Hub) gateFor(config *schema.Config) (gate *web.Gate, err error) {
 	gate = &web.Gate{
 		AdminToken:   config.Auth.AdminToken,
 		PublishToken: config.Auth.PublishToken,
-		Refused:      h.timings.refused,
+		Refused:      h.monitor.Refused,
 		TrustLocal:   config.Auth == schema.Auth{} && web.Loopback(config.Listen) && !strangersReachListen,
 	}
 	if gate.AdminToken == "" {

@@ -14,7 +14,7 @@ import (
 )
 
 func (h *Hub) openBackend(config *schema.Config) (queue.Backend, error) {
-	local, err := disk.Open(disk.Options{Dir: config.DataDir, NoSync: !config.Fsync, Logger: h.opts.Logger, Synced: h.timings.synced})
+	local, err := disk.Open(disk.Options{Dir: config.DataDir, NoSync: !config.Fsync, Logger: h.opts.Logger, Synced: h.monitor.Synced})
 	if err != nil {
 		return nil, err
 	}
@@ -48,7 +48,7 @@ func (h *Hub) joinCluster(config *schema.Config, local *disk.Backend) (*cluster.
 	}
 	c := config.Cluster
 	shared, err := cluster.Open(h.stopping, cluster.Options{
-		URLs: c.NATS, Name: c.Name, Replicas: c.Replicas, CredentialsFile: c.CredentialsFile, Logger: h.opts.Logger, Synced: h.timings.synced,
+		URLs: c.NATS, Name: c.Name, Replicas: c.Replicas, CredentialsFile: c.CredentialsFile, Logger: h.opts.Logger, Synced: h.monitor.Synced,
 	})
 	if err != nil {
 		return nil, err

@@ -2,21 +2,50 @@ package hub
 
 import (
 	"github.com/bulkhub/bulkhub/internal/control"
+	"github.com/bulkhub/bulkhub/internal/dashboard"
+	"github.com/bulkhub/bulkhub/internal/elastic"
+	"github.com/bulkhub/bulkhub/internal/endpoint"
 	"github.com/bulkhub/bulkhub/internal/feature"
+	"github.com/bulkhub/bulkhub/internal/inbox"
 	"github.com/bulkhub/bulkhub/internal/intake"
+	"github.com/bulkhub/bulkhub/internal/subscription"
+	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/internal/websub"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
-// features opens each part of the daemon, in order. They close in reverse.
-var features = []func(*Hub) (feature.Feature, error){
-	func(h *Hub) (feature.Feature, error) {
-		return feature.Routes(intake.Routes(h.daemon.Engine, h.daemon.Bodies)), nil
-	},
-	func(h *Hub) (feature.Feature, error) {
-		token := func() string { return h.applied.Load().gate.AdminToken }
-		return feature.Routes(control.Routes(control.Daemon{Engine: h.daemon.Engine, Reload: h.Reload, AdminToken: token})), nil
-	},
-}
-
 // checks find the mistakes in a configuration that only a feature can see.
-var checks = []func(*schema.Config) schema.Problems{checkQueues}
+var checks = []func(*schema.Config) schema.Problems{checkQueues, endpoint.Check, subscription.Check, inbox.Check, websub.Check}
+
+// openFeatures opens each part of the daemon. They close in reverse.
+func (h *Hub) openFeatures() error {
+	d := &h.daemon
+	gate := func() *web.Gate { return h.applied.Load().gate }
+	h.monitor.Watch(d)
+	h.features = []feature.Feature{
+		h.monitor,
+		feature.Routes(intake.Routes(d.Engine, d.Bodies)),
+		feature.Routes{intake.BatchRoute(d.Engine, d.Bodies)},
+		elastic.Routes(d),
+		feature.Routes(control.Routes(control.Daemon{
+			Engine: d.Engine, Reload: h.Reload, AdminToken: func() string { return gate().AdminToken },
+		})),
+		feature.Routes(dashboard.Routes(dashboard.Daemon{
+			Gate: gate, Node: d.Backend.Node(),
+			URL: func() string { return h.addresses.Load().URL }, // It is set before any route is served.
+		})),
+		inbox.New(*d),
+		websub.New(d),
+	}
+	endpoints, err := endpoint.Open(d)
+	if err != nil {
+		return err
+	}
+	h.features = append(h.features, endpoints)
+	subscriptions, err := subscription.Open(d)
+	if err != nil {
+		return err
+	}
+	h.features = append(h.features, subscriptions)
+	return nil
+}

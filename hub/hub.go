@@ -14,6 +14,8 @@ import (
 
 	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/internal/feature"
+	"github.com/bulkhub/bulkhub/internal/gather"
+	"github.com/bulkhub/bulkhub/internal/monitor"
 	"github.com/bulkhub/bulkhub/internal/routing"
 	"github.com/bulkhub/bulkhub/internal/web"
 	"github.com/bulkhub/bulkhub/schema"
@@ -33,7 +35,8 @@ type Options struct {
 type Hub struct {
 	opts      Options
 	daemon    feature.Daemon
-	timings   *timings
+	monitor   *monitor.Monitor
+	gatherer  *gather.Gatherer
 	features  []feature.Feature
 	applied   atomic.Pointer[applied]
 	addresses atomic.Pointer[Addresses] // nil before Listen
@@ -52,7 +55,8 @@ func Open(config *schema.Config, opts Options) (*Hub, error) {
 	if opts.Logger == nil {
 		opts.Logger = slog.Default()
 	}
-	h := &Hub{opts: opts}
+	h := &Hub{opts: opts, monitor: monitor.New()}
+	h.gatherer = gather.New(h.store)
 	h.stopping, h.stop = context.WithCancel(context.Background())
 	if opts.Context != nil {
 		defer context.AfterFunc(opts.Context, h.stop)()
@@ -67,20 +71,15 @@ func Open(config *schema.Config, opts Options) (*Hub, error) {
 func (h *Hub) open(config *schema.Config) (err error) {
 	d := &h.daemon
 	*d = feature.Daemon{Bodies: new(web.Bodies), PublicBodies: new(web.Bodies), Metrics: prometheus.NewRegistry(), Logger: h.opts.Logger}
-	h.timings = newTimings(d.Metrics)
 	if d.Backend, err = h.openBackend(config); err != nil {
 		return err
 	}
-	if d.Engine, err = engine.Open(engine.Options{Backend: d.Backend, Logger: d.Logger, Sent: h.timings.sent}); err != nil {
+	if d.Engine, err = engine.Open(engine.Options{Backend: d.Backend, Logger: d.Logger, Sent: h.monitor.Sent}); err != nil {
 		return err
 	}
 	d.Router = routing.NewRouter(d.Engine, d.Logger)
-	for _, open := range features {
-		f, err := open(h)
-		if err != nil {
-			return err
-		}
-		h.features = append(h.features, f)
+	if err := h.openFeatures(); err != nil {
+		return err
 	}
 	if err := h.apply(config); err != nil {
 		return err
@@ -102,6 +101,7 @@ func (h *Hub) Close() error {
 	}
 	shutDown(servers)
 	h.background.Wait()
+	h.gatherer.Close()
 	var errs []error
 	for _, f := range slices.Backward(h.features) {
 		errs = append(errs, f.Close())

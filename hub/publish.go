@@ -6,7 +6,6 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/bulkhub/bulkhub/internal/fault"
-	"github.com/bulkhub/bulkhub/internal/feature"
 	"github.com/bulkhub/bulkhub/internal/gather"
 	"github.com/bulkhub/bulkhub/internal/intake"
 )
@@ -32,35 +31,14 @@ func (h *Hub) Publish(ctx context.Context, id string, data []byte) error {
 	if limit := h.applied.Load().config.MaxRequestSize; int64(len(data)) > int64(limit) {
 		return fault.New(fault.TooLarge, "the data is larger than max_request_size (%s)", humanize.IBytes(uint64(limit)))
 	}
-	for _, f := range h.features {
-		if p, ok := f.(*publishing); ok {
-			return p.gatherer.Publish(ctx, id, data)
-		}
+	return h.gatherer.Publish(ctx, id, data)
+}
+
+// store is where the gatherer sends each batch of calls.
+func (h *Hub) store(_ context.Context, id string, batch []byte) (gather.Receipt, error) {
+	receipt, err := intake.PublishBatch(h.daemon.Engine, id, batch, intake.IDs{})
+	if err != nil {
+		return receipt, fault.From(err) // Even a bare I/O error then has a class.
 	}
-	return gather.ErrClosed
-}
-
-// publishing serves Go programs: the one that embeds the Hub, and those that use package client.
-type publishing struct {
-	feature.Routes
-	gatherer *gather.Gatherer
-}
-
-func init() { features = append(features, openPublishing) }
-
-func openPublishing(h *Hub) (feature.Feature, error) {
-	store := func(_ context.Context, id string, batch []byte) (gather.Receipt, error) {
-		receipt, err := intake.PublishBatch(h.daemon.Engine, id, batch, intake.IDs{})
-		if err != nil {
-			return receipt, fault.From(err) // Even a bare I/O error then has a class.
-		}
-		return receipt, nil
-	}
-	return &publishing{feature.Routes{intake.BatchRoute(h.daemon.Engine, h.daemon.Bodies)}, gather.New(store)}, nil
-}
-
-// Close finishes the calls in progress.
-func (p *publishing) Close() error {
-	p.gatherer.Close()
-	return nil
+	return receipt, nil
 }
