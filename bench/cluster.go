@@ -22,6 +22,7 @@ func clustered(l load) func(*trial) error {
 			return err
 		}
 		t.cleanup(func() { _ = servers.Close() })
+		servers.Storage = "-1" // At a large scale, a backlog could reach a limit.
 		if err := servers.Start(); err != nil {
 			return err
 		}

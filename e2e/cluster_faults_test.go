@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/bulkhub/bulkhub/internal/testkit"
+	"github.com/bulkhub/bulkhub/queue/queuetest"
 )
 
 const (
@@ -271,4 +272,30 @@ func TestClusterWithoutQuorumRefusesAndResumes(t *testing.T) {
 	if logs := a.Logs() + b.Logs() + refusal.Body; strings.Contains(logs, c.Password) {
 		t.Errorf("the NATS password shows:\n%s", logs)
 	}
+}
+
+func TestFullClusterRefusesAndDrainsAfterARestart(t *testing.T) {
+	t.Parallel()
+	sink, c := testkit.NewSink(t), newTestCluster(t)
+	c.Storage = "24MB"
+	c.startServers()
+	a := c.node(fmt.Sprintf("queues: [{id: q, url: %q, format: custom}]", sink.URL))
+	a.wantCtl("stop q")
+	accepted, post := 0, func(seed int) testkit.Response {
+		return a.Admin(http.MethodPost, "/queues/q", queuetest.Noise(seed, 500<<10))
+	}
+	for accepted < 100 && post(accepted).Status == http.StatusAccepted {
+		accepted++
+	}
+	post(accepted).Want(http.StatusServiceUnavailable, "no room")
+
+	a.Restart()
+	a.wantCount("q", accepted)
+	a.wantCtl("start q")
+	for i, r := range sink.WaitRequests(accepted) {
+		if r.Body != queuetest.Noise(i, 500<<10) {
+			t.Fatalf("item %d has changed", i)
+		}
+	}
+	testkit.EventuallyEqual(t, "a publish", http.StatusAccepted, func() int { return post(0).Status })
 }

@@ -72,6 +72,10 @@ func TestClusterCommandsWorkFromAnyNode(t *testing.T) {
 		t.Fatalf("replayed %q, and %d are dead", got, b.queue("q").Dead)
 	}
 	b.wantCtl("reload")
+	b.Admin(http.MethodGet, "/api/ui/about", "").Want(http.StatusOK, b.name())
+	var session string
+	a.Post("/ui/session", `{"token":"`+clusterToken+`"}`, "Content-Type: application/json").Want(http.StatusOK).JSON(&struct{ Session *string }{&session})
+	b.Get("/api/queues", "Authorization: Bearer "+session).Want(http.StatusOK, a.name())
 	b.wantCtl("token", clusterToken)
 	b.Admin(http.MethodGet, "/metrics", "").Want(http.StatusOK, `queue="q"`)
 

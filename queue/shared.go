@@ -14,7 +14,9 @@ var ErrLeaseLost = fault.New(fault.Unavailable, "this node has lost its lease; t
 // StandIn is the settings of a node that can serve a job's calls but not do the job.
 const StandIn = "-"
 
-// Shared is what a Backend adds when several nodes use it.
+// Shared is what a Backend adds when several nodes use it. On such a Backend a
+// key's watcher may take its time, and may Update keys that nothing watches; an
+// Update on another node waits up to a second for it.
 type Shared interface {
 	// Declare tells the other nodes with which settings, as a short text, this
 	// node would do a job. It lasts until the job is released. A StandIn gets the

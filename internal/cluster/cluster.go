@@ -111,6 +111,11 @@ func join(ctx context.Context, opts Options) (_ *Backend, err error) {
 			k.close()
 		}
 	}()
+	// Older servers ignore the condition that fences a cursor.
+	var major, minor int
+	if _, err := fmt.Sscanf(k.nc.ConnectedServerVersion(), "%d.%d", &major, &minor); err == nil && major == 2 && minor < 11 {
+		return nil, misfitf("NATS is release %s, and 2.11 or later is needed", k.nc.ConnectedServerVersion())
+	}
 	st := newState(k)
 	b := &Backend{link: k, store: newStore(st), leases: newLeases(st, node)}
 	b.logs = newLogs(st, b.leases)
@@ -148,12 +153,15 @@ func connect(opts Options, node string) (*nats.Conn, error) {
 		}
 		options = append(options, credentials)
 	}
+	// nats.go splits at commas, and would take the rest of a password for a server, and quote it.
+	for _, server := range opts.URLs {
+		if _, err := url.Parse(server); err != nil || strings.Contains(server, ",") {
+			return nil, misfitf("cannot read the URL %s; give one server in each, and percent-encode punctuation in a password", redact.URL(server))
+		}
+	}
 	nc, err := nats.Connect(strings.Join(opts.URLs, ","), options...)
-	switch {
-	case errors.Is(err, nats.ErrAuthorization):
+	if errors.Is(err, nats.ErrAuthorization) {
 		return nil, misfitf("NATS at %s refuses this node (%w); check credentials_file, or the user and password in the URL", opts.servers(), err)
-	case errors.As(err, new(*url.Error)): // It would quote the URL.
-		return nil, misfitf("cannot read the URLs %s; percent-encode commas and other punctuation in a password", opts.servers())
 	}
 	return nc, err
 }

@@ -11,8 +11,12 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// newsDelay is how long news gets to arrive before it is taken for lost.
-const newsDelay = 200 * time.Millisecond
+const (
+	// newsDelay is how long news gets to arrive before it is taken for lost.
+	newsDelay = 200 * time.Millisecond
+	// outageProbeEvery is short, because an election alone can take nine seconds.
+	outageProbeEvery = 125 * time.Millisecond
+)
 
 // follower keeps a node up to date with a stream. NATS republishes each message
 // as news, which is quick but can be lost; a hole in the numbers is filled by reading.
@@ -177,10 +181,16 @@ func (s *stream) syncTo(last func(context.Context) (uint64, error)) error {
 
 // every probes the stream until the Backend closes. Probes overlap, so that one
 // that a dying server swallowed does not put off the discovery of its successor.
-func (s *stream) every(interval time.Duration, probe func()) {
-	slots := make(chan struct{}, 1+attemptTimeout/beatEvery)
+func (s *stream) every(probe func()) {
+	interval := func() time.Duration {
+		if s.health.outage(0) != nil {
+			return outageProbeEvery
+		}
+		return s.beat
+	}
+	slots := make(chan struct{}, 1+attemptTimeout/outageProbeEvery)
 	s.workers.Go(func() {
-		for sleep(s.ctx, interval) {
+		for sleep(s.ctx, interval()) {
 			select {
 			case slots <- struct{}{}:
 				s.workers.Go(func() {

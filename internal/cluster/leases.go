@@ -48,6 +48,8 @@ type heldLogs interface {
 	refresh()
 	// flush stores the cursors under a lease.
 	flush(lease string)
+	// inherit gives back the storage that an earlier holder had settled.
+	inherit(lease string, fence uint64)
 }
 
 // job is one that this node competes for.
@@ -162,6 +164,7 @@ func (l *leases) begin(j *job, fence, term uint64) error {
 	t := &tenure{fence: fence, term: term}
 	t.ctx, t.cancel = context.WithCancel(l.state.stream.ctx)
 	l.setTenure(j, t, nil)
+	l.logs.inherit(j.name, fence)
 	holder, err := j.start()
 	if err != nil {
 		t.cancel()

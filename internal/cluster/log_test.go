@@ -146,15 +146,21 @@ func TestAppendAfterAnotherNodesRemoveIsKept(t *testing.T) {
 func TestSettledItemsLeaveNATS(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
-	a := c.node()
-	log := c.log(a, "q")
-	defer queuetest.Hold(t, a, "q", nil)()
+	first := c.open()
+	log := c.log(first, "q")
+	release := queuetest.Hold(t, first, "q", nil)
 	for i := range 5 {
 		queuetest.Append(t, log, queuetest.Noise(i, 10<<10))
 	}
 	cursor := new(queue.Cursor)
 	cursor.Settle(queue.Span{To: log.End()})
 	c.must(log.SaveCursor(cursor, false))
+	release()
+	c.must(first.Close()) // It has had no time to trim.
+
+	a := c.node()
+	log = c.log(a, "q")
+	defer queuetest.Hold(t, a, "q", nil)()
 	testkit.Eventually(t, "the stream to empty", func() bool {
 		info, err := a.data.info(t.Context())
 		return err == nil && info.State.Msgs == 1 && info.State.Bytes < 1<<10 && log.Size() == 0

@@ -41,7 +41,7 @@ func newLogs(st *state, leases *leases) *logs {
 		data: newStream(st.stream.link, "log"), state: st, leases: leases, warn: rate.Sometimes{Interval: time.Minute},
 		flying: semaphore.NewWeighted(maxFlying), trims: make(chan struct{}, 4), byLease: map[string]map[string]*log{},
 	}
-	ls.data.config.RePublish.HeadersOnly = true
+	ls.data.config.RePublish.HeadersOnly, ls.data.capped = true, true
 	ls.data.apply, ls.data.catchUp = ls.apply, ls.catchUp
 	return ls
 }
@@ -51,7 +51,12 @@ func (ls *logs) start() error {
 	if err := s.open(); err != nil {
 		return err
 	}
-	s.every(s.beat, func() { _ = s.probe(s.lastSeq) }) // Ready reports a failure.
+	s.every(func() {
+		// Reads fail at once in a long outage, so delivery loops have backed off for longer than it lasts.
+		if long := s.health.outage(patience) != nil; s.probe(s.lastSeq) == nil && long {
+			ls.leases.restartJobs()
+		}
+	})
 	_, err := s.nc.Subscribe(ls.turnSubject(), func(m *nats.Msg) {
 		if l := ls.find(string(m.Data)); l != nil {
 			l.wanted.Store(true)
@@ -147,12 +152,27 @@ func (ls *logs) refresh() {
 	}
 }
 
-func (ls *logs) flush(lease string) {
+func (ls *logs) under(lease string) []*log {
 	ls.mu.Lock()
-	group := slices.Collect(maps.Values(ls.byLease[lease]))
-	ls.mu.Unlock()
-	for _, l := range group {
+	defer ls.mu.Unlock()
+	return slices.Collect(maps.Values(ls.byLease[lease]))
+}
+
+func (ls *logs) flush(lease string) {
+	for _, l := range ls.under(lease) {
 		l.flushIfUp()
+	}
+}
+
+// inherit matters to a log that is drained: if its Size kept it full, no save would ever come to trim it.
+func (ls *logs) inherit(lease string, fence uint64) {
+	for _, l := range ls.under(lease) {
+		l.mu.Lock()
+		if p := l.progressLocked(); p.cursor.Settled().Items > p.freed.Settled().Items {
+			l.mine, l.fence = p, fence
+			l.trimLaterLocked()
+		}
+		l.mu.Unlock()
 	}
 }
 

@@ -23,6 +23,7 @@ func TestMain(m *testing.M) {
 	var err error
 	if servers, err = proc.NewNATS(); err == nil {
 		defer servers.Close()
+		servers.Storage = "-1" // Or the first cluster would reserve most of it.
 		err = servers.Start()
 	}
 	if err != nil {

@@ -45,7 +45,7 @@ func (l *leases) join() error {
 		return err
 	}
 	s := l.state.stream
-	s.every(s.beat, func() { _ = l.heartbeat() }) // Ready reports a failure.
+	s.every(func() { _ = l.heartbeat() }) // Ready reports a failure.
 	s.workers.Go(l.run)
 	return nil
 }
@@ -81,6 +81,14 @@ func (l *leases) heartbeat() error {
 		l.countMissedLocked()
 	}
 	return nil
+}
+
+// restartJobs has every Holder start afresh.
+func (l *leases) restartJobs() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.term++
+	l.nudge()
 }
 
 // termLocked numbers the unbroken stretch in which this node's leases are safe, or is 0 outside one.

@@ -34,15 +34,23 @@ func (l *leases) run() {
 	s := l.state.stream
 	for s.ctx.Err() == nil && !l.left.Load() {
 		began := time.Now()
-		l.reconcile()
+		term := l.reconcile()
 		// Changes come in bursts, and among many jobs a pass takes a while.
 		sleep(s.ctx, min(max(5*time.Millisecond, 3*time.Since(began)), s.beat))
-		for !await(s.ctx, l.wake, l.termLeft()) && s.ctx.Err() == nil && l.termLeft() > 0 {
-			continue
+		l.awaitChange(term)
+	}
+}
+
+// awaitChange returns on a nudge, or once a term is over. Each heartbeat puts that off.
+func (l *leases) awaitChange(term uint64) {
+	s := l.state.stream
+	for {
+		left := l.termLeft()
+		if term == 0 {
+			left = s.beat
 		}
-		if l.termLeft() <= 0 {
-			l.reconcile()
-			await(s.ctx, l.wake, s.beat)
+		if left <= 0 || await(s.ctx, l.wake, left) || s.ctx.Err() != nil {
+			return
 		}
 	}
 }
@@ -54,9 +62,11 @@ func (l *leases) termLeft() time.Duration {
 }
 
 // reconcile sets off whatever brings this node's jobs and leases nearer to their assignment.
-func (l *leases) reconcile() {
+// It returns the term in which it began.
+func (l *leases) reconcile() (term uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	term = l.termLocked()
 	for name, j := range l.jobs {
 		if t, safe := l.tenureLocked(name); t != nil && !safe && !l.acting[named(kindLease, name)] {
 			l.warn.Do(func() {
@@ -65,9 +75,8 @@ func (l *leases) reconcile() {
 			l.actLocked(named(kindLease, name), func() error { l.end(j); return nil })
 		}
 	}
-	term := l.termLocked()
 	if term == 0 || l.members[l.node] == nil || l.left.Load() {
-		return
+		return term
 	}
 	l.offerLocked()
 	live := maps.Clone(l.offered)
@@ -81,6 +90,7 @@ func (l *leases) reconcile() {
 			l.followLocked(name, "", term)
 		}
 	}
+	return term
 }
 
 // followLocked does this node's part in getting a job to a node, or with "" to none.
@@ -144,6 +154,8 @@ func (l *leases) offerLocked() {
 		name := named(kindOffers, node)
 		l.actLocked(name, func() error {
 			_, err := l.state.put(write{name: name, data: value})
+			// Each change rewrites them all, and every node reads that, so many are written less often.
+			sleep(l.state.stream.ctx, min(time.Duration(len(value))*time.Microsecond, time.Second))
 			return err
 		})
 	}

@@ -29,6 +29,7 @@ type stream struct {
 	follower
 	config   jetstream.StreamConfig
 	prefix   string
+	capped   bool // it is made with a limit that leaves room for others
 	js       jetstream.JetStream
 	handle   jetstream.Stream
 	identity string // tells the stream from a later one of the same name
@@ -71,7 +72,7 @@ func (s *stream) open() (err error) {
 	}
 	err = s.attempt(func(ctx context.Context) error {
 		if s.handle, err = s.js.Stream(ctx, s.config.Name); errors.Is(err, jetstream.ErrStreamNotFound) {
-			s.handle, err = s.js.CreateStream(ctx, s.config)
+			s.handle, err = s.create(ctx)
 		}
 		return err
 	})
@@ -88,6 +89,23 @@ func (s *stream) open() (err error) {
 	return s.follow()
 }
 
+// create keeps a capped stream to nine tenths of what its account has left. Once
+// all of NATS is full, no lease can be taken, and so nothing could drain.
+func (s *stream) create(ctx context.Context) (jetstream.Stream, error) {
+	config := s.config
+	if s.capped {
+		account, err := s.js.AccountInfo(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if limit := account.Limits.MaxStore; limit > 0 {
+			left := limit - int64(max(account.Store, account.ReservedStore))
+			config.MaxBytes = max(1, left/10*9/int64(s.Replicas))
+		}
+	}
+	return s.js.CreateStream(ctx, config)
+}
+
 // check refuses a stream that is not ours, or that was edited to drop messages.
 func (s *stream) check(found jetstream.StreamConfig) error {
 	switch format := found.Metadata[metaFormat]; {
@@ -99,6 +117,9 @@ func (s *stream) check(found jetstream.StreamConfig) error {
 		return misfitf("the stream %s was edited so that it drops messages; set its max_age, discard and max_msgs_per_subject back to 0, new and %d", found.Name, s.config.MaxMsgsPerSubject)
 	case found.Replicas != s.Replicas:
 		s.Logger.Warn("the stream keeps the replicas that it has; change them with `nats stream edit --replicas`", "stream", found.Name, "has", found.Replicas, "configured", s.Replicas)
+	}
+	if s.capped && found.MaxBytes <= 0 {
+		s.Logger.Warn("a backlog could fill NATS, which then stops; cap the stream with `nats stream edit --max-bytes`", "stream", found.Name)
 	}
 	return nil
 }

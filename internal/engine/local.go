@@ -35,11 +35,14 @@ func (q *Queue) Share(ctx context.Context) (ctl.Queue, error) {
 		if sub.index > 0 {
 			continue
 		}
-		dead, err := queue.Waiting(q.deadLog())
-		if err != nil {
-			return share, err
+		if log := q.deadLog(); log.End().Items > 0 { // In a cluster, asking costs a round trip.
+			dead, err := queue.Waiting(log)
+			if err != nil {
+				return share, err
+			}
+			share.Dead = dead.Items
 		}
-		share.Dead, share.DiskBytes = dead.Items, q.size()
+		share.DiskBytes = q.size()
 		if config := q.Config(); config != nil {
 			share.MaxSize = int64(config.MaxSize)
 		}

@@ -37,10 +37,12 @@ func (s *Subqueue) declare() {
 const draining = "draining"
 
 // runsElsewhere reports whether another node's configuration has the subqueue, which must then stay.
-func (s *Subqueue) runsElsewhere() bool {
+func (s *Subqueue) runsElsewhere() bool { return s.runsWithOtherThan(draining) }
+
+func (s *Subqueue) runsWithOtherThan(settings string) bool {
 	if shared := s.queue.engine.shared; shared != nil {
-		for _, settings := range shared.Peers(s.name) {
-			if settings != queue.StandIn && settings != draining {
+		for _, theirs := range shared.Peers(s.name) {
+			if theirs != queue.StandIn && theirs != settings {
 				return true
 			}
 		}
@@ -49,6 +51,9 @@ func (s *Subqueue) runsElsewhere() bool {
 }
 
 func (q *Queue) runsElsewhere() bool { return q.Subqueues()[0].runsElsewhere() }
+
+// contested reports whether another node runs the queue with other settings.
+func (q *Queue) contested() bool { return q.Subqueues()[0].runsWithOtherThan(q.currentSetup().settings()) }
 
 // dissent says which nodes disagree with this one on the queue, or is empty.
 func (q *Queue) dissent() string {

@@ -132,6 +132,27 @@ func (q *Queue) Status(ctx context.Context) (ctl.Queue, error) {
 	return status, nil
 }
 
+// Statuses returns every queue's status. In a cluster each takes round trips,
+// which those that are asked for together share.
+func (e *Engine) Statuses(ctx context.Context) []ctl.Queue {
+	queues := e.Queues()
+	all := make([]ctl.Queue, len(queues))
+	var next atomic.Int64
+	var askers sync.WaitGroup
+	for range min(len(queues), 128) {
+		askers.Go(func() {
+			for i := next.Add(1) - 1; i < int64(len(queues)) && ctx.Err() == nil; i = next.Add(1) - 1 {
+				var err error
+				if all[i], err = queues[i].Status(ctx); err != nil { // One queue's trouble must not hide the others.
+					all[i] = ctl.Queue{ID: queues[i].id, Warning: "status unknown: " + err.Error(), Subqueues: []ctl.Subqueue{}}
+				}
+			}
+		})
+	}
+	askers.Wait()
+	return all
+}
+
 // Drain sends what waits, however little it is, and returns when nothing does.
 func (q *Queue) Drain(ctx context.Context) error {
 	poll := time.NewTicker(20 * time.Millisecond)

@@ -212,16 +212,21 @@ func (q *Queue) spreadFor(s *setup) int {
 }
 
 // respread changes the spread only while the queue is empty, or one key's
-// items would be in two subqueues at once and lose their order.
+// items would be in two subqueues at once and lose their order. For the same
+// reason, nodes that disagree on the queue keep the spread that they share.
 func (q *Queue) respread(want int) {
 	if q.spread == want {
 		return
 	}
+	key, value := spreadKey+q.id, []byte(strconv.Itoa(want))
+	stored, err := q.engine.Backend.Get(key)
+	agreed := string(stored) == string(value) // Another node has seen the queue empty.
+	if err != nil || !agreed && (q.contested() || !q.empty(false)) {
+		return
+	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	key, value := spreadKey+q.id, []byte(strconv.Itoa(want))
-	stored, err := q.engine.Backend.Get(key) // Another node may have seen the queue empty.
-	if err == nil && (string(stored) == string(value) || q.emptyLocked(false) && queue.Put(q.engine.Backend, key, value) == nil) {
+	if agreed || q.emptyLocked(false) && queue.Put(q.engine.Backend, key, value) == nil {
 		q.spread = want
 	}
 }

@@ -23,6 +23,9 @@ type NATS struct {
 	// Password is in the URLs.
 	Password string
 
+	// Storage is the limit of all three together, from the next Start. -1 is none.
+	Storage string
+
 	dir string
 }
 
@@ -35,8 +38,8 @@ type NATSServer struct {
 	args, env []string
 }
 
-// natsServer is the release that go.mod names, built once and kept in Go's cache.
-var natsServer = sync.OnceValues(func() (string, error) {
+// NATSBinary returns the path of nats-server: the release that go.mod names, built once and kept in Go's cache.
+var NATSBinary = sync.OnceValues(func() (string, error) {
 	root, err := Root()
 	if err != nil {
 		return "", err
@@ -53,7 +56,7 @@ var natsServer = sync.OnceValues(func() (string, error) {
 
 // NewNATS prepares the servers, with their data in a new temporary folder until Close. It does not start them.
 func NewNATS() (*NATS, error) {
-	path, err := natsServer()
+	path, err := NATSBinary()
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +64,7 @@ func NewNATS() (*NATS, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &NATS{Password: "p" + rand.Text()}
+	n := &NATS{Password: "p" + rand.Text(), Storage: "3GB"}
 	var addrs, routes []string
 	for len(addrs) < 2*len(n.Servers) {
 		addr, err := FreeAddr()
@@ -100,7 +103,7 @@ func (n *NATS) Start() error {
 			continue
 		}
 		cmd := exec.Command(s.path, s.args...)
-		cmd.Env = append(cmd.Environ(), s.env...)
+		cmd.Env = slices.Concat(cmd.Environ(), s.env, []string{"NATS_STORAGE=" + n.Storage})
 		p, err := Start(cmd)
 		if err != nil {
 			return err

@@ -1,0 +1,65 @@
+package cluster
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nkeys"
+
+	"github.com/bulkhub/bulkhub/internal/proc"
+	"github.com/bulkhub/bulkhub/internal/testkit"
+	"github.com/bulkhub/bulkhub/queue/queuetest"
+)
+
+func sure[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// startSingleServer runs a server that takes only the credentials in the file that it returns, and small messages.
+func (c *cluster) startSingleServer() (addr, credentials string) {
+	operator, user := sure(nkeys.CreateOperator()), sure(nkeys.CreateUser())
+	account, system := sure(nkeys.CreateAccount()), sure(sure(nkeys.CreateAccount()).PublicKey())
+	claims := jwt.NewAccountClaims(sure(account.PublicKey()))
+	claims.Limits.DiskStorage = 100 << 20
+	addr, dir := testkit.FreeAddr(c), c.TempDir()
+	config := fmt.Sprintf("listen: %s\nmax_payload: 64KB\njetstream {store_dir: %q}\noperator: %s\nsystem_account: %s\nresolver: MEMORY\nresolver_preload {%[4]s: %s, %s: %s}\n",
+		addr, dir, sure(jwt.NewOperatorClaims(sure(operator.PublicKey())).Encode(operator)),
+		system, sure(jwt.NewAccountClaims(system).Encode(operator)), claims.Subject, sure(claims.Encode(operator)))
+	file, credentials := filepath.Join(dir, "nats.conf"), filepath.Join(dir, "user.creds")
+	c.must(os.WriteFile(file, []byte(config), 0o600))
+	c.must(os.WriteFile(credentials, sure(jwt.FormatUserConfig(sure(jwt.NewUserClaims(sure(user.PublicKey())).Encode(account)), sure(user.Seed()))), 0o600))
+	server := sure(proc.Start(exec.Command(sure(proc.NATSBinary()), "--config", file)))
+	c.Cleanup(func() { server.Stop(os.Kill) })
+	c.must(server.Await(func() bool { return strings.Contains(server.Stderr.String(), "Server is ready") }))
+	return addr, credentials
+}
+
+func TestMistakesInSettingsAreExplained(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	addr, credentials := c.startSingleServer()
+	for _, mistake := range []struct{ url, credentials, want string }{
+		{"nats://user:hunter2@" + addr, "", "refuses this node"},
+		{"nats://user:hunter2%zz@" + addr, "", "percent-encode"},
+		{"nats://user:hunter2,hunter2@" + addr, "", "percent-encode"},
+		{"nats://" + addr, credentials + ".missing", "credentials_file"},
+		{"nats://" + addr, credentials, "set replicas: 1"},
+	} {
+		c.options.URLs, c.options.CredentialsFile = []string{mistake.url}, mistake.credentials
+		if _, err := Open(t.Context(), c.options); err == nil || !strings.Contains(err.Error(), mistake.want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("want an error with %q and no password, got %v", mistake.want, err)
+		}
+	}
+	c.options.Replicas = 1
+	log, large := c.log(c.node(), "q"), queuetest.Noise(1, 300<<10)
+	queuetest.Append(t, log, large)
+	c.wantWaiting(log, large)
+}
