@@ -32,7 +32,7 @@ func onSmallDisks(t *testing.T, test func(*testing.T, *scratchDisk)) {
 // Every segment holds events that the destination rejects, so none can go before there is room for dead letters.
 func TestADiskThatWeFilledDrains(t *testing.T) {
 	onSmallDisks(t, func(t *testing.T, disk *scratchDisk) {
-		l := newLedger(t, 4000, 50)
+		l := newLedger(t, 4000, 49) // An odd step, so that both subqueues get some.
 		l.down.Store(true)
 		d := testkit.Start(t, l.config("concurrency: 2"), disk.dataDir())
 		wantDiskFull(t, l.fill(d))
@@ -53,7 +53,7 @@ func TestADiskThatWeFilledDrains(t *testing.T) {
 
 func TestADiskThatAnotherProgramFilled(t *testing.T) {
 	onSmallDisks(t, func(t *testing.T, disk *scratchDisk) {
-		l := newLedger(t, 1000, 50)
+		l := newLedger(t, 1000, 49)
 		l.down.Store(true)
 		d := testkit.Start(t, l.config("concurrency: 2")+fmt.Sprintf("  - {id: junk, url: %q}\n", l.url), disk.dataDir())
 		d.Publish("junk", testkit.Events(0, 5)...)
@@ -74,7 +74,7 @@ func TestADiskThatAnotherProgramFilled(t *testing.T) {
 		l.down.Store(false)
 		testkit.Eventually(t, "all but the rejected events to be delivered", func() bool {
 			_, waiting := storageStatus(t, d, "q")
-			return waiting <= uint64(l.next.Load()/50)
+			return waiting <= uint64(l.next.Load()/49)
 		})
 		d.MustCtl("clear", "junk")
 		d.Crash()
