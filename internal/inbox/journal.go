@@ -12,7 +12,7 @@ import (
 const (
 	// journalDeletes has ids, each as its distance from the one before.
 	journalDeletes = iota + 1
-	// journalIndex starts an index, which replaces everything before it once all its journalEntries have followed.
+	// journalIndex starts an index, which replaces any earlier one once all its journalEntries have followed.
 	journalIndex
 	journalEntries
 )
@@ -92,10 +92,10 @@ func (x *index) encode(yield func([]byte) bool) {
 
 // recovery is what the journal's items have said so far.
 type recovery struct {
-	index   *index   // the last that was stored whole
-	deleted []uint64 // since then
-	partial *index   // one that is being read, or that a crash cut short
-	entries uint64   // how many it is to have
+	index   *index // the last that was stored whole
+	deleted []uint64
+	partial *index // one that is being read, or that a crash cut short
+	entries uint64 // how many it is to have
 }
 
 func (r *recovery) read(item []byte) error {
@@ -126,12 +126,13 @@ func (r *recovery) read(item []byte) error {
 		return fmt.Errorf("the inbox's journal: %w; if a newer release of Bulkhub wrote it, run that one", queue.ErrMalformed)
 	}
 	if r.partial != nil && uint64(r.partial.count()) == r.entries {
-		*r = recovery{index: r.partial}
+		// Earlier deletes still count: a keeper that has lost its lease may append an index that lacks them.
+		r.index, r.partial = r.partial, nil
 	}
 	return nil
 }
 
-// readJournal returns the last index that was stored, or an empty one, and the ids deleted since.
+// readJournal returns the last index that was stored, or an empty one, and the ids to delete from it.
 func readJournal(journal queue.Log) (*index, []uint64, error) {
 	r := recovery{index: newIndex()}
 	for it, err := range queue.Items(journal, 0) {

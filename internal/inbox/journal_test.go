@@ -33,7 +33,7 @@ func TestAnIndexCountsOnlyOnceItIsWhole(t *testing.T) {
 		}
 		index, deleted := (*index)(nil), []uint64{7, 3, 9}
 		if written == len(items) {
-			index, deleted = x, []uint64{9}
+			index = x
 		}
 		if !reflect.DeepEqual(r.index, index) || !slices.Equal(r.deleted, deleted) {
 			t.Errorf("with %d of %d items: the wrong index, or the deletes %v", written, len(items), r.deleted)
