@@ -10,7 +10,8 @@ import (
 type Backlog struct {
 	log    Log
 	events BacklogEvents
-	recent recent
+	recent recent // what was appended
+	ahead  recent // what was read for the next Peek
 
 	readMu  sync.Mutex // taken before mu
 	current []Item     // the block that the last Peek ended in
@@ -51,8 +52,10 @@ func (b *Backlog) Close() {
 }
 
 // Cache says whether a reader is keeping up. While it is, new blocks stay in
-// memory, within a budget, and are not read back. It is off at first.
+// memory, within a budget, and are not read back, and old ones are read ahead.
+// It is off at first.
 func (b *Backlog) Cache(on bool) {
+	b.ahead.enable(on)
 	if b.recent.enable(on) && !on {
 		b.readMu.Lock()
 		defer b.readMu.Unlock()
@@ -113,6 +116,7 @@ func (b *Backlog) Settle(spans []Span, sync bool) (Mark, error) {
 		added = added.Add(b.cursor.Settle(s))
 	}
 	b.recent.dropSettled(b.cursor)
+	b.ahead.dropSettled(b.cursor)
 	return added, b.log.SaveCursor(b.cursor, sync)
 }
 
@@ -120,23 +124,54 @@ func (b *Backlog) Settle(spans []Span, sync bool) (Mark, error) {
 // fit in limit, but at least one if any waits.
 func (b *Backlog) Peek(dst []Item, from, limit Mark) ([]Item, error) {
 	b.readMu.Lock()
-	defer b.readMu.Unlock()
 	p := peek{Backlog: b, items: dst[:0], room: limit, end: b.log.End()}
 	p.advance(from)
 	var err error
+	behind := false
 	for err == nil && !p.done() {
 		if n := len(b.current); n > 0 && b.current[0].At.Items <= p.at.Items && p.at.Items <= b.current[n-1].At.Items {
 			p.take()
 		} else if block, ok := b.recent.find(p.at.Items); ok {
 			p.decode(block)
+		} else if block, ok := b.ahead.find(p.at.Items); ok {
+			p.decode(block)
+			behind = true
 		} else {
-			err = p.scan()
+			err, behind = p.scan(), true
 		}
 	}
 	if !b.recent.enabled() {
 		b.current = nil
 	}
+	// The next Peek waits for the lock, so as not to read the same blocks again.
+	if n, taken := len(b.current), limit.Bytes-p.room.Bytes; behind && n > 0 && taken >= blockTarget {
+		go func(from uint64) {
+			defer b.readMu.Unlock()
+			b.readAhead(from, taken)
+		}(b.current[n-1].End().Items)
+	} else {
+		b.readMu.Unlock()
+	}
 	return p.items, err
+}
+
+// readAhead unpacks the next batch of a backlog while this one is being sent.
+// It leaves errors and damage for that batch's Peek to meet.
+func (b *Backlog) readAhead(from, bytes uint64) {
+	for block, err := range b.log.Scan(max(from, b.ahead.end())) {
+		if _, cached := b.recent.find(block.At.Items); err != nil || cached {
+			return
+		}
+		plain, err := block.unpack()
+		if err != nil {
+			return
+		}
+		block.Block = &Block{Amount: block.Amount, plain: plain}
+		if b.ahead.add([]Stored{block}) == 0 || block.Amount.Bytes >= bytes {
+			return
+		}
+		bytes -= block.Amount.Bytes
+	}
 }
 
 // peek is one Peek in progress.

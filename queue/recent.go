@@ -16,7 +16,7 @@ const (
 
 var allRecent atomic.Int64
 
-// recent holds blocks between their sync and their delivery.
+// recent holds unpacked blocks until their delivery.
 type recent struct {
 	mu     sync.Mutex
 	on     bool
@@ -44,16 +44,16 @@ func (r *recent) enable(on bool) bool {
 	return changed
 }
 
-func (r *recent) add(blocks []Stored) {
+// add keeps those of the blocks that fit the budgets, and returns their weight.
+func (r *recent) add(blocks []Stored) (added int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var added int64
 	for _, b := range blocks {
 		w := weight(b.Block)
 		if !r.on || b.plain == nil || r.held+w > recentBudget || allRecent.Load()+added+w > allRecentBudget {
 			continue
 		}
-		if len(b.Payload) <= len(b.plain) { // The compressed copy need not stay.
+		if b.Payload != nil && len(b.Payload) <= len(b.plain) { // The compressed copy need not stay.
 			b.Block = &Block{Amount: b.Amount, plain: b.plain}
 		}
 		r.blocks = append(r.blocks, b)
@@ -61,6 +61,17 @@ func (r *recent) add(blocks []Stored) {
 		added += w
 	}
 	allRecent.Add(added)
+	return added
+}
+
+// end returns the number of the item after the last block.
+func (r *recent) end() uint64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.blocks) == 0 {
+		return 0
+	}
+	return r.blocks[len(r.blocks)-1].End().Items
 }
 
 func (r *recent) find(item uint64) (Stored, bool) {
