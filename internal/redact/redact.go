@@ -70,7 +70,7 @@ func userinfoEnd(s string) int {
 	return strings.LastIndexByte(s, '@')
 }
 
-var secretName = regexp.MustCompile(`(?i)auth|cookie|token|secret|passw|credential|session|signature|hmac|jwt|api.?key|.[-_]key$`)
+var secretName = regexp.MustCompile(`(?i)auth|cookie|token|secret|passw|credential|session|signature|hmac|jwt|(api|access|license|private).?key|.[-_]key$|(^|[-_])(sig|pass|pwd)$`)
 
 // Sensitive reports whether a header or a field of this name is likely to hold a secret.
 func Sensitive(name string) bool { return secretName.MatchString(name) }
