@@ -21,7 +21,7 @@ func run(cmd *cobra.Command, f *flags) error {
 	reloads := make(chan os.Signal, 1)
 	signal.Notify(reloads, syscall.SIGHUP)
 	signal.Ignore(syscall.SIGPIPE) // Whatever reads the logs may go first.
-	defer tuneRuntime()()
+	tuneRuntime()
 
 	logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 	if f.jsonLogs {
