@@ -63,7 +63,7 @@ func viaHub(t *trial) error {
 	if err != nil {
 		return err
 	}
-	h, err := hub.Open(config, hub.Options{Logger: slog.New(slog.DiscardHandler)})
+	h, err := hub.Open(context.Background(), config, hub.Options{Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return err
 	}

@@ -55,7 +55,7 @@ func startDaemon() (url string, stop func()) {
 	dir := must(os.MkdirTemp("", "hub"))
 	yaml := fmt.Appendf(nil, "listen: 127.0.0.1:0\nqueues: [{id: events, url: %q}]", destination.URL)
 	config := must(schema.Parse(yaml, filepath.Join(dir, "hub.yaml"), schema.Options{}))
-	h := must(hub.Open(config, hub.Options{Logger: slog.New(slog.DiscardHandler)}))
+	h := must(hub.Open(context.Background(), config, hub.Options{Logger: slog.New(slog.DiscardHandler)}))
 	return must(h.Listen()).URL, func() {
 		_ = h.Close()
 		destination.Close()

@@ -34,7 +34,7 @@ func ExampleHub_Publish() {
 	if err != nil {
 		panic(err)
 	}
-	h, err := hub.Open(config, hub.Options{Logger: slog.New(slog.DiscardHandler)})
+	h, err := hub.Open(context.Background(), config, hub.Options{Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		panic(err)
 	}

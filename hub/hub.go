@@ -23,8 +23,6 @@ import (
 
 // Options are what a program gives a Hub beside its configuration.
 type Options struct {
-	// Context, if set, ends the wait for a cluster's NATS servers. It has no effect once Open has returned.
-	Context context.Context
 	// Logger is slog.Default() if nil.
 	Logger *slog.Logger
 	// Load returns the configuration for Reload. If nil, Reload reads the configuration's file again.
@@ -50,17 +48,16 @@ type Hub struct {
 	closed  bool
 }
 
-// Open opens the stored queues and starts delivering them.
-func Open(config *schema.Config, opts Options) (*Hub, error) {
+// Open opens the stored queues and starts delivering them. ctx ends the wait
+// for a cluster's NATS servers, and has no effect once Open has returned.
+func Open(ctx context.Context, config *schema.Config, opts Options) (*Hub, error) {
 	if opts.Logger == nil {
 		opts.Logger = slog.Default()
 	}
 	h := &Hub{opts: opts, monitor: monitor.New()}
 	h.gatherer = gather.New(h.store)
 	h.stopping, h.stop = context.WithCancel(context.Background())
-	if opts.Context != nil {
-		defer context.AfterFunc(opts.Context, h.stop)()
-	}
+	defer context.AfterFunc(ctx, h.stop)()
 	if err := h.open(config); err != nil {
 		return nil, errors.Join(err, h.Close())
 	}

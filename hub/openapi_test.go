@@ -118,7 +118,7 @@ func routesOfEveryFeature(t *testing.T) []web.Route {
 	if err != nil {
 		t.Fatal(err)
 	}
-	h, err := Open(config, Options{Logger: slog.New(slog.DiscardHandler)})
+	h, err := Open(t.Context(), config, Options{Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -43,7 +43,7 @@ queues:
 		t.Fatal(err)
 	}
 	e := embedded{t: t}
-	if e.Hub, err = hub.Open(config, hub.Options{Logger: slog.New(slog.DiscardHandler)}); err == nil {
+	if e.Hub, err = hub.Open(t.Context(), config, hub.Options{Logger: slog.New(slog.DiscardHandler)}); err == nil {
 		t.Cleanup(func() { _ = e.Close() })
 		e.at, err = e.Listen()
 	}

@@ -52,7 +52,7 @@ func embedMoody(t *testing.T, d *testkit.Daemon) (call func(method, path, body s
 	t.Helper()
 	config, err := schema.Load(d.Config, schema.Options{})
 	if err == nil {
-		h, err = hub.Open(config, hub.Options{Logger: slog.New(slog.DiscardHandler)})
+		h, err = hub.Open(t.Context(), config, hub.Options{Logger: slog.New(slog.DiscardHandler)})
 	}
 	if err != nil {
 		t.Fatal(err)

@@ -31,7 +31,7 @@ func run(cmd *cobra.Command, f *flags) error {
 	if err != nil {
 		return err
 	}
-	h, err := hub.Open(config, hub.Options{Context: ctx, Logger: logger, Load: func() (*schema.Config, error) {
+	h, err := hub.Open(ctx, config, hub.Options{Logger: logger, Load: func() (*schema.Config, error) {
 		if f.find(); f.config == "" {
 			return nil, errors.New("hubd runs with no file; restart it with --config FILE")
 		}

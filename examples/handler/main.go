@@ -60,7 +60,7 @@ func main() {
 }
 
 func serve(ctx context.Context, config *schema.Config, listening func(url string)) error {
-	h, err := hub.Open(config, hub.Options{})
+	h, err := hub.Open(ctx, config, hub.Options{})
 	if err != nil {
 		return err
 	}
