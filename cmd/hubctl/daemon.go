@@ -8,8 +8,6 @@ import (
 	"github.com/bulkhub/bulkhub/ctl"
 )
 
-func init() { register(groupDaemon, reloadCommand, tokenCommand) }
-
 func reloadCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:     "reload",

@@ -12,8 +12,6 @@ import (
 // maxShownIDs keeps the query within what the daemon takes as a request's header.
 const maxShownIDs = 1000
 
-func init() { register(groupQueue, deadCommand) }
-
 func deadCommand(a *app) *cobra.Command {
 	return parent(&cobra.Command{
 		Use:   "dead",

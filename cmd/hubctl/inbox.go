@@ -13,8 +13,6 @@ import (
 	"github.com/bulkhub/bulkhub/internal/redact"
 )
 
-func init() { register(groupEvents, inboxCommand) }
-
 func inboxCommand(a *app) *cobra.Command {
 	return parent(&cobra.Command{
 		Use:   "inbox",

@@ -5,19 +5,10 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/bulkhub/bulkhub/internal/version"
-)
-
-// The headings of the help.
-const (
-	groupSubqueue = "subqueue"
-	groupQueue    = "queue"
-	groupEvents   = "events"
-	groupDaemon   = "daemon"
 )
 
 // app is what every command works with.
@@ -26,17 +17,19 @@ type app struct {
 	*output
 }
 
-var commands []func(*app) *cobra.Command
+type command func(*app) *cobra.Command
 
-// register adds commands to the root, under a heading. Each file calls it from init.
-func register(group string, builders ...func(*app) *cobra.Command) {
-	for _, build := range builders {
-		commands = append(commands, func(a *app) *cobra.Command {
-			cmd := build(a)
-			cmd.GroupID = group
-			return cmd
-		})
-	}
+// groups holds every command, under its heading in the help.
+var groups = []struct {
+	title    string
+	commands []command
+}{
+	{"One subqueue (Q, Q.2…), or all of a queue's with --all:", []command{
+		statusCommand, stopCommand, startCommand, startOneCommand, countCommand, headCommand, popCommand, clearCommand, lastErrorCommand,
+	}},
+	{"A whole queue:", []command{publishCommand, drainCommand, exportCommand, moveCommand, deadCommand}},
+	{"Webhooks and subscribers:", []command{endpointCommand, subscriptionCommand, inboxCommand, websubCommand}},
+	{"The daemon:", []command{reloadCommand, tokenCommand, uiCommand}},
 }
 
 func main() {
@@ -72,17 +65,12 @@ admin token in $HUB_TOKEN.`,
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, err.Error()) })
 	a.addFlags(root)
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON")
-	for _, build := range commands {
-		root.AddCommand(build(a))
-	}
-	for _, group := range []*cobra.Group{
-		{ID: groupSubqueue, Title: "One subqueue (Q, Q.2…), or all of a queue's with --all:"},
-		{ID: groupQueue, Title: "A whole queue:"},
-		{ID: groupEvents, Title: "Webhooks and subscribers:"},
-		{ID: groupDaemon, Title: "The daemon:"},
-	} {
-		if slices.ContainsFunc(root.Commands(), func(cmd *cobra.Command) bool { return cmd.GroupID == group.ID }) {
-			root.AddGroup(group)
+	for _, group := range groups {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, build := range group.commands {
+			cmd := build(a)
+			cmd.GroupID = group.title
+			root.AddCommand(cmd)
 		}
 	}
 	return root

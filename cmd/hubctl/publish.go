@@ -24,8 +24,6 @@ import (
 	"github.com/bulkhub/bulkhub/schema"
 )
 
-func init() { register(groupQueue, publishCommand) }
-
 // standardInput is its name as an argument.
 const standardInput = "-"
 

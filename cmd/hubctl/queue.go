@@ -16,8 +16,6 @@ import (
 	"github.com/bulkhub/bulkhub/internal/fault"
 )
 
-func init() { register(groupQueue, drainCommand, exportCommand, moveCommand) }
-
 // duration is a flag spelt as in the configuration: seconds, or "250ms".
 type duration time.Duration
 

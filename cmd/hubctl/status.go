@@ -17,8 +17,6 @@ import (
 	"github.com/bulkhub/bulkhub/ctl"
 )
 
-func init() { register(groupSubqueue, statusCommand) }
-
 func statusCommand(a *app) *cobra.Command {
 	var all, watch bool
 	cmd := &cobra.Command{

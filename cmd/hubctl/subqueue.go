@@ -12,10 +12,6 @@ import (
 	"github.com/bulkhub/bulkhub/internal/fault"
 )
 
-func init() {
-	register(groupSubqueue, stopCommand, startCommand, startOneCommand, countCommand, headCommand, popCommand, clearCommand, lastErrorCommand)
-}
-
 func stopCommand(a *app) *cobra.Command {
 	return a.orderCommand(ctl.Stop, "stopped", &cobra.Command{
 		Use:   "stop Q",

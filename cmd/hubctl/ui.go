@@ -8,8 +8,6 @@ import (
 	"github.com/bulkhub/bulkhub/ctl"
 )
 
-func init() { register(groupDaemon, uiCommand) }
-
 func uiCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "ui",

@@ -20,8 +20,6 @@ import (
 	"github.com/bulkhub/bulkhub/schema"
 )
 
-func init() { register(groupEvents, endpointCommand, subscriptionCommand) }
-
 // registered is what the commands for endpoints and those for subscriptions differ in.
 type registered[T any] struct {
 	noun   string

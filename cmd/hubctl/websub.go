@@ -14,8 +14,6 @@ import (
 	"github.com/bulkhub/bulkhub/ctl"
 )
 
-func init() { register(groupEvents, websubCommand) }
-
 func websubCommand(a *app) *cobra.Command {
 	return parent(&cobra.Command{
 		Use:     "websub",
