@@ -124,6 +124,7 @@ func (d *decoder) finishQueue(q *Queue, key string) {
 	if q.MaxItems == 0 {
 		maxItemsKeys = append(maxItemsKeys, "url", "format")
 	}
+	d.finishSigV4(q, key)
 	q.fillIn()
 	if q.MinItems > q.MaxItems {
 		d.relate(key, maxItemsKeys, "is more than max_items, which is %d; raise max_items", q.MaxItems)
