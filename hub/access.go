@@ -48,7 +48,7 @@ func loadCertificate(files schema.TLS) (*tls.Certificate, error) {
 	}
 	certificate, err := tls.LoadX509KeyPair(files.CertFile, files.KeyFile)
 	if err != nil {
-		return nil, fmt.Errorf("tls: cannot load %s and %s: %w", files.CertFile, files.KeyFile, err)
+		return nil, fmt.Errorf("cannot load %s and %s: %w", files.CertFile, files.KeyFile, err)
 	}
 	return &certificate, nil
 }

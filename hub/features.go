@@ -15,7 +15,7 @@ import (
 )
 
 // checks find the mistakes in a configuration that only a feature can see.
-var checks = []func(*schema.Config) schema.Problems{checkQueues, endpoint.Check, subscription.Check, inbox.Check, websub.Check}
+var checks = []func(*schema.Config) schema.Problems{checkQueues, checkCredentials, endpoint.Check, subscription.Check, inbox.Check, websub.Check}
 
 // openFeatures opens each part of the daemon. They close in reverse.
 func (h *Hub) openFeatures() error {

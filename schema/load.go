@@ -25,6 +25,7 @@ type origin struct {
 	lines     lineIndex
 	included  map[string]string
 	ownSocket bool
+	noSecrets bool
 
 	listen, dataDir string // overrides
 }
@@ -79,13 +80,16 @@ func (d *decoder) config(data []byte) (*Config, error) {
 	if err := d.err(); err != nil {
 		return nil, err
 	}
-	c.File = d.file
+	c.File, c.origin.noSecrets = d.file, d.references == leave
 	c.origin.dir, c.origin.lines, c.origin.included = d.dir, d.lines, d.included
 	if len(d.included) > 0 {
 		c.origin.text = bytes.Clone(data)
 	}
 	return c, nil
 }
+
+// NoSecrets reports whether c was loaded with that option.
+func (c *Config) NoSecrets() bool { return c.origin.noSecrets }
 
 func withDefaults[T any](r *rule) *T {
 	value := new(T)

@@ -1,8 +1,12 @@
 package schema
 
 import (
+	"iter"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -80,6 +84,32 @@ type OAuth2 struct {
 	ClientID     string   `yaml:"client_id"`
 	ClientSecret string   `yaml:"client_secret"`
 	Scopes       []string `yaml:"scopes"`
+}
+
+// Deliveries yields each set of delivery keys, with its path as Problem takes
+// it: the queues, the handlers' settings and the inbox's forwards.
+func (c *Config) Deliveries() iter.Seq2[[]string, *Queue] {
+	return func(yield func([]string, *Queue) bool) {
+		for i := range c.Queues {
+			if !yield([]string{"queues", strconv.Itoa(i)}, &c.Queues[i]) {
+				return
+			}
+		}
+		for i, s := range c.Subscriptions {
+			q := newDecoder("", verbatim).delivery(s.Handler.Config)
+			if !yield([]string{"subscriptions", strconv.Itoa(i), "handler", "config"}, &q) {
+				return
+			}
+		}
+		if c.Inbox == nil {
+			return
+		}
+		for _, name := range slices.Sorted(maps.Keys(c.Inbox.Senders)) {
+			if q := c.Inbox.Senders[name].Forward; q != nil && !yield([]string{"inbox", "senders", name, "forward"}, q) {
+				return
+			}
+		}
+	}
 }
 
 // Bulk reports whether the destination is a _bulk API, whose replies are judged item by item.

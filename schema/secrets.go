@@ -19,8 +19,8 @@ var credentialName = regexp.MustCompile(`(?i)authoriz|authentic|cookie|token|sec
 // leaves no part of one.
 func (c *Config) Secrets() []string {
 	s := secrets{c.Auth.PublishToken, c.Auth.AdminToken}
-	for i := range c.Queues {
-		s.addQueue(&c.Queues[i])
+	for _, q := range c.Deliveries() {
+		s.addQueue(q)
 	}
 	for _, sub := range c.Subscriptions {
 		s.addHandler(sub.Handler)
@@ -29,9 +29,6 @@ func (c *Config) Secrets() []string {
 		for _, sender := range c.Inbox.Senders {
 			if sender.Verify != nil {
 				s.addSigningSecret(sender.Verify.Secret)
-			}
-			if sender.Forward != nil {
-				s.addQueue(sender.Forward)
 			}
 		}
 	}
@@ -115,11 +112,8 @@ func (s *secrets) addURL(text string) {
 	}
 }
 
-// addHandler takes the delivery keys among a handler's settings, and whatever
-// else looks like a credential or a URL with one.
+// addHandler takes whatever looks like a credential, or a URL with one, among a handler's settings.
 func (s *secrets) addHandler(h Handler) {
-	q := newDecoder("", verbatim).delivery(h.Config)
-	s.addQueue(&q)
 	var settings map[string]any
 	if json.Unmarshal(h.Config, &settings) != nil {
 		return

@@ -90,7 +90,7 @@ func checkCommand(f *flags) *cobra.Command {
 			return err
 		},
 	}
-	check.Flags().BoolVar(&opts.NoSecrets, "no-secrets", false, "leave ${…} unresolved, for CI")
+	check.Flags().BoolVar(&opts.NoSecrets, "no-secrets", false, "leave ${…} unresolved and certificates unread, for CI")
 	return check
 }
 
