@@ -34,6 +34,8 @@ type log struct {
 	watchMu sync.Mutex // held while watcher is called
 	watcher func([]queue.Stored)
 
+	giveMu sync.Mutex // held while segments are given back, so that a caller finds them gone; taken before cursorMu
+
 	cursorMu sync.Mutex // taken before mu
 	cursor   cursorFile
 

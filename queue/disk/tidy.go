@@ -48,6 +48,8 @@ func (l *log) warnUntidy(err error) {
 // giveBack unlinks the segments that are wholly settled, wherever they lie.
 // Unlike wal's truncation, that needs no free space and rewrites nothing.
 func (l *log) giveBack(tailToo bool) error {
+	l.giveMu.Lock()
+	defer l.giveMu.Unlock()
 	if tailToo {
 		_ = l.noteEnd() // The cursor is then dirty, and its next sync reports the error.
 	}
