@@ -249,7 +249,7 @@ func TestClusterOutlivesItsServers(t *testing.T) {
 func TestClusterWithoutQuorumRefusesAndResumes(t *testing.T) {
 	t.Parallel()
 	sink, c := testkit.NewSink(t), startTestCluster(t)
-	config := fmt.Sprintf("queues: [{id: q, url: %q}]", sink.URL)
+	config := fmt.Sprintf("endpoints: [{id: e, type: t}]\nqueues: [{id: q, url: %q}]", sink.URL)
 	a, b := c.node(config), c.node(config)
 	a.publish("q", `"before"`)
 	a.WaitCount("q", 0)
@@ -261,6 +261,9 @@ func TestClusterWithoutQuorumRefusesAndResumes(t *testing.T) {
 		t.Error("the 503 has no Retry-After")
 	}
 	a.awaitReady(http.StatusServiceUnavailable)
+	testkit.EventuallyEqual(t, "the answer to an event that may have a new subscriber", http.StatusServiceUnavailable, func() int {
+		return a.Admin(http.MethodPost, "/publish/e", "{}").Status
+	})
 	a.Get("/healthz").Want(http.StatusOK)
 	a.wantCtl("status", "NATS")
 	b.Stop()

@@ -175,6 +175,16 @@ func TestClusterRunsEveryFeatureFromAnyNode(t *testing.T) {
 		b.Get("/counter.svg?topic=" + topic).Want(http.StatusOK)
 	}
 
+	// A subscription is in force on every node once it is answered.
+	for i := range 30 {
+		var endpoint string
+		nodes[0].Admin(http.MethodPost, "/endpoint", fmt.Sprintf(`{"type":"t%d"}`, i)).Want(http.StatusOK).JSON(&endpoint)
+		nodes[0].Admin(http.MethodPost, "/subscription", fmt.Sprintf(`{"type":"t%d","handler":{"name":"pass-through","config":{"callback":%q}}}`, i, subscriber.URL)).
+			Want(http.StatusOK)
+		nodes[1].Post("/publish/"+endpoint, `{}`).Want(http.StatusNoContent)
+	}
+	subscriber.WaitRequests(len(nodes) + 30)
+
 	// A webhook far above NATS's limit on a message is stored, read on either node, and relayed.
 	large := queuetest.Noise(1, 25_000_000)
 	nodes[0].Post("/hooks/relay", large).Want(http.StatusOK)

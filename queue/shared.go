@@ -16,7 +16,7 @@ const StandIn = "-"
 
 // Shared is what a Backend adds when several nodes use it. On such a Backend a
 // key's watcher may take its time, and may Update keys that nothing watches; an
-// Update on another node waits up to a second for it.
+// Update on another node waits for it.
 type Shared interface {
 	// Declare tells the other nodes with which settings, as a short text, this
 	// node would do a job. It lasts until the job is released. A StandIn gets the
@@ -25,6 +25,18 @@ type Shared interface {
 	// Peers returns, by node, what each other live node has declared for a job
 	// that it competes for. A node that does not compete is a StandIn.
 	Peers(name string) map[string]string
+	// Current is described at the function of that name. It is quick.
+	Current() error
+}
+
+// Current returns nil if this node's watchers have seen every Update that has
+// returned, on any node. A node that has been out of touch cannot say so, and
+// must not decide by what it has cached where an event goes.
+func Current(b Backend) error {
+	if shared, ok := b.(Shared); ok {
+		return shared.Current()
+	}
+	return nil
 }
 
 // Spans yields what is settled, in order.

@@ -8,6 +8,7 @@ package main
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -59,7 +60,7 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, out io.Writer, exit bool) error {
+func run(ctx context.Context, out io.Writer, exit bool) (err error) {
 	fmt.Fprintln(out, "Building hubd, hubctl and nats-server. The first time, this takes a few minutes.")
 	bin, err := proc.Binaries()
 	if err != nil {
@@ -83,8 +84,7 @@ func run(ctx context.Context, out io.Writer, exit bool) error {
 	yaml := fmt.Sprintf(config, token, servers.Config(), receiver.URL)
 	fmt.Fprintf(out, "\nThree NATS servers are running. Both nodes start on this configuration:\n\n%s", yaml)
 	a, b := &node{name: "A", out: out, bin: bin, token: token, config: yaml}, &node{name: "B", out: out, bin: bin, token: token, config: yaml}
-	defer a.destroy()
-	defer b.destroy()
+	defer func() { err = errors.Join(err, a.destroy(), b.destroy()) }()
 	for _, step := range []func() error{
 		a.start,
 		b.start,

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/bulkhub/bulkhub/internal/fault"
 )
@@ -152,19 +153,33 @@ func (l *leases) connected(node string) bool {
 	return !errors.Is(err, nats.ErrNoResponders)
 }
 
-// spread returns once the other nodes' watchers have seen a key's change, or have had their time.
-func (l *leases) spread(key string, seq uint64) {
+// spread returns once each other node's watchers have seen a key's change, or
+// that node is evicted, by when it knows that it is not current.
+func (l *leases) spread(key string, seq uint64) error {
 	l.mu.Lock()
 	nodes := slices.Collect(maps.Keys(l.members))
 	l.mu.Unlock()
-	var asked sync.WaitGroup
+	var asked errgroup.Group
 	for _, node := range nodes {
 		if node != l.node {
-			m := &nats.Msg{Subject: l.inboxOf(node), Data: []byte(key), Header: nats.Header{headerStep: {stepSettle}, headerCall: {strconv.FormatUint(seq, 10)}}}
-			asked.Go(func() { _, _ = l.state.stream.nc.RequestMsg(m, pollFor) }) // One that is late still gets the change.
+			asked.Go(func() error { return l.spreadTo(node, key, seq) })
 		}
 	}
-	asked.Wait()
+	return asked.Wait()
+}
+
+func (l *leases) spreadTo(node, key string, seq uint64) error {
+	s := l.state.stream
+	m := &nats.Msg{Subject: l.inboxOf(node), Data: []byte(key), Header: nats.Header{headerStep: {stepSettle}, headerCall: {strconv.FormatUint(seq, 10)}}}
+	for began := time.Now(); l.state.cached(named(kindNode, node)).value != nil; {
+		if reply, err := s.nc.RequestMsg(m, attemptTimeout); err == nil && reply.Header.Get(headerStep) == stepLast {
+			break
+		}
+		if time.Since(began) > failoverWait || !sleep(s.ctx, retryEvery) {
+			return fault.New(fault.Unavailable, "the change is stored, but node %s has not confirmed that it follows it; check that node, and try again", node)
+		}
+	}
+	return nil
 }
 
 // callee answers the other nodes.

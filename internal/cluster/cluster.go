@@ -119,7 +119,7 @@ func join(ctx context.Context, opts Options) (_ *Backend, err error) {
 	st := newState(k)
 	b := &Backend{link: k, store: newStore(st), leases: newLeases(st, node)}
 	b.logs = newLogs(st, b.leases)
-	b.leases.logs, b.store.spread = b.logs, b.leases.spread
+	b.leases.logs, b.leases.settleAll, b.store.spread = b.logs, b.store.settleAll, b.leases.spread
 	st.hooks = map[string]func(string, entry){
 		kindKey: b.store.changed, kindCursor: b.logs.cursorChanged,
 		kindNode: b.leases.nodeChanged, kindOffers: b.leases.offersChanged, kindLease: b.leases.leaseChanged,
@@ -173,7 +173,7 @@ func (b *Backend) Ready() error {
 			return unavailable(err)
 		}
 	}
-	return nil
+	return b.Current()
 }
 
 // Close implements queue.Backend. The other nodes take over at once.

@@ -23,10 +23,11 @@ const (
 var (
 	errConflict = errors.New("another node wrote first")
 	// errBusy is a write whose condition cannot be checked until an earlier write has landed.
-	errBusy     = errors.New("another write is in progress")
-	errFull     = fault.New(fault.Unavailable, "NATS has no room left; intake resumes by itself once queues drain or the log stream's max_bytes is raised")
-	errReplaced = fault.New(fault.Unavailable, "the cluster's streams were deleted from NATS; restart this node")
-	errClosed   = fault.New(fault.Unavailable, "the queue is closing; try again")
+	errBusy       = errors.New("another write is in progress")
+	errFull       = fault.New(fault.Unavailable, "NATS has no room left; intake resumes by itself once queues drain or the log stream's max_bytes is raised")
+	errReplaced   = fault.New(fault.Unavailable, "the cluster's streams were deleted from NATS; restart this node")
+	errOutOfTouch = fault.New(fault.Unavailable, "this node is out of touch with NATS, which may have no quorum; it resumes by itself")
+	errClosed     = fault.New(fault.Unavailable, "the queue is closing; try again")
 )
 
 // Error codes of JetStream for which nats.go has no name.

@@ -21,6 +21,8 @@ type leases struct {
 	node   string
 	logger *slog.Logger
 	logs   heldLogs
+	// settleAll has the store's watchers see the changes so far.
+	settleAll func()
 
 	wake    chan struct{}
 	changed signal // a lease has moved, or a holder has started
@@ -37,7 +39,7 @@ type leases struct {
 	declared offers
 	acting   map[string]bool // by the name in the state stream that is being seen to
 	term     uint64
-	renewed  time.Time // when the last heartbeat that was stored began
+	renewed  atomic.Pointer[time.Time] // when the last heartbeat that was stored began; read without mu
 	counted  time.Time
 }
 

@@ -157,11 +157,22 @@ func TestOtherNodesWatchersHaveSeenAnUpdate(t *testing.T) {
 		defer stop()
 	}
 	for size := range 10 {
-		began := time.Now()
 		c.must(queue.Put(a, "k/1", make([]byte, size)))
-		if seen[1].Load() != int64(size) && time.Since(began) < pollFor {
+		if seen[1].Load() != int64(size) {
 			t.Fatalf("after update %d the other node has seen %d", size, seen[1].Load())
 		}
+	}
+
+	// A node that does not answer is waited for until it knows that it may have missed something.
+	thaw := freeze(b)
+	defer thaw()
+	c.must(queue.Put(a, "k/1", make([]byte, 20)))
+	if b.Current() == nil {
+		t.Fatal("a frozen node takes itself for current")
+	}
+	thaw()
+	if testkit.Eventually(t, "it to be current", func() bool { return b.Current() == nil }); seen[1].Load() != 20 {
+		t.Fatalf("it is current, but has seen %d", seen[1].Load())
 	}
 
 	// A node that was away for so long that deletions have expired still learns of them.

@@ -22,7 +22,6 @@ func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "4") // They mostly wait.
 	var err error
 	if servers, err = proc.NewNATS(); err == nil {
-		defer servers.Close()
 		servers.Storage = "-1" // Or the first cluster would reserve most of it.
 		err = servers.Start()
 	}
@@ -30,6 +29,7 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
+	defer servers.Close()
 	m.Run()
 }
 

@@ -65,6 +65,9 @@ func (l *leases) heartbeat() error {
 	if err != nil && !full {
 		return err
 	}
+	if l.termLeft() <= 0 { // Other nodes may have stopped waiting for this one.
+		l.settleAll()
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.termLocked() == 0 {
@@ -73,12 +76,28 @@ func (l *leases) heartbeat() error {
 	}
 	// Heartbeats that NATS held up and then stored together count as one.
 	counts := !full && time.Since(l.counted) > s.beat*3/4
-	if began.After(l.renewed) {
-		l.renewed = began
+	if last := l.renewed.Load(); last == nil || began.After(*last) {
+		l.renewed.Store(&began)
 	}
 	if counts {
 		l.counted = time.Now()
 		l.countMissedLocked()
+	}
+	return nil
+}
+
+func (l *leases) termLeft() time.Duration {
+	renewed := l.renewed.Load()
+	if renewed == nil {
+		return 0
+	}
+	return termBeats*l.state.stream.beat - time.Since(*renewed)
+}
+
+// Current implements queue.Shared. Within its term a node cannot have been evicted, so every Update has waited for it.
+func (l *leases) Current() error {
+	if l.termLeft() <= 0 {
+		return errOutOfTouch
 	}
 	return nil
 }
@@ -93,7 +112,7 @@ func (l *leases) restartJobs() {
 
 // termLocked numbers the unbroken stretch in which this node's leases are safe, or is 0 outside one.
 func (l *leases) termLocked() uint64 {
-	if time.Since(l.renewed) > termBeats*l.state.stream.beat {
+	if l.termLeft() <= 0 {
 		return 0
 	}
 	return l.term

@@ -55,12 +55,6 @@ func (l *leases) awaitChange(term uint64) {
 	}
 }
 
-func (l *leases) termLeft() time.Duration {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return termBeats*l.state.stream.beat - time.Since(l.renewed)
-}
-
 // reconcile sets off whatever brings this node's jobs and leases nearer to their assignment.
 // It returns the term in which it began.
 func (l *leases) reconcile() (term uint64) {

@@ -11,8 +11,8 @@ import (
 // store is queue.Store on the state stream.
 type store struct {
 	state *state
-	// spread has the other nodes' watchers see a key's change, as far as those nodes answer.
-	spread func(key string, seq uint64)
+	// spread has the other nodes' watchers see a key's change.
+	spread func(key string, seq uint64) error
 
 	mu       sync.Mutex // taken after the state's
 	watchers map[*watcher]struct{}
@@ -45,23 +45,32 @@ func (s *store) Get(key string) ([]byte, error) {
 func (s *store) Update(key string, change func(old []byte) ([]byte, error)) error {
 	seq, err := s.state.update(named(kindKey, key), func(old entry) ([]byte, error) { return change(bytes.Clone(old.value)) })
 	if err == nil && s.settle(key) {
-		s.spread(key, seq)
+		return s.spread(key, seq)
 	}
 	return err
 }
 
 // settle has a key's watchers see the changes so far, and reports whether it has any.
 func (s *store) settle(key string) (watched bool) {
-	s.mu.Lock()
-	watchers := slices.Collect(maps.Keys(s.watchers))
-	s.mu.Unlock()
-	for _, w := range watchers {
+	for _, w := range s.allWatchers() {
 		if strings.HasPrefix(key, w.prefix) {
 			s.drain(w)
 			watched = true
 		}
 	}
 	return watched
+}
+
+func (s *store) settleAll() {
+	for _, w := range s.allWatchers() {
+		s.drain(w)
+	}
+}
+
+func (s *store) allWatchers() []*watcher {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.watchers))
 }
 
 // settleAt is settle for another node's change.

@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"cmp"
 	"net/http"
 
 	"github.com/google/uuid"
@@ -8,6 +9,7 @@ import (
 	"github.com/bulkhub/bulkhub/internal/fault"
 	"github.com/bulkhub/bulkhub/internal/intake"
 	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
@@ -25,7 +27,7 @@ func accessFor(r *http.Request) web.Access {
 func (s *Set) publish(w http.ResponseWriter, r *http.Request) error {
 	e, err := s.records.Find(r.PathValue("id"))
 	if err != nil {
-		return err
+		return cmp.Or(queue.Current(s.daemon.Backend), err) // A sender does not retry a 404.
 	}
 	if r.Method != http.MethodPost {
 		w.Header().Set("Cache-Control", "no-store") // A cache that answered a GET would lose its event.
@@ -55,6 +57,9 @@ func (s *Set) store(w http.ResponseWriter, r *http.Request, bodies *web.Bodies, 
 	}
 	events.IDs = intake.IDsFor(r, events.Body)
 	if events.Meta, err = s.daemon.Router.MetaFor(topic, r.Header, len(events.Body)); err != nil {
+		return err
+	}
+	if err := queue.Current(s.daemon.Backend); err != nil {
 		return err
 	}
 	_, err = s.daemon.Router.Publish(topic, events)

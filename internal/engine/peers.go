@@ -53,7 +53,9 @@ func (s *Subqueue) runsWithOtherThan(settings string) bool {
 func (q *Queue) runsElsewhere() bool { return q.Subqueues()[0].runsElsewhere() }
 
 // contested reports whether another node runs the queue with other settings.
-func (q *Queue) contested() bool { return q.Subqueues()[0].runsWithOtherThan(q.currentSetup().settings()) }
+func (q *Queue) contested() bool {
+	return q.Subqueues()[0].runsWithOtherThan(q.currentSetup().settings())
+}
 
 // dissent says which nodes disagree with this one on the queue, or is empty.
 func (q *Queue) dissent() string {

@@ -217,6 +217,9 @@ func (q *Queue) MoveTo(ctx context.Context, to *Queue) (moved uint64, err error)
 	defer q.engine.reshape(q)
 	for _, sub := range q.Subqueues() {
 		r, err := sub.call(ctx, command{Op: opMove, To: to.id})
+		if err != nil && !sub.listed() { // It was empty, and has gone meanwhile.
+			continue
+		}
 		if moved += r.Count; err != nil {
 			return moved, err
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"iter"
+	"slices"
 	"sync/atomic"
 
 	"github.com/bulkhub/bulkhub/ctl"
@@ -82,6 +83,13 @@ func (s *Subqueue) compete() error {
 func (s *Subqueue) busy() bool {
 	h := s.holder.Load()
 	return s.pins.Load() > 0 || h != nil && !h.loop.Status().SendingSince.IsZero()
+}
+
+func (s *Subqueue) listed() bool {
+	q := s.queue
+	q.engine.changeMu.Lock() // A removal that is under way ends first.
+	defer q.engine.changeMu.Unlock()
+	return q.engine.find(q.id) == q && slices.Contains(q.Subqueues(), s)
 }
 
 func (s *Subqueue) occupied() bool { return s.pins.Load() > 0 || holdsItems(s.log) }

@@ -44,7 +44,7 @@ type Kind struct {
 	Check func(*Record) error
 	// Show returns a Record as GET answers it.
 	Show func(*Record) any
-	// Changed, if set, hears of each stored Record that comes or goes, on any node. It must not block.
+	// Changed, if set, hears of each stored Record that comes or goes, on any node. It must not block, unless the Backend is queue.Shared.
 	Changed func(id string)
 	// Enforce, if set, returns once this node has acted on the change to a Record.
 	Enforce func(id string) error

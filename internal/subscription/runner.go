@@ -57,6 +57,20 @@ func (r *runner) changed(id string) {
 	}
 }
 
+// heard takes the store's report of a change. In a cluster it acts at once, because
+// the node that made the change answers its caller only when this one has returned.
+func (r *runner) heard(id string) {
+	r.changed(id)
+	if _, shared := r.daemon.Backend.(queue.Shared); !shared {
+		return
+	}
+	r.applyMu.Lock()
+	defer r.applyMu.Unlock()
+	if r.taken != nil {
+		r.applyPending()
+	}
+}
+
 // enforce returns once the changes noted so far are in force, or why that to id is not.
 func (r *runner) enforce(id string) error {
 	r.applyMu.Lock()

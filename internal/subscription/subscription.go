@@ -35,7 +35,7 @@ func Open(d *feature.Daemon) (s *Set, err error) {
 	s = &Set{daemon: d, runner: newRunner(d)}
 	s.records, err = registry.Open(d, registry.Kind{
 		Noun: "subscription", Check: checkNew, Show: func(r *registry.Record) any { return s.show(r) },
-		Changed: s.runner.changed, Enforce: s.runner.enforce,
+		Changed: s.runner.heard, Enforce: s.runner.enforce,
 	})
 	s.runner.records = s.records
 	return s, err
