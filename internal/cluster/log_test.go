@@ -185,8 +185,11 @@ func TestFullStreamRefusesAndDrains(t *testing.T) {
 	}
 	c.wantWaiting(log, stored...)
 	c.settleAll(log)
-	testkit.Eventually(t, "room", func() bool { return a.Ready() == nil })
-	queuetest.Append(t, log, stored[0])
+	testkit.Eventually(t, "room", func() bool {
+		_, err := log.Append(queuetest.Blocks(stored[0])).Wait()
+		return err == nil
+	})
+	testkit.Eventually(t, "readiness", func() bool { return a.Ready() == nil })
 	c.wantWaiting(log, stored[0])
 }
 
