@@ -47,11 +47,11 @@ var errAbsent = errors.New("no node holds it")
 // Call implements queue.Leases. A request is served at most once.
 func (l *leases) Call(ctx context.Context, name string, request []byte) ([]byte, error) {
 	s := l.state.stream
-	for began := time.Now(); ; {
+	for began, synced := time.Now(), false; ; {
 		changed := l.changed.next()
 		l.mu.Lock()
 		node := string(l.held[name].value)
-		live := l.members[node] != nil
+		live, sought := l.members[node] != nil, l.soughtLocked(name)
 		l.mu.Unlock()
 		result, err := []byte(nil), errAbsent
 		if node == l.node {
@@ -65,13 +65,30 @@ func (l *leases) Call(ctx context.Context, name string, request []byte) ([]byte,
 		if err := s.health.outage(patience); err != nil {
 			return nil, unavailable(err)
 		}
-		if time.Since(began) > failoverWait || s.ctx.Err() != nil {
+		if !sought && !synced { // Another node may have only just begun to.
+			if err := s.sync(); err != nil {
+				return nil, err
+			}
+			synced = true
+			continue
+		}
+		if !sought || time.Since(began) > failoverWait || s.ctx.Err() != nil {
 			return nil, fault.New(fault.Unavailable, "no node is running %s at the moment; try again", name)
 		}
 		if await(ctx, changed, retryEvery); ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
 	}
+}
+
+// soughtLocked reports whether any node competes for a job. If none does, no holder will come.
+func (l *leases) soughtLocked(name string) bool {
+	for node, offered := range l.offered {
+		if _, ok := offered[name]; ok && node != l.node {
+			return true
+		}
+	}
+	return l.jobs[name] != nil
 }
 
 func (l *leases) serve(ctx context.Context, name string, request []byte) ([]byte, error) {

@@ -133,15 +133,10 @@ func TestCallsCrossNodes(t *testing.T) {
 		sleep(ctx, patience+pollFor)
 		return []byte("done"), ctx.Err()
 	})()
-	unheld := make(chan error)
-	go func() {
-		_, err := b.Call(t.Context(), "nobody's", nil)
-		unheld <- err
-	}()
 	if reply, err := b.Call(t.Context(), "slow", nil); err != nil || string(reply) != "done" || served.Load() != 1 {
 		t.Errorf("got %q after %d runs (%v)", reply, served.Load(), err)
 	}
-	if err := <-unheld; !fault.Is(err, fault.Unavailable) {
+	if _, err := b.Call(t.Context(), "unheld", nil); !fault.Is(err, fault.Unavailable) {
 		t.Errorf("a call that no node serves gave %v", err)
 	}
 }
