@@ -171,10 +171,3 @@ func (h *holder) storeFailed(err error) {
 		h.warnStore.Do(func() { h.logger.Warn("cannot store WebSub's progress; a restart would repeat work", "error", err) })
 	}
 }
-
-func failureOf(r batcher.Result) *ctl.Failure {
-	if r.Verdict == batcher.Delivered {
-		return nil
-	}
-	return &ctl.Failure{Time: time.Now().UTC(), Status: r.Status, Reason: r.Reason}
-}

@@ -147,9 +147,48 @@ func TestCrowdingCostsOnlyTheHeaviestTopicItsOldFetches(t *testing.T) {
 	}
 }
 
+func TestCrowdingNeverCostsATopicItsPresentContent(t *testing.T) {
+	r := newRig(t)
+	r.sink.SetStatus(http.StatusServiceUnavailable)
+	r.subscribe("a", "/")
+	r.store("a", http.MethodGet, "replaced", time.Hour)
+	r.store("a", http.MethodGet, "present", time.Hour)
+	r.mu.Lock()
+	r.shed(1, time.Now())
+	r.mu.Unlock()
+	r.sink.SetStatus(http.StatusOK)
+	testkit.Eventually(t, "the present content", func() bool { return slices.Contains(r.taken("/"), "present") })
+	if n := r.counted("expired"); n != 1 {
+		t.Errorf("%d expired", n)
+	}
+}
+
+func TestAnUpdateThatWaitsKeepsLittleElseOnDisk(t *testing.T) {
+	r := newRig(t)
+	r.sink.Respond(func(got testkit.Request) testkit.Reply {
+		if got.URL.Path == "/dead" {
+			return testkit.Reply{Status: http.StatusServiceUnavailable}
+		}
+		return testkit.Reply{}
+	})
+	r.subscribe("small", "/dead")
+	r.must(r.appendUpdate("small", nil, []byte("waits"), false))
+	body := make([]byte, 256<<10)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(body)
+	for range 16 {
+		r.must(r.appendUpdate("busy", nil, body, false))
+	}
+	testkit.Eventually(t, "the busy topic's storage to be given back", func() bool { return r.log.Size() < 2<<20 })
+}
+
 func TestAFullHubRefusesUpdates(t *testing.T) {
 	r := newRig(t)
 	r.weigh.Interval = time.Hour
+	r.must(r.appendUpdate("a", nil, nil, false))
+	r.weight.Store(maxFetched)
+	if err := r.appendUpdate("a", nil, nil, true); !fault.Is(err, fault.QueueFull) {
+		t.Errorf("a fetch took the room of pushes: %v", err)
+	}
 	r.must(r.appendUpdate("a", nil, nil, false))
 	r.weight.Store(maxStored)
 	if err := r.appendUpdate("a", nil, nil, false); !fault.Is(err, fault.QueueFull) {

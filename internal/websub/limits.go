@@ -29,13 +29,18 @@ const (
 	fetchMemory   = 64 << 20
 	deliverMemory = 128 << 20
 
-	// Beyond maxFetched, fetched updates expire early, though not before keepFetched.
-	// Beyond maxStored, no update is taken. An update weighs its size and
-	// updateWeight, which bounds their number too.
+	// As the storage fills, these happen in turn. Beyond crowded, fetched updates
+	// that a newer one has replaced expire early, though not before keepFetched.
+	// Beyond maxFetched, fetches wait. Beyond maxStored, pushes are refused.
+	// An update weighs its size and updateWeight, which bounds their number too.
 	keepFetched  = time.Minute
-	maxFetched   = 512 << 20
+	crowded      = 1536 << 20
+	maxFetched   = 1792 << 20
 	maxStored    = 2 << 30
 	updateWeight = 2 << 10
+	// stepLimit keeps the log's files small. An update that waits keeps its whole
+	// file, with the delivered updates of other topics that are in it.
+	stepLimit = 4 << 20
 
 	connectTimeout = 10 * time.Second
 	verifyTimeout  = 10 * time.Second

@@ -193,7 +193,7 @@ func (s *settings) pingedTopic(param, value string) (string, error) {
 	topic, err := parseTopic(param, value)
 	prefix, _, wild := strings.Cut(topic, "*")
 	mayMatch := func(p pattern) bool {
-		return strings.HasPrefix(prefix, p.prefix) || strings.HasPrefix(p.prefix, prefix)
+		return strings.HasPrefix(prefix, p.prefix()) || strings.HasPrefix(p.prefix(), prefix)
 	}
 	switch {
 	case wildHost(value):

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"net/netip"
 	"net/url"
 	"path"
@@ -16,7 +15,6 @@ import (
 	"github.com/bulkhub/bulkhub/batcher"
 	"github.com/bulkhub/bulkhub/internal/fault"
 	"github.com/bulkhub/bulkhub/internal/netguard"
-	"github.com/bulkhub/bulkhub/internal/redact"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
@@ -60,10 +58,6 @@ func newSettings(config schema.WebSub) (s *settings, err error) {
 
 func (s *settings) close() error { return errors.Join(s.guarded.Close(), s.trusting.Close()) }
 
-func anyMatches(patterns []pattern, topic string) bool {
-	return slices.ContainsFunc(patterns, func(p pattern) bool { return p.MatchString(topic) })
-}
-
 func (s *settings) lists(topic string) bool { return anyMatches(s.topics, topic) }
 
 func errUnlisted(param string) error {
@@ -99,39 +93,6 @@ func (s *settings) lease(seconds uint64) time.Duration {
 	}
 	return max(time.Second, lease.Truncate(time.Second))
 }
-
-// get makes a request whose reply the caller reads. It follows at most so many redirects.
-func get(ctx context.Context, via *batcher.HTTP, to string, header http.Header, redirects int) (*http.Response, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, to, nil)
-	if err != nil {
-		return nil, err
-	}
-	req.Header = header
-	req.Header.Set("User-Agent", "bulkhub")
-	client := http.Client{Transport: via.Transport(), CheckRedirect: func(next *http.Request, before []*http.Request) error {
-		if len(before) > redirects {
-			return http.ErrUseLastResponse
-		}
-		next.Header.Del("Referer")
-		return nil
-	}}
-	return client.Do(req)
-}
-
-// failure is the outcome of a request that got no usable reply.
-func failure(verdict batcher.Verdict, status int, err error) batcher.Result {
-	if e, ok := errors.AsType[*url.Error](err); ok {
-		err = e.Err
-	}
-	reason := fmt.Sprintf("%.500s", redact.New().Text(err.Error()))
-	reason = strings.Replace(reason, context.DeadlineExceeded.Error(), "no complete answer in time", 1)
-	if errors.Is(err, netguard.ErrRefused) {
-		verdict, reason = batcher.Rejected, reason+"; websub.allow_networks can allow it"
-	}
-	return batcher.Result{Outcome: batcher.Outcome{Verdict: verdict, Status: status, Reason: reason}}
-}
-
-var success = batcher.Result{Outcome: batcher.Outcome{Verdict: batcher.Delivered}}
 
 // reservedPaths are the first segments of the daemon's other routes.
 var reservedPaths = strings.Fields("api counter.php counter.svg endpoint endpoints healthz hooks metrics publish queues readyz subscription subscriptions topics ui")

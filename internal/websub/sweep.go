@@ -81,10 +81,11 @@ func (h *holder) survey(now time.Time) *sweep {
 		return nil
 	}
 	s := new(sweep)
-	crowded := h.shed(maxFetched, now)
-	if h.sweepAt = now.Add(time.Hour); crowded {
-		h.sweepAt = now.Add(keepFetched)
+	nextSweep := time.Hour
+	if h.shed(crowded, now) {
+		nextSweep = keepFetched
 	}
+	h.sweepAt = now.Add(nextSweep)
 	for _, t := range h.topics {
 		needed := uint64(math.MaxUint64)
 		for sub := range t.subscribers {
@@ -123,10 +124,11 @@ func (h *holder) survey(now time.Time) *sweep {
 	return s
 }
 
-// shed lets fetched updates expire early until they weigh at most limit. Each
-// topic keeps its newest ones up to an equal share, so a stranger's topic with a
-// dead subscriber pushes out only its own. Pushed updates were acknowledged, and stay.
-// It reports whether they weighed more.
+// shed lets fetched updates expire early while they, or the log, take more than
+// limit: otherwise one dead subscriber would stop the hub for all. Each topic
+// keeps an equal share and always its newest, so every subscriber still gets the
+// present content. Pushed updates do not replace each other, and all stay.
+// It reports whether the limit was passed.
 func (h *holder) shed(limit int64, now time.Time) bool {
 	type load struct {
 		*topic
@@ -146,13 +148,15 @@ func (h *holder) shed(limit int64, now time.Time) bool {
 			loads, total = append(loads, l), total+l.weight
 		}
 	}
-	if total <= limit {
+	size := max(total, h.log.Size())
+	if size <= limit {
 		return false
 	}
+	limit = total * limit / size
 	slices.SortFunc(loads, func(a, b load) int { return cmp.Compare(a.weight, b.weight) })
 	for i, l := range loads {
 		var to uint64
-		for _, u := range l.updates {
+		for _, u := range l.updates[:len(l.updates)-1] {
 			if l.weight <= max(0, limit)/int64(len(loads)-i) || now.Sub(time.Unix(0, u.time)) < keepFetched {
 				break
 			}

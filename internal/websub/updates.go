@@ -39,7 +39,7 @@ func (s *service) appendUpdate(topic string, header http.Header, body []byte, fe
 			s.weight.Store(int64(waiting.Bytes + waiting.Items*updateWeight))
 		}
 	})
-	if max(s.weight.Load(), s.log.Size()) >= maxStored {
+	if used := max(s.weight.Load(), s.log.Size()); used >= maxStored || fetched && used >= maxFetched {
 		return fault.New(fault.QueueFull, "the updates that subscribers are yet to get fill the hub's %d GiB; `hubctl websub list --failing` shows who holds them", maxStored>>30)
 	}
 	meta, origin := &queue.Meta{Tags: []string{topic}, Method: http.MethodPost, Header: header}, "pushed"

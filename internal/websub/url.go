@@ -117,33 +117,3 @@ func parseTopic(param, value string) (string, error) {
 	}
 	return topic, nil
 }
-
-// pattern is a canonical topic in which * stands for any text.
-type pattern struct {
-	*regexp.Regexp
-	prefix string // up to the first *
-}
-
-func newPattern(text string) pattern {
-	glob := func(s, star string) string { return strings.ReplaceAll(regexp.QuoteMeta(s), `\*`, star) }
-	expr := glob(text, ".*")
-	// A * in the scheme or host stays there, or https://*.example.org/ would match https://other.org/.example.org/.
-	if scheme, rest, found := strings.Cut(text, "://"); found {
-		end := strings.IndexAny(rest, "/?#")
-		if end < 0 {
-			end = len(strings.TrimSuffix(rest, "*"))
-		}
-		expr = glob(scheme+"://"+rest[:end], "[^/?#@]*") + glob(rest[end:], ".*")
-	}
-	prefix, _, _ := strings.Cut(text, "*")
-	return pattern{regexp.MustCompile("^" + expr + "$"), prefix}
-}
-
-// wildHost reports whether a URL has a * before its path.
-func wildHost(s string) bool {
-	scheme, rest, _ := strings.Cut(s, "://")
-	if end := strings.IndexAny(rest, "/?#"); end >= 0 {
-		rest = rest[:end]
-	}
-	return strings.Contains(scheme+rest, "*")
-}

@@ -2,8 +2,10 @@ package websub
 
 import (
 	"net/url"
+	"regexp"
 	"strings"
 	"testing"
+	"unicode/utf8"
 )
 
 func TestCanonical(t *testing.T) {
@@ -35,11 +37,33 @@ func TestPatterns(t *testing.T) {
 		{"https://*.a.example/*", "https://other.example/.a.example/", false},
 		{"https://*.a.example/*", "https://other.example?.a.example/", false},
 		{"https://a.example:*/feed", "https://a.example:1@other.example/feed", false},
+		{"https://*", "advice", false},
+		{"https://a.example/**a*a", "https://a.example/a", false},
+		{"https://a.example/**a*a", "https://a.example/aa", true},
 		{"*://a.example/*", "https://other.example/://a.example/", false},
 	} {
-		if got := newPattern(c.pattern).MatchString(c.topic); got != c.want {
+		if got := newPattern(c.pattern).matches(c.topic); got != c.want {
 			t.Errorf("%+v: got %v", c, got)
 		}
+	}
+}
+
+func FuzzGlob(f *testing.F) {
+	f.Add("a*b**a", "abba")
+	f.Add("*ab*ab", "ab")
+	f.Fuzz(func(t *testing.T, text, topic string) {
+		model, err := regexp.Compile("(?s)^" + strings.ReplaceAll(regexp.QuoteMeta(text), `\*`, ".*") + "$")
+		if err == nil && utf8.ValidString(topic) && newGlob(text).matches(topic) != model.MatchString(topic) {
+			t.Errorf("%q and %q: want %v", text, topic, model.MatchString(topic))
+		}
+	})
+}
+
+// A ping's patterns meet every subscribed topic.
+func BenchmarkWorstPattern(b *testing.B) {
+	p, topic := newPattern("https://a.example/"+strings.Repeat("*", 1000)+strings.Repeat("*a", 20)+"*b"), "https://a.example/"+strings.Repeat("a", 40)
+	for b.Loop() {
+		anyMatches([]pattern{p}, topic)
 	}
 }
 
@@ -63,7 +87,7 @@ func FuzzTopic(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if canonical(topic) != topic || strings.ContainsAny(topic+escape(text), "<>\" \r\n") || !strings.Contains(topic, "*") && !newPattern(topic).MatchString(topic) {
+		if canonical(topic) != topic || strings.ContainsAny(topic+escape(text), "<>\" \r\n") || !strings.Contains(topic, "*") && !newPattern(topic).matches(topic) {
 			t.Errorf("%q became %q, and then %q", text, topic, canonical(topic))
 		}
 	})

@@ -76,7 +76,7 @@ func (f *Feature) run(config schema.WebSub) error {
 	if s.log, err = s.backend.OpenLog(queue.LogOptions{Name: logName}); err != nil {
 		return err
 	}
-	s.log.Limit(maxStored)
+	s.log.Limit(stepLimit)
 	if s.release, err = s.backend.Compete(logName, s.hold); err != nil {
 		return errors.Join(err, s.log.Close())
 	}
