@@ -70,7 +70,7 @@ func (s *Set) list(w http.ResponseWriter, r *http.Request) error {
 			}
 		}
 	}
-	return registry.Reply(w, all)
+	return web.Reply(w, all, nil)
 }
 
 // Plan implements feature.Feature.

@@ -2,7 +2,6 @@ package inbox
 
 import (
 	"cmp"
-	"encoding/json"
 	"maps"
 	"net/http"
 	"net/url"
@@ -23,24 +22,12 @@ const (
 
 func (in *inbox) apiRoutes() []web.Route {
 	return []web.Route{
-		{Pattern: "GET /api/inbox", Handle: serve(in.list)},
-		{Pattern: "GET /api/inbox/summary", Handle: serve(in.summary)},
-		{Pattern: "GET /api/inbox/{id}", Handle: serve(in.show)},
+		{Pattern: "GET /api/inbox", Handle: web.Answer(in.list)},
+		{Pattern: "GET /api/inbox/summary", Handle: web.Answer(in.summary)},
+		{Pattern: "GET /api/inbox/{id}", Handle: web.Answer(in.show)},
 		{Pattern: "DELETE /api/inbox/{id}", Handle: in.deleteOne},
-		{Pattern: "POST /api/inbox/delete", Handle: serve(in.deleteSelected)},
-		{Pattern: "POST /api/inbox/replay", Handle: serve(in.replaySelected)},
-	}
-}
-
-// serve answers with what a function returns.
-func serve[T any](answer func(*http.Request) (T, error)) func(http.ResponseWriter, *http.Request) error {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		value, err := answer(r)
-		if err == nil {
-			w.Header().Set("Cache-Control", "no-store")
-			web.WriteJSON(w, http.StatusOK, value)
-		}
-		return explain(err)
+		{Pattern: "POST /api/inbox/delete", Handle: web.Answer(in.deleteSelected)},
+		{Pattern: "POST /api/inbox/replay", Handle: web.Answer(in.replaySelected)},
 	}
 }
 
@@ -130,14 +117,12 @@ func (in *inbox) deleteOne(w http.ResponseWriter, r *http.Request) error {
 	if err == nil {
 		w.WriteHeader(http.StatusNoContent)
 	}
-	return explain(err)
+	return web.Explain(err)
 }
 
 // selection returns the ids sorted, and each once.
 func selection(r *http.Request) (which ctl.RecordSelection, _ error) {
-	in := json.NewDecoder(http.MaxBytesReader(nil, r.Body, 32*maxSelection))
-	in.DisallowUnknownFields()
-	if in.Decode(&which) != nil || which.All == (len(which.IDs) > 0) || which.Sender != "" && !which.All || len(which.IDs) > maxSelection {
+	if web.ReadJSON(r, 32*maxSelection, &which) != nil || which.All == (len(which.IDs) > 0) || which.Sender != "" && !which.All || len(which.IDs) > maxSelection {
 		return which, fault.New(fault.Invalid, `give {"ids":[…]} with up to %d numbers, or {"all":true}, to which "sender" may be added`, maxSelection)
 	}
 	slices.Sort(which.IDs)

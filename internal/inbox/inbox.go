@@ -3,8 +3,6 @@
 package inbox
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -151,12 +149,4 @@ func (f *Feature) Close() error {
 		return f.store.close()
 	}
 	return nil
-}
-
-// explain words a cancellation for a caller who is still there to read it.
-func explain(err error) error {
-	if errors.Is(err, context.Canceled) {
-		return fault.New(fault.Unavailable, "hubd is stopping; try again once it is back")
-	}
-	return err
 }

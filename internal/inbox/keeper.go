@@ -3,12 +3,12 @@ package inbox
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"math"
 	"sync"
 	"time"
 
 	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/lease"
 	"github.com/bulkhub/bulkhub/queue"
 )
 
@@ -78,15 +78,7 @@ func (k *keeper) Close() {
 
 // Serve implements queue.Holder.
 func (k *keeper) Serve(ctx context.Context, request []byte) ([]byte, error) {
-	var c command
-	if err := json.Unmarshal(request, &c); err != nil {
-		return nil, err
-	}
-	a, err := k.do(ctx, c)
-	if err != nil {
-		return nil, err
-	}
-	return json.Marshal(a)
+	return lease.Serve(ctx, request, k.do)
 }
 
 func (k *keeper) do(ctx context.Context, c command) (a answer, err error) {

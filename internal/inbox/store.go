@@ -2,7 +2,6 @@ package inbox
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"log/slog"
 	"sync/atomic"
@@ -11,6 +10,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/lease"
 	"github.com/bulkhub/bulkhub/queue"
 )
 
@@ -76,18 +76,9 @@ func (s *store) extentSize() uint64 { return uint64(min(s.maxSize.Load()/2, step
 
 func diskSize(b *queue.Block) int64 { return int64(len(b.Payload)) + blockFraming }
 
-func (s *store) call(ctx context.Context, c command) (a answer, err error) {
+func (s *store) call(ctx context.Context, c command) (answer, error) {
 	c.Seen = s.log.End().Items
-	request, err := json.Marshal(c)
-	if err != nil {
-		return a, err
-	}
-	reply, err := s.leases.Call(ctx, logName, request)
-	if err != nil {
-		return a, err
-	}
-	err = json.Unmarshal(reply, &a)
-	return a, err
+	return lease.Call[answer](ctx, s.leases, logName, c)
 }
 
 // add stores a record durably. first runs once there is room for it, and if that fails nothing is stored.

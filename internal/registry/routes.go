@@ -37,15 +37,8 @@ func (r *Registry) Routes() []web.Route {
 	}
 }
 
-// Reply answers 200 with a value that no cache may keep.
-func Reply(w http.ResponseWriter, value any) error {
-	w.Header().Set("Cache-Control", "no-store")
-	web.WriteJSON(w, http.StatusOK, value)
-	return nil
-}
-
 func (r *Registry) ids(w http.ResponseWriter, _ *http.Request) error {
-	return Reply(w, List(r, func(record *Record) string { return record.ID }))
+	return web.Reply(w, List(r, func(record *Record) string { return record.ID }), nil)
 }
 
 func (r *Registry) show(w http.ResponseWriter, req *http.Request) error {
@@ -53,7 +46,7 @@ func (r *Registry) show(w http.ResponseWriter, req *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return Reply(w, r.kind.Show(record))
+	return web.Reply(w, r.kind.Show(record), nil)
 }
 
 func (r *Registry) add(w http.ResponseWriter, req *http.Request) error {
@@ -86,7 +79,7 @@ func (r *Registry) add(w http.ResponseWriter, req *http.Request) error {
 		return err
 	}
 	r.daemon.Logger.Info("registered", "kind", r.kind.Noun, "type", record.Type, "tags", record.Tags)
-	return Reply(w, record.ID)
+	return web.Reply(w, record.ID, nil)
 }
 
 func (r *Registry) enforce(id string) error {

@@ -123,7 +123,7 @@ func (s *Set) show(r *registry.Record) ctl.Subscription {
 }
 
 func (s *Set) list(w http.ResponseWriter, _ *http.Request) error {
-	return registry.Reply(w, registry.List(s.records, s.show))
+	return web.Reply(w, registry.List(s.records, s.show), nil)
 }
 
 // Plan implements feature.Feature.

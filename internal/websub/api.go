@@ -1,7 +1,6 @@
 package websub
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"net/http"
@@ -15,36 +14,32 @@ import (
 
 // apiRoutes are there even while the hub is off, to say so. Package ctl has their types.
 func (f *Feature) apiRoutes() []web.Route {
-	relay := func(pattern string, parse func(*settings, http.ResponseWriter, *http.Request) (command, error)) web.Route {
+	relay := func(pattern string, parse func(*settings, *http.Request) (command, error)) web.Route {
 		return web.Route{Pattern: pattern, Handle: f.with(func(s *service, w http.ResponseWriter, r *http.Request) error {
-			c, err := parse(s.settings.Load(), w, r)
+			c, err := parse(s.settings.Load(), r)
 			if err != nil {
 				return err
 			}
 			reply, err := call[json.RawMessage](r.Context(), s, c)
-			if err == nil {
-				w.Header().Set("Cache-Control", "no-store")
-				web.WriteJSON(w, http.StatusOK, reply)
-			}
-			return err
+			return web.Reply(w, reply, err)
 		})}
 	}
 	return []web.Route{
-		relay("GET /api/websub", func(*settings, http.ResponseWriter, *http.Request) (command, error) {
+		relay("GET /api/websub", func(*settings, *http.Request) (command, error) {
 			return command{Summary: true}, nil
 		}),
 		relay("GET /api/websub/subscribers", parseList),
-		relay("POST /api/websub/subscribers", f.parseAdd),
-		relay("GET /api/websub/subscribers/{id}", func(_ *settings, _ http.ResponseWriter, r *http.Request) (command, error) {
+		relay("POST /api/websub/subscribers", parseAdd),
+		relay("GET /api/websub/subscribers/{id}", func(_ *settings, r *http.Request) (command, error) {
 			return command{Show: r.PathValue("id")}, nil
 		}),
-		relay("DELETE /api/websub/subscribers/{id}", func(_ *settings, _ http.ResponseWriter, r *http.Request) (command, error) {
+		relay("DELETE /api/websub/subscribers/{id}", func(_ *settings, r *http.Request) (command, error) {
 			return command{Delete: r.PathValue("id")}, nil
 		}),
 	}
 }
 
-func parseList(_ *settings, _ http.ResponseWriter, r *http.Request) (c command, err error) {
+func parseList(_ *settings, r *http.Request) (c command, err error) {
 	query := r.URL.Query()
 	q := &ctl.SubscriberQuery{Topic: canonical(query.Get("topic")), After: query.Get("after")}
 	if q.Limit, err = strconv.Atoi(cmp.Or(query.Get("limit"), "100")); err != nil || q.Limit < 1 || q.Limit > ctl.MaxSubscriberPage {
@@ -56,17 +51,10 @@ func parseList(_ *settings, _ http.ResponseWriter, r *http.Request) (c command, 
 	return command{List: q}, nil
 }
 
-func (f *Feature) parseAdd(settings *settings, w http.ResponseWriter, r *http.Request) (c command, err error) {
-	body, err := f.daemon.Bodies.ReadUpTo(w, r, maxForm)
-	if err != nil {
-		return c, err
-	}
-	defer body.Release()
+func parseAdd(settings *settings, r *http.Request) (c command, err error) {
 	var in ctl.NewSubscriber
-	decoder := json.NewDecoder(bytes.NewReader(body.Bytes))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&in); err != nil {
-		return c, fault.New(fault.Invalid, "the body must be a JSON object with topic and callback: %v", err)
+	if err := web.ReadJSON(r, maxForm, &in); err != nil {
+		return c, err
 	}
 	now := time.Now().UTC()
 	sub := &subscription{

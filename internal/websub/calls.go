@@ -2,12 +2,12 @@ package websub
 
 import (
 	"context"
-	"encoding/json"
 	"maps"
 	"slices"
 
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/lease"
 	"github.com/bulkhub/bulkhub/internal/redact"
 )
 
@@ -24,37 +24,21 @@ type command struct {
 }
 
 // call returns the holder's reply to a command.
-func call[T any](ctx context.Context, s *service, c command) (reply T, err error) {
-	data, err := json.Marshal(c)
-	if err == nil {
-		data, err = s.backend.Call(ctx, logName, data)
-	}
-	if err == nil {
-		err = json.Unmarshal(data, &reply)
-	}
-	return reply, err
+func call[T any](ctx context.Context, s *service, c command) (T, error) {
+	return lease.Call[T](ctx, s.backend, logName, c)
 }
 
 // Serve implements queue.Holder.
-func (h *holder) Serve(_ context.Context, data []byte) ([]byte, error) {
-	var c command
-	if err := json.Unmarshal(data, &c); err != nil {
-		return nil, err
-	}
-	h.serving.RLock()
-	defer h.serving.RUnlock()
-	if h.closed {
-		return nil, fault.New(fault.Unavailable, "the WebSub hub is stopping; try again")
-	}
-	reply, err := h.do(c)
-	if err != nil {
-		return nil, err
-	}
-	return json.Marshal(reply)
+func (h *holder) Serve(ctx context.Context, request []byte) ([]byte, error) {
+	return lease.Serve(ctx, request, h.do)
 }
 
-func (h *holder) do(c command) (reply any, err error) {
+func (h *holder) do(_ context.Context, c command) (reply any, err error) {
+	h.serving.RLock()
+	defer h.serving.RUnlock()
 	switch {
+	case h.closed:
+		return nil, fault.New(fault.Unavailable, "the WebSub hub is stopping; try again")
 	case c.Request != nil:
 		return nil, h.accept(c.Request)
 	case c.Ping != nil:
