@@ -148,6 +148,7 @@ func TestBadRegistrationsChangeNothing(t *testing.T) {
 		handler("zabbix-to-hubot-say", `{"a":1}`):               "takes no config",
 		handler("transmogrify", `{"script":"function(a) { ("}`): "handler.config.script: the script does not compile",
 		callback(`"method":"BREW"`):                             "GET or POST",
+		callback(`"method":"GET","sign_secret":"whsec_s6s6"`):   "a GET has none",
 		callback(`"timeuot":1`):                                 "timeout",
 		callback(`"headers":{"A":"b\r\nC: d"}`):                 "handler.config.headers",
 		callback(`"tls_ca_file":"ca.pem"`):                      "only in the configuration file",

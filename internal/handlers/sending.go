@@ -56,6 +56,9 @@ func sending(sub *Subscription, config *settings, urlKey, method string, shape f
 		config.report("method", "must be GET or POST")
 	}
 	q := config.delivery(sub, urlKey)
+	if q.SignSecret != "" && method == http.MethodGet { // A valid signature would then vouch for any query.
+		config.report("sign_secret", "signs a request's body, and a GET has none; add method: POST")
+	}
 	return engine.Spec{Config: q, NewSender: func() (batcher.Sender, error) {
 		to, err := batcher.NewHTTP(q)
 		if err != nil {
@@ -130,11 +133,23 @@ func tagsOf(it *queue.Item) []string {
 }
 
 // tagsHeader does not rely on where the tags were checked: a line break would fail every attempt.
+// A script may make a tag of an event's text, so a comma in one is escaped, or it would read as two.
 func tagsHeader(tags []string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
+	var header strings.Builder
+	for i, tag := range tags {
+		if i > 0 {
+			header.WriteByte(',')
 		}
-		return r
-	}, strings.Join(tags, ","))
+		for _, r := range tag {
+			switch {
+			case r == ',':
+				header.WriteString("%2C")
+			case unicode.IsControl(r):
+				header.WriteByte(' ')
+			default:
+				header.WriteRune(r)
+			}
+		}
+	}
+	return header.String()
 }

@@ -59,7 +59,7 @@ func FuzzShapesStayWellFormed(f *testing.F) {
 }
 
 func TestTagsCannotForgeAHeader(t *testing.T) {
-	if got := tagsHeader([]string{"a\r\nX-Forged: 1", "é"}); got != "a  X-Forged: 1,é" {
+	if got := tagsHeader([]string{"a\r\nX-Forged: 1", "é", "b,admin"}); got != "a  X-Forged: 1,é,b%2Cadmin" {
 		t.Errorf("got %q", got)
 	}
 }

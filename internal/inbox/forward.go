@@ -83,12 +83,23 @@ func (f relay) Send(ctx context.Context, items []queue.Item) batcher.Result {
 		r.Header = f.verifier.Renew(r.Header, r.Body, time.Now())
 	}
 	result := f.Do(ctx, r)
-	// Or a crawler's GET, which the receiver has no route for, would hold up every webhook behind it.
-	if r.Method != "" && r.Method != http.MethodPost {
-		switch result.Status {
-		case http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotImplemented:
-			result.Verdict = batcher.Rejected
-		}
+	if hopeless(r, result.Status) {
+		result.Verdict = batcher.Rejected
 	}
 	return result
+}
+
+// hopeless reports whether a status is about what the sender chose, and not about
+// the receiver. Retrying would let a crawler's GET hold up every webhook behind it.
+func hopeless(r batcher.Request, status int) bool {
+	stray := r.Method != "" && r.Method != http.MethodPost
+	switch status {
+	case http.StatusRequestURITooLong, http.StatusRequestHeaderFieldsTooLarge:
+		return true
+	case http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotImplemented:
+		return stray
+	case http.StatusRequestTimeout, http.StatusTooManyRequests:
+		return false
+	}
+	return stray && len(r.Body) == 0 && 300 <= status && status < 500
 }

@@ -84,5 +84,5 @@ func (c *child) handle(req *request, i int) (out Output) {
 	if len(req.Events) == 0 {
 		return Output{}
 	}
-	return evaluate(program, req.Limits, req.SubTags, req.Events[i])
+	return evaluate(program, req.Limits, c.guard.verify, req.SubTags, req.Events[i])
 }

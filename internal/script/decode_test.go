@@ -20,7 +20,7 @@ func FuzzEcho(f *testing.F) {
 		f.Fatal(err)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		out := evaluate(program, defaultLimits, nil, Input{Data: data})
+		out := evaluate(program, defaultLimits, func() {}, nil, Input{Data: data})
 		var got, want any
 		if json.Unmarshal(data, &want) != nil || !utf8.Valid(data) {
 			return

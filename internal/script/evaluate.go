@@ -17,6 +17,7 @@ import (
 type evaluation struct {
 	vm        *goja.Runtime
 	limits    limits
+	weigh     func() // does not return if the script holds too much memory
 	stringify goja.Callable
 	published []Event
 	size      int
@@ -24,11 +25,11 @@ type evaluation struct {
 	breach string
 }
 
-func evaluate(program *goja.Program, l limits, subTags []string, in Input) Output {
+func evaluate(program *goja.Program, l limits, weigh func(), subTags []string, in Input) Output {
 	if !json.Valid(in.Data) || !utf8.Valid(in.Data) {
 		return Output{Failure: "the event is not JSON, which a script needs"}
 	}
-	e := newEvaluation(l)
+	e := newEvaluation(l, weigh)
 	result, err := e.vm.RunProgram(program)
 	if err == nil {
 		function, _ := goja.AssertFunction(result)
@@ -40,11 +41,11 @@ func evaluate(program *goja.Program, l limits, subTags []string, in Input) Outpu
 	return Output{Published: e.published}
 }
 
-func newEvaluation(l limits) *evaluation {
+func newEvaluation(l limits, weigh func()) *evaluation {
 	vm := goja.New()
 	vm.SetMaxCallStackSize(maxCalls)
 	vm.SetParserOptions(parser.WithDisableSourceMaps) // for eval and Function
-	e := &evaluation{vm: vm, limits: l}
+	e := &evaluation{vm: vm, limits: l, weigh: weigh}
 
 	builtin := vm.Get("JSON").ToObject(vm)
 	e.stringify, _ = goja.AssertFunction(builtin.Get("stringify"))
@@ -80,6 +81,7 @@ func (e *evaluation) publish(eventType, tags, data goja.Value) {
 	if !goja.IsString(eventType) || eventType.String() == "" {
 		panic(e.misuse("type must be a string that is not empty"))
 	}
+	e.weigh()
 	event := Event{Type: eventType.String(), Tags: e.tags(tags)}
 	text := rethrow(e.stringify(goja.Undefined(), data))
 	if goja.IsUndefined(text) {

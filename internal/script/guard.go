@@ -95,6 +95,19 @@ func (g *guard) checkMemory() int {
 	return used
 }
 
+// verify exits if the script, which is paused in the caller, holds too much.
+// Sampling alone would let a quick one publish first.
+func (g *guard) verify() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.checkMemory() <= g.limits.Memory {
+		return
+	}
+	if runtime.GC(); g.heap().live > g.limits.Memory {
+		os.Exit(exitMemory)
+	}
+}
+
 // weigh collects the garbage, and exits if the event that began at started held
 // too much. The script runs on meanwhile, and the collector counts whatever it
 // allocates as live, so that is taken off.

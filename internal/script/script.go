@@ -9,10 +9,11 @@
 //
 // For one event a script may take 5 s, hold 128 MiB (the event included), nest
 // 5,000 calls and publish 1,000 events of 32 MiB in all. Its text may be
-// 256 KiB. A script cannot catch the breach of a limit. Memory is sampled every
-// few milliseconds, so a script can be above its limit for a moment; a heap of
-// twice the limit ends it at once, even if part is garbage. An event takes
-// several times its size, so one of tens of megabytes may not fit.
+// 256 KiB. A script cannot catch the breach of a limit. Memory is checked at
+// each publish and every few milliseconds, so a script can be above its limit
+// for a moment, but cannot publish then; a heap of twice the limit ends it at
+// once, even if part is garbage. An event takes several times its size, so one
+// of tens of megabytes may not fit.
 //
 // # Processes
 //

@@ -160,6 +160,7 @@ func TestMemoryLimit(t *testing.T) {
 		`for (let s = "x";;) try { s = [s, s].join("") } catch {}`,
 		`new ArrayBuffer(2e8)`,
 		`for (const kept = new ArrayBuffer(4e7); kept.byteLength;);`,
+		`const kept = new ArrayBuffer(4e7); publish("t", [], 1); return kept`,
 		`"x".repeat(2e8)`,
 	} {
 		wantFailure(t, p, body, "memory limit of 32 MiB")
