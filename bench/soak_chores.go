@@ -1,0 +1,176 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/bulkhub/bulkhub/ctl"
+	"github.com/bulkhub/bulkhub/internal/proc"
+)
+
+func (s *soak) chores() []chore {
+	const often = 100 * time.Millisecond
+	publisher := func(path string, events int, streams ...string) chore {
+		return chore{streams[0], often, func(int) error { return s.publish(path, events, streams...) }}
+	}
+	return []chore{
+		publisher("/queues/plain", 200, "plain"),
+		publisher("/queues/keyed", 100, "keyed"),
+		publisher("/queues/capped", 400, "capped"),
+		publisher("/queues/search", 100, "search"),
+		publisher("/queues/search/door/_bulk", 100, "door"),
+		publisher("/publish/in", 5, "relay", "script"),
+		publisher("/hooks/kept", 1, "forward", "worker"),
+		{"push", time.Second / 2, func(int) error { return s.publish("/topics?topic=advice", 1, "push") }},
+		{"client", often, s.viaClient},
+		{"worker", time.Second, s.work},
+		{"ping", time.Second, s.ping},
+		{"subscriber", time.Second, s.passingSubscriber},
+		{"subscription", time.Second, s.passingSubscription},
+		{"dead letters", s.cycle / 6, s.tendDead},
+		{"reload", s.cycle / 2, s.reload},
+		{"outage", s.cycle / 5, func(round int) error { s.books.down.Store(round%5 == 2); return nil }},
+		{"sample", time.Second, s.sample},
+		{"status", time.Second, func(int) error { _, err := s.control.Queues(context.Background()); return err }},
+	}
+}
+
+// publish sends one request. Each of its events is to arrive once in each of the streams.
+func (s *soak) publish(path string, events int, streams ...string) error {
+	var body strings.Builder
+	for _, event := range s.books.issue(events, streams...) {
+		if strings.HasSuffix(path, "/_bulk") {
+			body.WriteString("{\"index\":{}}\n")
+		}
+		body.WriteString(event + "\n")
+	}
+	reply, err := s.call("POST", path, "application/json", body.String())
+	if strings.Contains(reply, `"errors":true`) {
+		return fmt.Errorf("actions were refused: %.300s", reply)
+	}
+	return err
+}
+
+func (s *soak) viaClient(int) error {
+	var group errgroup.Group
+	for _, event := range s.books.issue(50, "client") {
+		group.Go(func() error { return s.client.Publish(context.Background(), "plain", []byte(event)) })
+	}
+	return group.Wait()
+}
+
+// work takes the inbox's records and deletes them.
+func (s *soak) work(int) error {
+	for record, err := range s.control.Records(context.Background(), ctl.RecordQuery{}) {
+		if err != nil {
+			return err
+		}
+		event := parseSoakEvent([]byte(record.Body()))
+		event.Stream = "worker"
+		s.books.arrive("", event)
+		if _, err := s.call("DELETE", fmt.Sprint("/api/inbox/", record.ID), "", ""); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *soak) askHub(form url.Values) error {
+	_, err := s.call("POST", "/hub", "application/x-www-form-urlencoded", form.Encode())
+	return err
+}
+
+func (s *soak) ping(round int) error {
+	s.books.edition.Store(int64(round + 1))
+	return s.askHub(url.Values{"hub.mode": {"publish"}, "hub.url": {s.site + "/feed"}})
+}
+
+func (s *soak) subscribe(topic, name string) error {
+	return s.askHub(url.Values{"hub.mode": {"subscribe"}, "hub.topic": {topic}, "hub.callback": {s.site + "/subscriber/" + name}, "hub.secret": {name}})
+}
+
+// passingSubscriber adds a subscriber, and ends the one of ten rounds ago.
+func (s *soak) passingSubscriber(round int) error {
+	topic := []string{"advice", s.site + "/feed"}[round%2]
+	return errors.Join(
+		s.subscribe(topic, fmt.Sprint(round+10)),
+		s.askHub(url.Values{"hub.mode": {"unsubscribe"}, "hub.topic": {topic}, "hub.callback": {fmt.Sprint(s.site, "/subscriber/", round)}}),
+	)
+}
+
+// passingSubscription registers an endpoint and a subscription, and deletes both once they have served.
+func (s *soak) passingSubscription(round int) error {
+	handler := fmt.Sprintf(`{"name":"pass-through","config":{"callback":"%s/to/0","retry":{"max":1}}}`, s.site)
+	if round%2 == 1 {
+		handler = fmt.Sprintf(`{"name":"transmogrify","config":{"script":%q}}`, fmt.Sprint(soakScript("passing"), " // ", round))
+	}
+	var ids [2]string
+	for i, r := range [][2]string{{"/endpoint", ""}, {"/subscription", `,"handler":` + handler}} {
+		reply, err := s.call("POST", r[0], "application/json", fmt.Sprintf(`{"type":"passing%d"%s}`, round, r[1]))
+		if err != nil {
+			return err
+		}
+		ids[i] = strings.Trim(reply, "\"\n")
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	return errors.Join(
+		s.publish("/publish/"+ids[0], 10, "passing"), s.control.Drain(ctx, ids[1]),
+		s.control.DeleteSubscription(ctx, ids[1]), s.control.DeleteEndpoint(ctx, ids[0]),
+	)
+}
+
+// tendDead replays half of the dead letters, which the destination then takes, and purges the others.
+func (s *soak) tendDead(int) error {
+	ctx := context.Background()
+	for _, queue := range []string{"plain", "search"} {
+		var replay, purge []string
+		for dead, err := range ctl.Decode[ctl.Item](s.control.DeadLetters(ctx, queue, nil, 1000)) {
+			if err != nil {
+				return err
+			}
+			text := dead.Body()
+			if s.books.pardon(parseSoakEvent([]byte(text[max(0, strings.Index(text, `{"stream"`)):]))) {
+				replay = append(replay, dead.ID)
+			} else {
+				purge = append(purge, dead.ID)
+			}
+		}
+		if len(replay) > 0 {
+			if _, err := s.control.Replay(ctx, queue, ctl.Selection{IDs: replay}); err != nil {
+				return err
+			}
+		}
+		if len(purge) > 0 {
+			if _, err := s.control.Purge(ctx, queue, ctl.Selection{IDs: purge}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// reload leaves items in a queue, takes that queue out of the configuration, and moves the items to another.
+func (s *soak) reload(round int) error {
+	if err := s.publish(fmt.Sprint("/queues/extra", round), 100, "orphan"); err != nil {
+		return err
+	}
+	if _, _, err := hubdTarget(s.hubd, s.config(round+1)).configure(site{dir: s.daemon.dir, listen: s.daemon.addr}); err != nil {
+		return err
+	}
+	if err := s.control.Reload(context.Background()); err != nil {
+		return err
+	}
+	var err error
+	proc.Poll(patience, func() bool {
+		_, err = s.control.Move(context.Background(), fmt.Sprint("extra", round), "plain")
+		return err == nil
+	})
+	return err
+}
