@@ -43,11 +43,11 @@ func (d *door) bulk(w http.ResponseWriter, r *http.Request, to target) error {
 	if err != nil {
 		return err
 	}
+	defer body.Release() // Its share of the budget stands for the reply too, until the client has read that.
 	b := newBulk(to.config, given, query.Get("filter_path"))
 	defer b.release()
 	var p engine.Publication
 	err = b.read(body.Bytes, intake.IDsFor(r, body.Bytes), func(items []queue.Item) error { return p.Add(items, to.queue) })
-	body.Release()
 	if err != nil {
 		p.Abort()
 		return err

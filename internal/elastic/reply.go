@@ -11,6 +11,7 @@ import (
 	"unsafe"
 
 	"github.com/bulkhub/bulkhub/internal/split"
+	"github.com/bulkhub/bulkhub/internal/web"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -150,6 +151,7 @@ func (r *reply) write(w http.ResponseWriter, took time.Duration) {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Content-Length", strconv.Itoa(length))
+	web.LimitReply(w, length)
 
 	// The actions are stored whether or not the client hears it, so errors are of no use.
 	out := writers.Get().(*bufio.Writer)

@@ -29,7 +29,9 @@ const (
 	smallReserve = 16 << 20
 	smallBody    = 1 << 20
 
-	// firstBuffer is the most that a Content-Length alone can claim.
+	// tinyBody is never refused: it costs less than its connection, and those are limited.
+	tinyBody = 4 << 10
+	// firstBuffer is what a Content-Length alone can claim, while little is held.
 	firstBuffer = 256 << 10
 	leastBuffer = 1 << 10
 	maxPooled   = 4 << 20
@@ -40,9 +42,6 @@ type Bodies struct{ limit, held atomic.Int64 }
 
 // SetLimit sets the size of the largest body, after decompression.
 func (b *Bodies) SetLimit(bytes int64) { b.limit.Store(bytes) }
-
-// Held returns the memory that bodies hold now.
-func (b *Bodies) Held() int64 { return b.held.Load() }
 
 // Body is a request's bytes, which its handler may change, until Release.
 type Body struct {
@@ -118,7 +117,7 @@ func (b *Body) fill(from io.Reader, length, limit int64) error {
 	}
 	for int64(len(b.Bytes)) < most {
 		if len(b.Bytes) == cap(b.Bytes) {
-			if err := b.grow(min(most, cmp.Or(4*int64(len(b.Bytes)), firstSize(length)))); err != nil {
+			if err := b.grow(min(most, cmp.Or(4*int64(len(b.Bytes)), b.owner.firstSize(length))), length); err != nil {
 				return err
 			}
 		}
@@ -137,26 +136,28 @@ func (b *Body) fill(from io.Reader, length, limit int64) error {
 	return nil
 }
 
-func firstSize(length int64) int64 {
-	if length < 0 {
-		return 16 << 10
+// firstSize keeps clients that announce much and send nothing from using the budget up.
+func (b *Bodies) firstSize(length int64) int64 {
+	if length < 0 || b.held.Load() > smallReserve/4 {
+		return tinyBody
 	}
 	return firstBuffer
 }
 
 // grow moves the body to a buffer of at least size bytes, if the budget allows.
-func (b *Body) grow(size int64) error {
+func (b *Body) grow(size, length int64) error {
 	class := bits.Len(uint(max(size, leastBuffer) - 1))
 	if size <= maxPooled {
 		size = 1 << class
 	}
 	budget := max(b.owner.limit.Load()+1, leastBudget)
-	if size <= smallBody {
+	small := max(size, length) <= smallBody
+	if small {
 		budget += smallReserve
 	}
 	// The largest body must fit beside ordinary traffic.
 	more := size - int64(cap(b.Bytes))
-	if held := b.owner.held.Add(more); held > budget && (size <= smallBody || held-size > smallReserve/2) {
+	if held := b.owner.held.Add(more); held > budget && size > tinyBody && (small || held-size > smallReserve/2) {
 		b.owner.held.Add(-more)
 		return fault.New(fault.Overloaded, "too many large requests are in progress; try again, with fewer at once")
 	}
@@ -183,6 +184,15 @@ func unreadable(err error) error {
 	return fault.New(fault.Invalid, "cannot read the body: %v", err)
 }
 
+func timeFor(bytes int64) time.Duration {
+	return ReadTimeout + time.Duration(bytes/minRate)*time.Second
+}
+
+// LimitReply gives the client as long to read a reply as it would get to send one of that size.
+func LimitReply(w http.ResponseWriter, bytes int) {
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(timeFor(int64(bytes)))) // As in paced.
+}
+
 // paced moves the connection's deadline on as the body arrives.
 type paced struct {
 	io.Reader
@@ -196,7 +206,7 @@ func (p *paced) Read(b []byte) (int, error) {
 	if p.read += int64(n); err == nil && p.read-p.credited >= 4*minRate {
 		p.credited = p.read
 		// A connection without deadlines has none to move.
-		_ = p.control.SetReadDeadline(p.began.Add(ReadTimeout + time.Duration(p.read/minRate)*time.Second))
+		_ = p.control.SetReadDeadline(p.began.Add(timeFor(p.read)))
 	}
 	return n, err
 }

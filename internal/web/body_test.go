@@ -45,8 +45,8 @@ func TestBodiesArriveWholeUpToTheLimit(t *testing.T) {
 			if size > limit && !fault.Is(err, fault.TooLarge) || size <= limit && (err != nil || !bytes.Equal(body.Bytes, data)) {
 				t.Errorf("%s, %d bytes: got %d, %v", form, size, len(body.Bytes), err)
 			}
-			if body.Release(); b.Held() != 0 {
-				t.Fatalf("%s, %d bytes: %d are still held", form, size, b.Held())
+			if body.Release(); b.held.Load() != 0 {
+				t.Fatalf("%s, %d bytes: %d are still held", form, size, b.held.Load())
 			}
 		}
 	}
@@ -66,8 +66,8 @@ func TestBodiesThatCannotBeRead(t *testing.T) {
 		{iotest.ErrReader(io.ErrUnexpectedEOF), "", fault.Invalid},
 		{iotest.ErrReader(os.ErrDeadlineExceeded), "", fault.Timeout},
 	} {
-		if _, err := read(&b, c.body, c.encoding); !fault.Is(err, c.want) || b.Held() != 0 {
-			t.Errorf("got %v, want %s; %d held", err, c.want, b.Held())
+		if _, err := read(&b, c.body, c.encoding); !fault.Is(err, c.want) || b.held.Load() != 0 {
+			t.Errorf("got %v, want %s; %d held", err, c.want, b.held.Load())
 		}
 	}
 }
