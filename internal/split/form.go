@@ -1,11 +1,11 @@
 package split
 
 import (
-	"bytes"
-	"encoding/json"
 	"net/url"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/bulkhub/bulkhub/internal/fault"
 )
@@ -14,13 +14,15 @@ import (
 const (
 	maxFormDepth  = 32
 	maxFormFields = 100_000 // each level of a nested name counts
+	// A control character takes six bytes in JSON, unless it is a tab or a line break.
+	maxFormControls = 100_000
 )
 
 // Form turns a URL-encoded form or query into one JSON object of strings, in
 // the order of first appearance. A repeated name gives an array, a[b] nests,
 // and a[] appends to an array. A name with unmatched brackets is taken as it is.
 func Form(encoded string) ([]byte, error) {
-	root, fields := &field{}, 0
+	root, fields, controls := &field{}, 0, 0
 	for pair := range strings.SplitSeq(strings.TrimPrefix(encoded, bom), "&") {
 		if pair == "" {
 			continue
@@ -34,6 +36,9 @@ func Form(encoded string) ([]byte, error) {
 		if !utf8.ValidString(name) || !utf8.ValidString(value) {
 			return nil, formError(rawName, "is not valid UTF-8")
 		}
+		if controls += countControls(name) + countControls(value); controls > maxFormControls {
+			return nil, fault.New(fault.Invalid, "the form has more than %d control characters: send binary data as base64", maxFormControls)
+		}
 		path := formPath(name)
 		if len(path) > maxFormDepth {
 			return nil, fault.New(fault.Invalid, "form field %.60q nests more than %d deep", name, maxFormDepth)
@@ -45,14 +50,16 @@ func Form(encoded string) ([]byte, error) {
 			return nil, formError(name, "conflicts with an earlier field: a name holds either values or named fields")
 		}
 	}
-	var out bytes.Buffer
-	enc := json.NewEncoder(&out)
-	enc.SetEscapeHTML(false)
-	root.write(&out, func(text string) {
-		_ = enc.Encode(text)        // A string and a buffer cannot fail.
-		out.Truncate(out.Len() - 1) // Encode ends the line.
-	})
-	return out.Bytes(), nil
+	return root.appendJSON(make([]byte, 0, len(encoded)+6*fields)), nil
+}
+
+func countControls(text string) (n int) {
+	for _, c := range []byte(text) {
+		if c < ' ' && c != '\t' && c != '\r' && c != '\n' {
+			n++
+		}
+	}
+	return n
 }
 
 func formError(name, cause string) error {
@@ -131,28 +138,27 @@ func (f *field) child(name string) *field {
 	return f.byName[name]
 }
 
-func (f *field) write(out *bytes.Buffer, quote func(string)) {
+func (f *field) appendJSON(dst []byte) []byte {
 	brackets := "{}"
 	switch {
 	case f.isText:
-		quote(f.text)
-		return
+		dst, _ = jsontext.AppendQuote(dst, f.text) // Form has checked the UTF-8.
+		return dst
 	case f.isList && !f.isArray && len(f.children) == 1:
-		f.children[0].write(out, quote)
-		return
+		return f.children[0].appendJSON(dst)
 	case f.isList:
 		brackets = "[]"
 	}
-	out.WriteByte(brackets[0])
+	dst = append(dst, brackets[0])
 	for i, child := range f.children {
 		if i > 0 {
-			out.WriteByte(',')
+			dst = append(dst, ',')
 		}
 		if !f.isList {
-			quote(child.name)
-			out.WriteByte(':')
+			dst, _ = jsontext.AppendQuote(dst, child.name)
+			dst = append(dst, ':')
 		}
-		child.write(out, quote)
+		dst = child.appendJSON(dst)
 	}
-	out.WriteByte(brackets[1])
+	return append(dst, brackets[1])
 }

@@ -55,3 +55,12 @@ func FuzzForm(f *testing.F) {
 		}
 	})
 }
+
+func TestAFormCannotGrowSixfold(t *testing.T) {
+	if _, err := Form("a=" + strings.Repeat("\x00", maxFormControls+1)); err == nil || !strings.Contains(err.Error(), "control characters") {
+		t.Errorf("got %v", err)
+	}
+	if _, err := Form("a=" + strings.Repeat("%0D%0A", maxFormControls)); err != nil {
+		t.Errorf("line breaks: %v", err)
+	}
+}
