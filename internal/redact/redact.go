@@ -4,14 +4,15 @@ package redact
 import (
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 )
 
 // Mask stands where a secret was.
 const Mask = "***"
 
-// URL masks a URL's password, its query values and its fragment. A user name
-// with no password is taken for a token. The URL need not be well formed:
+// URL masks a URL's password, tokens in its path, its query values and its fragment.
+// A user name with no password is taken for a token. The URL need not be well formed:
 // broken ones are those that end up in error messages.
 func URL(s string) string {
 	start := 0
@@ -28,9 +29,9 @@ func URL(s string) string {
 		rest = rest[at+1:]
 	}
 	rest = tokenInPath.ReplaceAllString(rest, "${1}"+Mask)
-	rest = endpointInPath.ReplaceAllString(rest, "${1}"+Mask)
 	rest, fragment, _ := strings.Cut(rest, "#")
-	if path, query, _ := strings.Cut(rest, "?"); query != "" {
+	path, query, _ := strings.Cut(rest, "?")
+	if rest = pathSegment.ReplaceAllStringFunc(path, maskToken); query != "" {
 		pairs := strings.Split(query, "&")
 		for i, pair := range pairs {
 			// A lone word, padded as base64 or not, may itself be the token.
@@ -40,7 +41,7 @@ func URL(s string) string {
 				pairs[i] = Mask
 			}
 		}
-		rest = path + "?" + strings.Join(pairs, "&")
+		rest += "?" + strings.Join(pairs, "&")
 	}
 	if fragment != "" {
 		rest += "#" + Mask
@@ -52,10 +53,24 @@ var (
 	schemePrefix = regexp.MustCompile(`^\s*[a-zA-Z][a-zA-Z0-9+.-]*://`)
 	// These services put a webhook's credential in the path.
 	tokenInPath = regexp.MustCompile(`^(hooks\.slack\.com/\w+/|discord(?:app)?\.com/api/webhooks/|api\.telegram\.org/bot)[^?#]+`)
-	// So does another Bulkhub, where an endpoint's UUID is its secret.
-	endpointInPath = regexp.MustCompile(`(/publish/)[0-9a-fA-F-]{36}`)
-	hostAndPort    = regexp.MustCompile(`^(\[[^\]]*\]|[^:]*)(:\d+)?$`)
+	// So do many others, at any host: another Bulkhub, Mattermost, Teams, Sumo Logic.
+	pathSegment = regexp.MustCompile(`/[^/]{20,}`)
+	uuid        = regexp.MustCompile(`(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
+	longWord    = regexp.MustCompile(`[0-9a-zA-Z]{20,}`)
+	hostAndPort = regexp.MustCompile(`^(\[[^\]]*\]|[^:]*)(:\d+)?$`)
 )
+
+// maskToken masks a segment of a path that no person would have spelt. Names
+// such as logs-production-2027.01.02 break into shorter words.
+func maskToken(segment string) string {
+	random := func(word string) bool {
+		return strings.ContainsAny(word, "0123456789") && strings.Trim(word, "0123456789") != ""
+	}
+	if uuid.MatchString(segment) || slices.ContainsFunc(longWord.FindAllString(segment, -1), random) {
+		return "/" + Mask
+	}
+	return segment
+}
 
 // userinfoEnd finds the @ that ends the userinfo in a URL less its scheme, or returns -1.
 func userinfoEnd(s string) int {
