@@ -43,7 +43,7 @@ var bulkItemCases = []struct {
 	{`{"create":{"error":{"caused_by":{"type":"b","reason":"no [@timestamp]"},"reason":"r","type":"a"},"status":400}}`, Rejected, "a: r: b: no [@timestamp]"},
 	{`{"index":{"status":400,"error":"Old[style]"}}`, Rejected, "Old[style]"},
 	{failedItem("create", 404, "index_not_found_exception", "no such index"), Retry, "no such index"},
-	{failedItem("delete", 404, "index_not_found_exception", "no such index"), Retry, "no such index"},
+	{failedItem("delete", 404, "index_not_found_exception", "no such index"), Rejected, "no such index"},
 	{failedItem("create", 401, "security_exception", "who"), Retry, "who"},
 	{failedItem("create", 403, "cluster_block_exception", "blocked"), Retry, "blocked"},
 	{failedItem("create", 429, "es_rejected_execution_exception", "busy"), Retry, "busy"},

@@ -129,6 +129,14 @@ func TestHTTPStatuses(t *testing.T) {
 	}
 }
 
+func TestClickHouseFailingAfterIts200IsNoDelivery(t *testing.T) {
+	d := newRecorder(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-ClickHouse-Exception-Code", "252")
+		answer(200, "Too many parts")(w, r)
+	})
+	wantOutcome(t, sendOne(t, httpTo(t, d.URL, nil)), Retry, 200, "Too many parts")
+}
+
 func TestParseRetryAfter(t *testing.T) {
 	now := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	for text, want := range map[string]time.Duration{
@@ -260,7 +268,7 @@ func TestHTTPReasonsAreFitToShow(t *testing.T) {
 		_, password, _ := r.BasicAuth()
 		answer(500, fmt.Sprintln("no\x1b\xff", password, r.RequestURI, r.Header, strings.Repeat("é", 1<<20)))(w, r)
 	})
-	url := strings.Replace(d.URL, "://", "://ann:pass%2Fword1@", 1) + "/?code=query-secret"
+	url := strings.Replace(d.URL, "://", "://ann:pass%2Fword1@", 1) + "/hooks/8fk3mz0q7wxj5tn1cyb6hr4dse?code=query-secret"
 	got := sendOne(t, httpTo(t, url, func(q *schema.Queue) {
 		q.Headers = http.Header{"X-Api-Key": {"header-secret"}, "X-Team": {"0123456789abcdef"}}
 	}))
@@ -268,7 +276,7 @@ func TestHTTPReasonsAreFitToShow(t *testing.T) {
 	if user, password, _ := d.last().BasicAuth(); user != "ann" || password != "pass/word1" {
 		t.Errorf("logged in as %s:%s", user, password)
 	}
-	for _, bad := range []string{"word1", "query-secret", "header-secret", "0123456789abcdef", d.last().Header.Get("Authorization")[6:], "\x1b", "\n"} {
+	for _, bad := range []string{"word1", "8fk3mz0q", "query-secret", "header-secret", "0123456789abcdef", d.last().Header.Get("Authorization")[6:], "\x1b", "\n"} {
 		if strings.Contains(got.Reason, bad) {
 			t.Errorf("%q is in %q", bad, got.Reason)
 		}

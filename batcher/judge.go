@@ -41,6 +41,8 @@ func (j *judge) reply(resp *http.Response, bulkItems int) Result {
 	switch {
 	case status/100 != 2:
 		result.Outcome = j.outcome(statusVerdict(status), status, describeFailure(resp))
+	case resp.Header.Get("X-Clickhouse-Exception-Code") != "": // It had sent its 200 before the insert failed.
+		result.Outcome = j.outcome(Retry, status, describeFailure(resp))
 	case bulkItems > 0:
 		var body io.Reader
 		if body, err = decodedBody(resp); err == nil {
@@ -94,7 +96,8 @@ func (it *bulkItem) verdict() Verdict {
 		if it.verb == "delete" && !it.failed {
 			return Delivered
 		}
-		if strings.HasPrefix(it.errorType, "document_") { // …missing_exception, …source_missing_exception
+		// A delete does not create its index, and would hold up the writes that do.
+		if it.verb == "delete" || strings.HasPrefix(it.errorType, "document_") { // …missing_exception, …source_missing_exception
 			return Rejected
 		}
 	case http.StatusBadRequest:
@@ -178,6 +181,12 @@ func sentSecrets(req *http.Request) (secrets []string) {
 		}
 	}
 	// An echo of the request line has no scheme, so it would not be known for a URL.
+	shown := redact.URL(req.URL.String())
+	for segment := range strings.SplitSeq(req.URL.EscapedPath(), "/") {
+		if !strings.Contains(shown, segment) {
+			secrets = append(secrets, segment)
+		}
+	}
 	return append(secrets, req.URL.RawQuery)
 }
 

@@ -5,9 +5,13 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/bulkhub/bulkhub/internal/backoff"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
+
+// Backoff is the wait after each failure in a row: it doubles from Min up to Max, with jitter.
+type Backoff = backoff.Backoff
 
 // Policy says when a batch is due and what follows a failure.
 type Policy struct {
@@ -31,7 +35,7 @@ func PolicyOf(q *schema.Queue) Policy {
 		Least:       queue.Mark{Items: uint64(q.MinItems), Bytes: uint64(q.MaxBytes)},
 		MaxInterval: q.MaxInterval,
 		Most:        queue.Mark{Items: uint64(q.MaxItems), Bytes: uint64(q.MaxBytes)},
-		Backoff:     Backoff{q.Retry.Min, q.Retry.Max},
+		Backoff:     Backoff{Min: q.Retry.Min, Max: q.Retry.Max},
 		MaxAge:      q.Retry.MaxAge,
 		Hold:        q.OnReject == schema.Hold,
 	}

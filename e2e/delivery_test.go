@@ -142,3 +142,33 @@ func TestARotatedSecretFileIsPickedUp(t *testing.T) {
 	d.WriteFile("token", "second\n")
 	sink.WaitLines(1)
 }
+
+func TestABatchThatWasStoredUnansweredKeepsItsIDsAcrossARestart(t *testing.T) {
+	d, sink := queueTo(t, "/logs/_bulk", "format: elasticsearch")
+	never := make(chan struct{})
+	defer close(never)
+	sink.Script(testkit.Reply{Hold: never})
+	sink.Respond(testkit.Bulk(func(testkit.BulkItem) int { return 409 }))
+	d.Publish("q", "{}", "{}")
+	sink.WaitRequests(1)
+	d.Crash()
+	d.MustCtl("drain")
+	requests := sink.Requests()
+	if items := requests[0].BulkItems(); len(requests) != 2 || requests[0].Body != requests[1].Body || len(items) != 2 || items[0] == items[1] {
+		t.Fatalf("%+v", requests)
+	}
+	if dead := deadLetterLines(t, d, "q"); len(dead) > 0 {
+		t.Fatalf("%+v", dead)
+	}
+}
+
+func TestServerlessGetsNoProbeAndNoIDs(t *testing.T) {
+	d, sink := queueTo(t, "/logs", `format: elasticsearch, aws_sigv4: "aws:amz:eu-west-1:aoss", username: AKID, password: secret`)
+	sink.Respond(testkit.Bulk(func(testkit.BulkItem) int { return 201 }))
+	d.Publish("q", "{}")
+	d.MustCtl("drain")
+	requests := sink.Requests()
+	if r := requests[0]; len(requests) != 1 || r.URL.Path != "/logs/_bulk" || r.Body != "{\"create\":{}}\n{}\n" || r.Header.Get("X-Amz-Content-Sha256") == "" {
+		t.Fatalf("%+v", requests)
+	}
+}
