@@ -30,8 +30,8 @@ func URL(s string) string {
 	}
 	rest = tokenInPath.ReplaceAllString(rest, "${1}"+Mask)
 	rest, fragment, _ := strings.Cut(rest, "#")
-	path, query, _ := strings.Cut(rest, "?")
-	if rest = pathSegment.ReplaceAllStringFunc(path, maskToken); query != "" {
+	path, query, hasQuery := strings.Cut(rest, "?")
+	if rest = pathSegment.ReplaceAllStringFunc(path, maskToken); hasQuery {
 		pairs := strings.Split(query, "&")
 		for i, pair := range pairs {
 			// A lone word, padded as base64 or not, may itself be the token.

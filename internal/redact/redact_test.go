@@ -21,13 +21,14 @@ func TestURL(t *testing.T) {
 		"https://chat/hooks/8fk3mz0q7wxj5tn1cyb6hr4dse":              "https://chat/hooks/***",
 		"http://h/publish/0b0c5a52-7d0e-4f3b-9a41-6c1d2e3f4a5b/?a=b": "http://h/publish/***/?a=***",
 		"http://h/logs-production-2027.01.02/_bulk":                  "http://h/logs-production-2027.01.02/_bulk",
-		"https://token@host":                                         "https://***@host",
-		"https://token:@host":                                        "https://***@host",
-		"https://ann:p@ss@host/":                                     "https://ann:***@host/",
-		"https://ann:p/s#s?@host/":                                   "https://ann:***@host/",
-		"ann:pw@host:9200":                                           "ann:***@host:9200",
-		"https://host/?dG9rZW4=#access=abc":                          "https://host/?***#***",
-		"https://host/?to=a@b.c":                                     "https://host/?to=***",
+		"?":                                 "?",
+		"https://token@host":                "https://***@host",
+		"https://token:@host":               "https://***@host",
+		"https://ann:p@ss@host/":            "https://ann:***@host/",
+		"https://ann:p/s#s?@host/":          "https://ann:***@host/",
+		"ann:pw@host:9200":                  "ann:***@host:9200",
+		"https://host/?dG9rZW4=#access=abc": "https://host/?***#***",
+		"https://host/?to=a@b.c":            "https://host/?to=***",
 	} {
 		if got := URL(in); got != want || URL(got) != want {
 			t.Errorf("URL(%q) = %q, then %q; want %q", in, got, URL(got), want)
