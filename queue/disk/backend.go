@@ -99,17 +99,15 @@ func (b *Backend) OpenLog(o queue.LogOptions) (queue.Log, error) {
 	if err == nil {
 		err = b.claim(parent)
 	}
-	if err == nil && o.Path != "" {
-		err = queue.Put(b, pathKey+o.Path, []byte{1})
-	}
 	if err != nil {
 		return nil, err
 	}
-	return openLog(b, o.Name, dir)
+	return openLog(b, o, dir)
 }
 
 // Close implements queue.Backend.
 func (b *Backend) Close() error {
 	defer b.unlock()
+	b.forgetEmptyPaths()
 	return b.db.Close()
 }

@@ -67,3 +67,23 @@ func TestReadyOutlivesTheFolderThatFailed(t *testing.T) {
 	check(t, errors.Join(dead.Remove(), os.Remove(filepath.Join(r.dir, "../gone"))))
 	check(t, r.backend.Ready())
 }
+
+func TestAnEmptiedPathIsLeftToOtherDaemons(t *testing.T) {
+	t.Parallel()
+	dir, o := t.TempDir(), queue.LogOptions{Name: "q", Path: t.TempDir()}
+	fill := func(b *Backend) queue.Log {
+		log, err := b.OpenLog(o)
+		check(t, err)
+		_, err = log.Append(blocksOf("event")).Wait()
+		check(t, err)
+		return log
+	}
+	first := openBackend(t, dir)
+	log, drained := fill(first), new(queue.Cursor)
+	drained.Settle(queue.Span{To: log.End()})
+	check(t, errors.Join(log.SaveCursor(drained, true), log.Remove(), first.Close()))
+	check(t, fill(openBackend(t, t.TempDir())).Close())
+	if logs, err := openBackend(t, dir).Logs(); err != nil || len(logs) != 0 {
+		t.Fatalf("another daemon's logs were taken for its own: %v, %v", logs, err)
+	}
+}

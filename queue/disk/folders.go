@@ -112,6 +112,25 @@ func (b *Backend) Logs() ([]queue.LogOptions, error) {
 	return logs, nil
 }
 
+// forgetEmptyPaths gives up the parent folders that hold no log, which another
+// daemon may use next. One that cannot be forgotten now is at the next Close.
+func (b *Backend) forgetEmptyPaths() {
+	logs, err := b.Logs()
+	var empty []string
+	if err == nil {
+		_ = b.scan(pathKey, func(key string, _ []byte) {
+			path := strings.TrimPrefix(key, pathKey)
+			// Only a folder that was opened is known to be empty; another may be on a disk that is not mounted.
+			if b.locks[path] != nil && !slices.ContainsFunc(logs, func(o queue.LogOptions) bool { return o.Path == path }) {
+				empty = append(empty, key)
+			}
+		})
+	}
+	for _, key := range empty {
+		_ = queue.Put(b, key, nil)
+	}
+}
+
 func holdsLog(dir string) bool {
 	if _, err := os.Stat(filepath.Join(dir, cursorFiles[0])); err == nil {
 		return true

@@ -21,6 +21,7 @@ var errClosed = fault.New(fault.Unavailable, "the queue is closing; try again")
 type log struct {
 	backend   *Backend
 	name, dir string
+	ownPath   string       // the parent folder, if it is not the default
 	size      atomic.Int64 // of the segments and of the appends in progress
 	limit     atomic.Int64
 	workers   sync.WaitGroup

@@ -14,8 +14,8 @@ import (
 )
 
 // openLog reads the cursor and the tail of a log, and nothing of its backlog.
-func openLog(b *Backend, name, dir string) (*log, error) {
-	l := &log{backend: b, name: name, dir: dir, cursor: cursorFile{dir: dir}, wake: make(chan struct{}, 1), nextIndex: 1}
+func openLog(b *Backend, o queue.LogOptions, dir string) (*log, error) {
+	l := &log{backend: b, name: o.Name, ownPath: o.Path, dir: dir, cursor: cursorFile{dir: dir}, wake: make(chan struct{}, 1), nextIndex: 1}
 	if err := l.recover(); err != nil {
 		return nil, fmt.Errorf("cannot open %s: %w", dir, err)
 	}

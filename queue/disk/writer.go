@@ -131,6 +131,11 @@ func (w *writer) syncer() (func() error, error) {
 // open readies the files for an append to what is durable.
 func (w *writer) open() error {
 	l := w.log
+	if l.ownPath != "" {
+		if err := queue.Put(l.backend, pathKey+l.ownPath, []byte{1}); err != nil {
+			return err
+		}
+	}
 	l.cursorMu.Lock()
 	err := l.cursor.prepare(w.end)
 	l.cursorMu.Unlock()
