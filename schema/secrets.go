@@ -5,14 +5,11 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
-)
 
-// credentialName matches the names of headers, query parameters and handler
-// settings whose values are likely to grant access.
-var credentialName = regexp.MustCompile(`(?i)authoriz|authentic|cookie|token|secret|passw|credential|signature|(api|access|license|private)key|(^|[-_])(auth|sig|pass|pwd)$|[-_]key$`)
+	"github.com/bulkhub/bulkhub/internal/redact"
+)
 
 // Secrets returns every value that must not be shown, in each of the forms in
 // which it travels. The longest come first, so that masking them in order
@@ -72,7 +69,7 @@ func (s *secrets) addQueue(q *Queue) {
 		s.addLogin(q.OAuth2.ClientID, q.OAuth2.ClientSecret)
 	}
 	for name, values := range q.Headers {
-		if !credentialName.MatchString(name) {
+		if !redact.Sensitive(name) {
 			continue
 		}
 		for _, value := range values {
@@ -105,7 +102,7 @@ func (s *secrets) addURL(text string) {
 		s.add(u.User.Username(), u.User.String()) // A lone name is a token.
 	}
 	for pair := range strings.SplitSeq(u.RawQuery, "&") {
-		if name, value, _ := strings.Cut(pair, "="); name == "key" || credentialName.MatchString(name) {
+		if name, value, _ := strings.Cut(pair, "="); name == "key" || redact.Sensitive(name) {
 			plain, _ := url.QueryUnescape(value)
 			s.add(value, plain)
 		}
@@ -121,7 +118,7 @@ func (s *secrets) addHandler(h Handler) {
 	for name, value := range settings {
 		text, _ := value.(string)
 		s.addURL(text)
-		if credentialName.MatchString(name) {
+		if redact.Sensitive(name) {
 			s.add(text)
 		}
 	}
