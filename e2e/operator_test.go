@@ -34,3 +34,33 @@ cluster: {nats: ["nats://127.0.0.1:1"], credentials_file: gone.creds}
 		t.Errorf("%+v", r)
 	}
 }
+
+func TestAFileWithoutItsFlagGetsAdvice(t *testing.T) {
+	t.Parallel()
+	for _, args := range [][]string{{"hub.yaml"}, {"check", "hub.yaml"}} {
+		if r := testkit.Hubd(t, args...); r.Code != 1 || !strings.Contains(r.Stderr, "--config FILE") {
+			t.Errorf("%v: %+v", args, r)
+		}
+	}
+}
+
+func TestAScriptThatIsNotUTF8IsRefused(t *testing.T) {
+	t.Parallel()
+	d := testkit.Start(t, "")
+	file := d.WriteFile("my script.js", "function(s, p, data) { publish('caf\xe9', p, data) }")
+	if r := d.Ctl("subscription", "add", "--type", "t", "--script", file); r.Code != 1 || !strings.Contains(r.Stderr, "my script.js is not UTF-8") {
+		t.Errorf("%+v", r)
+	}
+}
+
+func TestALongDrainSaysWhatItWaitsFor(t *testing.T) {
+	t.Parallel()
+	sink := testkit.NewSink(t)
+	sink.SetStatus(503)
+	d := testkit.Start(t, queueConfig(sink.URL, "format: ndjson"))
+	d.Publish("q", "{}")
+	drain := d.CtlCommand("drain", "q").Start(t)
+	testkit.Eventually(t, "the note", func() bool { return strings.Contains(drain.Stderr.String(), "note: q: HTTP 503") })
+	sink.SetStatus(200)
+	testkit.Eventually(t, "the end", func() bool { return drain.Stdout.String() == "q: empty\n" })
+}

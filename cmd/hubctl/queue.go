@@ -56,7 +56,12 @@ func drainCommand(a *app) *cobra.Command {
 				limited, cancel = context.WithTimeout(ctx, time.Duration(timeout))
 				defer cancel()
 			}
+			quiet := func() {}
+			if timeout == 0 && !a.json {
+				quiet = explainWait(ctx, a.output, c, args)
+			}
 			ids, err := drain(limited, c, args)
+			quiet()
 			if err != nil && limited.Err() != nil {
 				return fault.New(fault.Timeout, "not empty after %s%s", &timeout, leftIn(ctx, c, args))
 			}
@@ -72,6 +77,27 @@ func drainCommand(a *app) *cobra.Command {
 	}
 	cmd.Flags().Var(&timeout, "timeout", "give up after this long, with exit 1; the items stay")
 	return cmd
+}
+
+// explainWait says once what a drain is waiting for, if it takes long, so that
+// a failing destination does not look like a hang. Nothing is printed after quiet.
+func explainWait(ctx context.Context, o *output, c *ctl.Client, named []string) (quiet func()) {
+	const patience = 3 * time.Second
+	ctx, cancel := context.WithCancel(ctx)
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		select {
+		case <-ctx.Done():
+		case <-time.After(patience):
+			for line := range strings.Lines(strings.TrimSpace(leftIn(ctx, c, named))) {
+				o.note("%s", strings.TrimSpace(line))
+			}
+		}
+	})
+	return func() {
+		cancel()
+		wg.Wait()
+	}
 }
 
 // drain drains the named queue, or all with none named, and returns their ids.

@@ -10,6 +10,7 @@ import (
 	"os"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"github.com/tidwall/gjson"
@@ -213,5 +214,8 @@ func readText(file string) (_ string, err error) {
 	}
 	// The daemon refuses less than this, and names its limit.
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), 1<<20))
+	if err == nil && !utf8.Valid(text) { // JSON would replace the bad bytes without a word.
+		err = fmt.Errorf("%s is not UTF-8; save it as UTF-8", file)
+	}
 	return string(text), err
 }

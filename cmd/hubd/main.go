@@ -42,7 +42,7 @@ starts with no queues. SIGHUP reloads the file. SIGTERM and SIGINT stop it.`,
   hubd --config /etc/bulkhub/hub.yaml
   hubd check --config hub.yaml`,
 		Version:       version.String(),
-		Args:          cobra.NoArgs,
+		Args:          noFile,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 		RunE:          func(cmd *cobra.Command, _ []string) error { return run(cmd, &f) },
@@ -69,13 +69,21 @@ starts with no queues. SIGHUP reloads the file. SIGTERM and SIGINT stop it.`,
 	return root
 }
 
+// noFile refuses arguments. The usual one is a file that lacks its flag.
+func noFile(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("unknown argument %q; name a configuration with --config FILE, or see `%s --help`", args[0], cmd.CommandPath())
+	}
+	return nil
+}
+
 func checkCommand(f *flags) *cobra.Command {
 	var opts schema.Options
 	check := &cobra.Command{
 		Use:     "check",
 		Short:   "List every problem in the configuration, with no network and no writes",
 		Example: "  hubd check --config hub.yaml\n  hubd check --config hub.yaml --no-secrets",
-		Args:    cobra.NoArgs,
+		Args:    noFile,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if f.find(); f.config == "" {
 				return errors.New("there is no ./hub.yaml or /etc/bulkhub/hub.yaml; name a file with --config")

@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -40,6 +42,9 @@ func run(cmd *cobra.Command, f *flags) error {
 	if err != nil && ctx.Err() != nil {
 		logger.Info("stopped while starting", "error", err)
 		return nil
+	}
+	if denied, ok := errors.AsType[*fs.PathError](err); ok && errors.Is(denied, fs.ErrPermission) {
+		return fmt.Errorf("%w; the data folder and all that is in it must belong to the user that runs hubd", err)
 	}
 	if err != nil {
 		return err
