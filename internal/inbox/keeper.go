@@ -36,6 +36,7 @@ type command struct {
 type answer struct {
 	Found []location `json:",omitempty"`
 	Count uint64
+	More  bool `json:",omitempty"`
 }
 
 // keeper has the index and makes all deletes, on the node that holds the inbox's lease.
@@ -103,7 +104,7 @@ func (k *keeper) do(ctx context.Context, c command) (a answer, err error) {
 	case opCheck:
 		err = k.check(c.IDs)
 	case opTidy:
-		err = k.tidy(ctx)
+		a.More, err = k.tidy(ctx)
 	default:
 		err = fault.New(fault.Invalid, "the node that holds the inbox does not know the command %q; run the same release on every node", c.Op)
 	}

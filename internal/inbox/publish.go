@@ -12,6 +12,7 @@ import (
 	"github.com/bulkhub/bulkhub/internal/intake"
 	"github.com/bulkhub/bulkhub/internal/split"
 	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/queue"
 )
 
 // addEvents gives a record, as events, to the queues that subscribe to its
@@ -43,6 +44,9 @@ func (in *inbox) parseInto(p *engine.Publication, s *sender, r record) (int, err
 		return 0, err
 	}
 	if events.Meta, err = in.Router.MetaFor(*s.Publish, r.header(), len(events.Body)); err != nil {
+		return 0, err
+	}
+	if err := queue.Current(in.Backend); err != nil { // A node that was cut off may lack a new subscription.
 		return 0, err
 	}
 	return events.AddTo(p, in.Router.Match(*s.Publish)...)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync/atomic"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/singleflight"
@@ -30,6 +31,8 @@ const (
 	maxMisses = 100
 	// deleteStep bounds the ids in one message between nodes.
 	deleteStep = 8192
+	// roomWait is how long a request waits while room is being made. GitHub hangs up after 10 s.
+	roomWait = 8 * time.Second
 )
 
 // store is the records, as any node sees them. It appends and reads for itself,
@@ -85,10 +88,9 @@ func (s *store) call(ctx context.Context, c command) (answer, error) {
 func (s *store) add(ctx context.Context, r record, first func() error) error {
 	block := blockOf(r.Item)
 	need := diskSize(block)
-	if !s.reserve(need) {
-		// Storage that deletes have just freed may not be given back yet.
-		s.tidyNow(ctx)
-		if !s.reserve(need) {
+	// Storage that deletes have freed may not be given back yet, and a refused webhook may never come again.
+	for more, began := true, time.Now(); !s.reserve(need); more = s.tidyNow(ctx) {
+		if !more || time.Since(began) > roomWait {
 			return fault.New(fault.QueueFull, "the inbox has no room for %s within its max_size (%s); delete records, or raise inbox.max_size",
 				humanize.IBytes(uint64(need)), humanize.IBytes(uint64(s.maxSize.Load())))
 		}
@@ -103,9 +105,10 @@ func (s *store) add(ctx context.Context, r record, first func() error) error {
 	return err
 }
 
-// tidyNow does not wait for the keeper's own round, which logs what fails.
-func (s *store) tidyNow(ctx context.Context) {
-	_, _, _ = s.tidying.Do("", func() (any, error) { return s.call(ctx, command{Op: opTidy}) })
+// tidyNow does not wait for the keeper's own round, which logs what fails. It reports whether there is more to do.
+func (s *store) tidyNow(ctx context.Context) (more bool) {
+	a, _, _ := s.tidying.Do("", func() (any, error) { return s.call(ctx, command{Op: opTidy}) })
+	return a.(answer).More
 }
 
 func (s *store) reserve(need int64) bool {

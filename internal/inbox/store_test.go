@@ -104,7 +104,7 @@ func (f *fixture) put(sender string, body []byte) error {
 
 func (f *fixture) storeIndex() {
 	f.must(f.keeper.with(func(*index) { f.keeper.unsaved.Items = saveAfterItems }))
-	f.must(f.keeper.tidy(context.Background()))
+	f.must(second(f.keeper.tidy(context.Background())))
 }
 
 // all pages through what q selects.
@@ -134,6 +134,8 @@ func (f *fixture) newest() uint64 {
 	f.must(err)
 	return page[0].number()
 }
+
+func second[T any](_ T, err error) error { return err }
 
 func noise(rnd *rand.Rand, n int) []byte {
 	body := make([]byte, n)
@@ -175,7 +177,7 @@ func TestStoreAgreesWithAModel(t *testing.T) {
 					f.journalFull.Store(false)
 					delete(model, id)
 				case roll < 91:
-					f.must(f.keeper.tidy(ctx))
+					f.must(second(f.keeper.tidy(ctx)))
 				case roll < 92:
 					f.storeIndex()
 				case roll < 94:
@@ -225,6 +227,25 @@ func TestOldRecordsDoNotPinTheInbox(t *testing.T) {
 	if got := f.ids(); !slices.Equal(got, kept) || f.log.Size() > limit {
 		t.Errorf("got %v in %d bytes, want %v", got, f.log.Size(), kept)
 	}
+}
+
+func TestALargeRecordWaitsForAllTheRoomThatCanBeMade(t *testing.T) {
+	t.Parallel()
+	const limit = 64 << 20
+	f, random := newFixture(t, limit), rand.New(rand.NewPCG(1, 1))
+	body := noise(random, 32<<10)
+	var spent []uint64
+	for n := range 400 {
+		if f.must(f.put("a", body)); n%8 != 0 {
+			spent = append(spent, f.newest())
+		}
+	}
+	_, err := f.delete(t.Context(), spent...)
+	f.must(err)
+	// Under the old max_size, the waste was not worth moving.
+	large := noise(random, 4<<20)
+	f.setMaxSize(10 << 20)
+	f.must(f.put("a", large))
 }
 
 func TestReadersSeeEveryRecordWhileOthersMoveAndGo(t *testing.T) {
@@ -305,7 +326,7 @@ func TestDamageCostsOnlyItsRecord(t *testing.T) {
 		if ids := f.ids(); !slices.Equal(ids, []uint64{1, 3}) || f.damaged.Load() != 1 {
 			t.Errorf("indexed=%v: got %v and %d damaged", indexed, ids, f.damaged.Load())
 		}
-		f.must(f.keeper.tidy(t.Context()))
+		f.must(second(f.keeper.tidy(t.Context())))
 		f.restart()
 		if ids := f.ids(); len(ids) != 2 || f.damaged.Load() != 0 {
 			t.Errorf("indexed=%v: after a restart, got %v and %d damaged again", indexed, ids, f.damaged.Load())

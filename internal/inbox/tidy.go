@@ -14,6 +14,8 @@ import (
 const (
 	// tidyEvery lets changes gather. It also bounds what a listing has to index first.
 	tidyEvery = 100 * time.Millisecond
+	// extentsPerRound keeps a round short, so that a full inbox takes requests again while the next goes on.
+	extentsPerRound = 4
 
 	// The index is stored once a start would have to read saveAfterItems changes
 	// or saveAfterBytes of bodies. A large one waits for a share of its own
@@ -35,7 +37,7 @@ func (k *keeper) run(ctx context.Context) {
 	defer close(k.done)
 	warn := rate.Sometimes{Interval: time.Minute}
 	for ctx.Err() == nil {
-		if err := k.tidy(ctx); err != nil && ctx.Err() == nil {
+		if _, err := k.tidy(ctx); err != nil && ctx.Err() == nil {
 			warn.Do(func() { k.logger.Warn("cannot tidy the inbox", "error", err) })
 		}
 		select {
@@ -50,13 +52,15 @@ func (k *keeper) run(ctx context.Context) {
 }
 
 // tidy gives back the storage of deleted records, and stores the index when that is due.
-func (k *keeper) tidy(ctx context.Context) error {
+// It reports whether another round would give back more.
+func (k *keeper) tidy(ctx context.Context) (more bool, _ error) {
 	k.tidyMu.Lock()
 	defer k.tidyMu.Unlock()
 	if err := k.release(); err != nil {
-		return err
+		return false, err
 	}
-	return errors.Join(k.compact(ctx), k.save())
+	more, err := k.compact(ctx)
+	return more, errors.Join(err, k.save())
 }
 
 func (k *keeper) release() error {
@@ -70,26 +74,25 @@ func (k *keeper) release() error {
 
 // compact keeps old records from pinning the storage of the deleted ones around
 // them. That is worth the writes only while over half of max_size is in use.
-func (k *keeper) compact(ctx context.Context) error {
+func (k *keeper) compact(ctx context.Context) (more bool, _ error) {
 	crowded := func() bool { return k.log.Size() > k.maxSize.Load()/2 && ctx.Err() == nil }
 	if !crowded() {
-		return nil
+		return false, nil
 	}
 	// The fuller the inbox, the less waste it puts up with. The cap bounds the bytes copied for each one freed.
 	share := min(0.75, float64(k.log.Size())/float64(k.maxSize.Load())-0.2)
 	var sparse []queue.Span
 	err := k.with(func(x *index) { sparse = x.sparse(share) })
-	// A round is short, so that a full inbox takes requests again while the next goes on.
-	for began := time.Now(); err == nil && len(sparse) > 0 && crowded(); sparse = sparse[1:] {
-		if time.Since(began) > tidyEvery {
+	for i := 0; err == nil && i < len(sparse) && crowded(); i++ {
+		if i == extentsPerRound {
 			k.nudge()
-			break
+			return true, nil
 		}
-		if err = k.evacuate(sparse[0]); err == nil {
+		if err = k.evacuate(sparse[i]); err == nil {
 			err = k.release()
 		}
 	}
-	return err
+	return false, err
 }
 
 // evacuate copies the records in a span to the log's end. Indexing the copies
