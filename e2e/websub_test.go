@@ -319,6 +319,9 @@ func TestWebSubCommandsAndCounter(t *testing.T) {
 	websubEqual(t, "the signature", callback.await(http.MethodPost, 1)[0].Header.Get("X-Hub-Signature"), websubSignature("sha1", sha1.New, "hunter2secret", "x"))
 	websubEqual(t, "the verifications", len(callback.got(http.MethodGet)), 0)
 	h.WaitLog("subscriber is failing")
+	if strings.Contains(h.Logs(), "callback=") || strings.Contains(h.Logs(), `"callback"`) {
+		t.Errorf("the log has a callback, whose path may be its password:\n%s", h.Logs())
+	}
 
 	shown := h.MustCtl("websub", "show", id) + h.MustCtl("websub", "list") + h.MustCtl("websub", "status") + h.Logs()
 	for _, want := range []string{"expires: 2099-01-31T12:00:00Z", "waiting: 1", "error: HTTP 403: not ***", "subscribers: 5", "failing: 1"} {

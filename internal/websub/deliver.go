@@ -133,7 +133,7 @@ func (h *holder) deliver(ctx context.Context, s *subscriber, u update) (result b
 	} else if news {
 		h.warnDelivery.Do(func() {
 			h.logger.Warn("a WebSub subscriber is failing; its updates are kept and retried",
-				"subscriber", s.id, "callback", redact.URL(sub.Callback), "status", result.Status, "reason", result.Reason)
+				"subscriber", s.id, "host", s.host, "status", result.Status, "reason", result.Reason)
 		})
 	}
 	return result, nil

@@ -67,7 +67,7 @@ type topic struct {
 // subscriber is a topic and a callback. It exists from the first request on, so
 // that it misses nothing between its answer to the challenge and our storing it.
 type subscriber struct {
-	id, host string
+	id, host string // A log names the host alone, as a callback's path is often its password.
 	topic    *topic
 
 	write        sync.Mutex    // held while subscription is stored; taken before holder.mu

@@ -75,7 +75,7 @@ func (h *holder) verifyNext(s *subscriber) {
 				h.metrics.verifications.WithLabelValues("failed").Inc()
 				h.warnVerification.Do(func() {
 					h.logger.Info("a WebSub callback did not confirm a request", "mode", r.Mode,
-						"topic", redact.URL(r.Topic), "callback", redact.URL(r.Callback), "status", why.Status, "reason", why.Reason)
+						"topic", redact.URL(r.Topic), "host", s.host, "status", why.Status, "reason", why.Reason)
 				})
 			}
 			h.storeFailed(save[request](h, requestKey+r.id, nil))
@@ -148,7 +148,7 @@ func (h *holder) deny(ctx context.Context, r *request, reason string) batcher.Re
 	}
 	h.metrics.verifications.WithLabelValues("denied").Inc()
 	h.warnVerification.Do(func() {
-		h.logger.Info("a WebSub subscription was denied", "topic", redact.URL(r.Topic), "callback", redact.URL(r.Callback), "reason", reason)
+		h.logger.Info("a WebSub subscription was denied", "topic", redact.URL(r.Topic), "host", hostOf(r.Callback), "reason", reason)
 	})
 	return success
 }
