@@ -11,12 +11,17 @@ import (
 // suspectAfter lone rejections in a row, the destination is the likelier fault.
 const suspectAfter = 100
 
+// sizeMemory is how long a 413 keeps batches small. Its cause may pass, and
+// finding the size again costs a few requests.
+const sizeMemory = 10 * time.Minute
+
 // progress is what a Loop has learnt from its attempts under the present orders.
 type progress struct {
 	dueBelow uint64     // items numbered below this were due once, and stay so
 	resend   uint64     // this many first items failed, and are retried alone
 	suspects uint64     // this many first items include an invalid one
 	maxBytes uint64     // a size that the destination has not called too large
+	maxUntil time.Time  // when maxBytes lapses
 	skip     queue.Mark // the items before this are rejected, but could not be stored as dead letters
 	failures int        // in a row
 	lone     int        // lone rejections since the last success
@@ -99,7 +104,7 @@ func (a *attempt) limit() queue.Mark {
 	case a.lone > 1: // Halving each batch anew would multiply the requests.
 		limit.Items = 1
 	}
-	if a.maxBytes > 0 {
+	if a.maxBytes > 0 && time.Now().Before(a.maxUntil) {
 		limit.Bytes = min(limit.Bytes, a.maxBytes)
 	}
 	return limit
@@ -118,7 +123,7 @@ func (a *attempt) settle(ctx context.Context, items []queue.Item, r Result) time
 		case r.Verdict == Retry && ctx.Err() != nil: // An operator cut it short.
 			return time.Time{}
 		case r.Verdict == TooLarge && n > 1:
-			a.maxBytes = max(1, (last.End().Bytes-items[0].At.Bytes)/2)
+			a.maxBytes, a.maxUntil = max(1, (last.End().Bytes-items[0].At.Bytes)/2), time.Now().Add(sizeMemory)
 			a.failed(r.Outcome, false)
 			return time.Time{}
 		case r.Verdict == Invalid && n > 1:

@@ -241,6 +241,10 @@ func TestLoopRemembersASizeThatWorks(t *testing.T) {
 		after(time.Minute)
 		b.add(50)
 		b.wantSent(t, "0s:0-99", "0s:0-49", "0s:0-24", "0s:25-49", "0s:50-74", "0s:75-99", "1m0s:100-124", "1m0s:125-149")
+		after(10 * time.Minute)
+		b.sent = nil
+		b.add(30)
+		b.wantSent(t, "11m0s:150-179")
 	})
 }
 
