@@ -124,6 +124,7 @@ func (d *decoder) finishQueue(q *Queue, key string) {
 	if q.MaxItems == 0 {
 		maxItemsKeys = append(maxItemsKeys, "url", "format")
 	}
+	q.Key = dottedPath(q.Key)
 	d.finishSigV4(q, key)
 	q.fillIn()
 	if q.MinItems > q.MaxItems {
