@@ -99,13 +99,12 @@ func (g *guard) checkMemory() int {
 // Sampling alone would let a quick one publish first.
 func (g *guard) verify() {
 	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.checkMemory() <= g.limits.Memory {
-		return
+	if g.checkMemory() > g.limits.Memory {
+		if runtime.GC(); g.heap().live > g.limits.Memory {
+			os.Exit(exitMemory)
+		}
 	}
-	if runtime.GC(); g.heap().live > g.limits.Memory {
-		os.Exit(exitMemory)
-	}
+	g.mu.Unlock()
 }
 
 // weigh collects the garbage, and exits if the event that began at started held
