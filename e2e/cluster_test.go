@@ -255,3 +255,33 @@ func TestMachineJoinsAClusterOnceItIsDrained(t *testing.T) {
 		t.Fatalf("exit %d: %s", r.Code, r.Stderr)
 	}
 }
+
+func TestClusterKeepsToMaxSize(t *testing.T) {
+	t.Parallel()
+	sink, c := testkit.NewSink(t), startTestCluster(t)
+	config := fmt.Sprintf("queues:\n  - {id: refuses, url: %q, format: custom, max_size: 512KiB}\n"+
+		"  - {id: drops, url: %[1]q, format: custom, max_size: 512KiB, when_full: drop_oldest}\n", sink.URL)
+	nodes := []clusterNode{c.node(config), c.node(config)}
+	post := func(queue string, i int) int {
+		return nodes[i%2].Admin(http.MethodPost, "/queues/"+queue, queuetest.Noise(i, 32<<10)).Status
+	}
+	nodes[0].wantCtl("stop refuses")
+	nodes[0].wantCtl("stop drops")
+	refused := 0
+	for i := range 40 {
+		if status := post("drops", i); status != http.StatusAccepted {
+			t.Fatalf("a queue that drops answered %d", status)
+		}
+		if post("refuses", i) == http.StatusServiceUnavailable {
+			refused++
+		}
+	}
+	// A node may not yet have heard of the other's last request.
+	if kept := nodes[1].queue("drops").Subqueues[0].Items; refused < 23 || refused > 26 || kept < 10 || kept > 17 {
+		t.Fatalf("about 16 of 40 fit, but %d were refused and %d kept", refused, kept)
+	}
+	nodes[1].wantCtl("start refuses")
+	for i := range nodes {
+		testkit.EventuallyEqual(t, "a publish", http.StatusAccepted, func() int { return post("refuses", i) })
+	}
+}
