@@ -96,6 +96,12 @@ func runSoak(t *trial) (err error) {
 	if err := errors.Join(s.subscribe("advice", "steady"), s.subscribe(s.site+"/feed", "steady")); err != nil {
 		return err
 	}
+	if err := t.daemon.Await(func() bool {
+		status, _ := s.control.WebSub(context.Background())
+		return status.Subscribers == 2
+	}); err != nil {
+		return err
+	}
 
 	began := time.Now()
 	ctx, cancel := context.WithTimeout(context.Background(), length)
@@ -198,10 +204,9 @@ func (s *soak) reportLevels() {
 	}
 }
 
-// settle ends the outages, waits for all queues to empty, and checks the books.
+// settle waits for all queues to empty, and checks the books.
 func (s *soak) settle() error {
 	ctx := context.Background()
-	s.books.down.Store(false)
 	var all []ctl.Queue
 	var err error
 	var dropped int

@@ -35,10 +35,19 @@ func (s *soak) chores() []chore {
 		{"subscription", time.Second, s.passingSubscription},
 		{"dead letters", s.cycle / 6, s.tendDead},
 		{"reload", s.cycle / 2, s.reload},
-		{"outage", s.cycle / 5, func(round int) error { s.books.down.Store(round%5 == 2); return nil }},
+		{"outage", s.cycle, s.outage},
 		{"sample", time.Second, s.sample},
 		{"status", time.Second, func(int) error { _, err := s.control.Queues(context.Background()); return err }},
 	}
+}
+
+// outage takes all destinations down for the middle fifth of a cycle.
+func (s *soak) outage(int) error {
+	time.Sleep(2 * s.cycle / 5)
+	s.books.down.Store(true)
+	time.Sleep(s.cycle / 5)
+	s.books.down.Store(false)
+	return nil
 }
 
 // publish sends one request. Each of its events is to arrive once in each of the streams.
