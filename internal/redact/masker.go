@@ -106,20 +106,3 @@ func inWord(s string, i int) bool {
 	c := s[i]
 	return '0' <= c && c <= '9' || 'a' <= c|0x20 && c|0x20 <= 'z'
 }
-
-// Error returns an error whose message is err's, masked, and which wraps err.
-// It returns nil for nil.
-func (m *Masker) Error(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &maskedError{m.Text(err.Error()), err}
-}
-
-type maskedError struct {
-	text  string
-	cause error
-}
-
-func (e *maskedError) Error() string { return e.text }
-func (e *maskedError) Unwrap() error { return e.cause }

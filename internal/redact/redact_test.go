@@ -2,8 +2,6 @@ package redact
 
 import (
 	"encoding/base64"
-	"errors"
-	"io"
 	"net/http"
 	"net/url"
 	"reflect"
@@ -40,15 +38,16 @@ func TestMaskerText(t *testing.T) {
 	const secret = `p@ss w/rd"<&é`
 	m := New("", secret, "Bearer tok-12345", "abcdefgh", "efghijkl", "e")
 	for in, want := range map[string]string{
-		"said " + secret + ".":         "said ***.",
-		url.QueryEscape(secret):        Mask,
-		url.PathEscape(secret):         Mask,
-		`{"echo":"p@ss w\/rd\"<&é"}`:   `{"echo":"***"}`,
-		"p@ss w/rd&#34;&lt;&amp;é":     Mask,
-		"bad token tok-12345":          "bad token ***",
-		"abcdefghijkl":                 Mask,
-		"the letter e here":            "the letter *** here",
-		"see http://u:other@h/?k=v ok": "see http://u:***@h/?k=*** ok",
+		"said " + secret + ".":             "said ***.",
+		url.QueryEscape(secret):            Mask,
+		url.PathEscape(secret):             Mask,
+		`{"echo":"p@ss w\/rd\"<&é"}`:       `{"echo":"***"}`,
+		"p@ss w/rd&#34;&lt;&amp;é":         Mask,
+		"bad token tok-12345":              "bad token ***",
+		`Post "http://u:pw@h/?key=k": EOF`: `Post "http://u:***@h/?key=***": EOF`,
+		"abcdefghijkl":                     Mask,
+		"the letter e here":                "the letter *** here",
+		"see http://u:other@h/?k=v ok":     "see http://u:***@h/?k=*** ok",
 	} {
 		if got := m.Text(in); got != want {
 			t.Errorf("Text(%q) = %q, want %q", in, got, want)
@@ -59,17 +58,6 @@ func TestMaskerText(t *testing.T) {
 		if got := m.Text(basic); len(strings.TrimRight(got, "=")) > 10 {
 			t.Errorf("Basic credentials of %q became %q", user, got)
 		}
-	}
-}
-
-func TestMaskerError(t *testing.T) {
-	var m *Masker
-	err := m.Error(&url.Error{Op: "Post", URL: "http://u:pw@h/?key=k", Err: io.EOF})
-	if want := `Post "http://u:***@h/?key=***": EOF`; err.Error() != want || !errors.Is(err, io.EOF) {
-		t.Errorf("got %v, want %s wrapping EOF", err, want)
-	}
-	if m.Error(nil) != nil {
-		t.Error("nil became an error")
 	}
 }
 

@@ -55,7 +55,7 @@ func (s *Scanner) syntaxError(start, i int, why flaw) error {
 	cause := "not JSON: expected " + expectations[why] + " but found " + found(b, i)
 	switch {
 	case why == tooDeep:
-		cause = fmt.Sprintf("arrays and objects nest more than %d deep", MaxDepth)
+		cause = fmt.Sprintf("arrays and objects nest more than %d deep", maxDepth)
 	case why == badEscape:
 		cause = `not JSON: a bad escape in a string; write a backslash as \\, and four hex digits after \u`
 	case why == badString && spaceClass[c] == lineBreak:

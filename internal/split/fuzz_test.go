@@ -26,7 +26,7 @@ func reference(value []byte) string {
 // checkJSON compares Values and Elements with the standard library.
 func checkJSON(t *testing.T, body []byte) {
 	t.Helper()
-	if bytes.Count(body, []byte("["))+bytes.Count(body, []byte("{")) > MaxDepth {
+	if bytes.Count(body, []byte("["))+bytes.Count(body, []byte("{")) > maxDepth {
 		return
 	}
 	valid := json.Valid(body) && utf8.Valid(body)

@@ -5,8 +5,8 @@ import (
 	"math/bits"
 )
 
-// MaxDepth is how deep the arrays and objects of an item may nest.
-const MaxDepth = 512
+// maxDepth is how deep the arrays and objects of an item may nest.
+const maxDepth = 512
 
 // flaw is why scan stopped short of a whole value.
 type flaw uint8
@@ -41,7 +41,7 @@ var spaceClass = [256]uint8{' ': blank, '\t': blank, '\n': lineBreak, '\r': line
 // compiler inlines, so that its variables stay in registers.
 func scan(b []byte, i int) (end int, spaces uint8, _ flaw) {
 	var (
-		closers [MaxDepth]byte // of the containers around the innermost
+		closers [maxDepth]byte // of the containers around the innermost
 		depth   int
 		closer  byte // of the innermost container
 		inKey   bool
@@ -55,10 +55,10 @@ value:
 	}
 	switch c {
 	case '{', '[':
-		if depth == MaxDepth {
+		if depth == maxDepth {
 			return i, spaces, tooDeep
 		}
-		closers[depth%MaxDepth], closer = closer, c+2 // In ASCII, both closers come two after their openers.
+		closers[depth%maxDepth], closer = closer, c+2 // In ASCII, both closers come two after their openers.
 		depth++
 		i, spaces = skipSpace(b, i+1, spaces)
 		if peek(b, i) == closer {
@@ -130,7 +130,7 @@ after:
 	case c == closer:
 		i++
 		depth--
-		closer = closers[uint(depth)%MaxDepth]
+		closer = closers[uint(depth)%maxDepth]
 		goto after
 	case spaceClass[c] != 0:
 		i, spaces = skipSpace(b, i, spaces)

@@ -179,7 +179,7 @@ func tooLarge(limit int64) error {
 
 func unreadable(err error) error {
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return fault.New(fault.Timeout, "the body arrived too slowly: it gets %v, and a second for each %s", ReadTimeout, humanize.IBytes(minRate))
+		return fault.New(fault.Timeout, "the body arrived too slowly: it gets %v and a second for each %s, and may not pause for %[1]v", ReadTimeout, humanize.IBytes(minRate))
 	}
 	return fault.New(fault.Invalid, "cannot read the body: %v", err)
 }
@@ -205,8 +205,9 @@ func (p *paced) Read(b []byte) (int, error) {
 	n, err := p.Reader.Read(b)
 	if p.read += int64(n); err == nil && p.read-p.credited >= 4*minRate {
 		p.credited = p.read
-		// A connection without deadlines has none to move.
-		_ = p.control.SetReadDeadline(p.began.Add(timeFor(p.read)))
+		// A fast start buys no long silence, during which the body would keep its memory.
+		left := min(timeFor(p.read)-time.Since(p.began), ReadTimeout)
+		_ = p.control.SetReadDeadline(time.Now().Add(left)) // A connection without deadlines has none to move.
 	}
 	return n, err
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/klauspost/compress/gzip"
 
@@ -91,5 +92,26 @@ func TestLargeBodiesShareABudgetAndLeaveRoomForSmallOnes(t *testing.T) {
 	largest.Release()
 	if _, err := sized(5 << 20); err != nil {
 		t.Fatalf("after the first has gone: %v", err)
+	}
+}
+
+type deadlineRecorder struct {
+	http.ResponseWriter
+	deadline time.Time
+}
+
+func (d *deadlineRecorder) SetReadDeadline(at time.Time) error {
+	d.deadline = at
+	return nil
+}
+
+func TestAFastStartBuysNoLongSilence(t *testing.T) {
+	var b Bodies
+	b.SetLimit(8 << 20)
+	w, began := new(deadlineRecorder), time.Now()
+	body, err := b.Read(w, httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(make([]byte, 8<<20))))
+	defer body.Release()
+	if err != nil || w.deadline.Before(began.Add(ReadTimeout)) || time.Until(w.deadline) > ReadTimeout {
+		t.Errorf("%v; the deadline is in %v", err, time.Until(w.deadline))
 	}
 }
