@@ -172,3 +172,15 @@ func TestServerlessGetsNoProbeAndNoIDs(t *testing.T) {
 		t.Fatalf("%+v", requests)
 	}
 }
+
+func TestADeleteInAMissingIndexHoldsNothingUp(t *testing.T) {
+	t.Parallel()
+	search := testkit.OpenSearch(t)
+	index := search.Index()
+	d := testkit.Start(t, queueConfig(search.URL+"/"+index, "format: elasticsearch, max_items: 1"))
+	d.Post("/queues/q/_bulk", `{"delete":{"_id":"1"}}`+"\n"+`{"index":{"_id":"2"}}`+"\n{}\n").Want(200)
+	d.MustCtl("drain")
+	if dead := deadLetterLines(t, d, "q"); search.Count(index) != 1 || len(dead) != 1 || !strings.Contains(dead[0].Reason, "index_not_found") {
+		t.Fatalf("%+v", dead)
+	}
+}
