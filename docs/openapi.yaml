@@ -59,6 +59,7 @@ paths:
         default: *error
   /queues/{id}/:
     parameters: [$ref: "#/components/parameters/Id"]
+    post: {tags: [Publishing], summary: The same as without the slash, security: *publish, responses: {"202": {description: All the events are synced to disk.}, default: *error}}
     get: *describe
   /queues/{id}/_batch:
     parameters: [$ref: "#/components/parameters/Id"]

@@ -184,3 +184,9 @@ func TestADeleteInAMissingIndexHoldsNothingUp(t *testing.T) {
 		t.Fatalf("%+v", dead)
 	}
 }
+
+func TestPublishingTakesAFinalSlash(t *testing.T) {
+	d, sink := queueTo(t, "/", "max_items: 1")
+	d.Post("/queues/q/", "1").Want(202)
+	sink.WaitLines(1)
+}

@@ -34,7 +34,7 @@ func SplitParam(r *http.Request) string {
 
 var jsonType = []string{"application/json"}
 
-// Routes returns POST /queues/{id}.
+// Routes returns POST /queues/{id}, with or without a final slash.
 func Routes(e *engine.Engine, bodies *web.Bodies) []web.Route {
 	publish := func(w http.ResponseWriter, r *http.Request) error {
 		q, config, err := Target(e, r.PathValue("id"))
@@ -60,5 +60,8 @@ func Routes(e *engine.Engine, bodies *web.Bodies) []web.Route {
 		_, _ = w.Write(append(answer, "}\n"...)) // The events are stored whether or not the publisher hears it.
 		return nil
 	}
-	return []web.Route{{Pattern: "POST /queues/{id}", Access: web.Publish, Handle: publish}}
+	return []web.Route{
+		{Pattern: "POST /queues/{id}", Access: web.Publish, Handle: publish},
+		{Pattern: "POST /queues/{id}/{$}", Access: web.Publish, Handle: publish},
+	}
 }
