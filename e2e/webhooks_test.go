@@ -80,6 +80,9 @@ func TestPublishReadsJSONFormsAndQueries(t *testing.T) {
 		testkit.Do(t, c.method, d.URL+"/publish/e"+c.query, c.body, "Content-Type: "+c.label).Want(c.status)
 		want = append(want, c.events...)
 	}
+	for _, utf16 := range []string{"\xff\xfe{\x00}\x00", "\x00{\x00}"} {
+		d.Post("/publish/e", utf16, "Content-Type: "+form).Want(400, "the text is UTF-16")
+	}
 	if got := sink.WaitLines(len(want)); !slices.Equal(got, want) {
 		t.Errorf("got %q\nwant %q", got, want)
 	}

@@ -22,6 +22,9 @@ const (
 // the order of first appearance. A repeated name gives an array, a[b] nests,
 // and a[] appends to an array. A name with unmatched brackets is taken as it is.
 func Form(encoded string) ([]byte, error) {
+	if advice := misencoded([]byte(encoded[:min(len(encoded), 4)])); advice != "" {
+		return nil, fault.New(fault.Invalid, "%s", advice)
+	}
 	root, fields, controls := &field{}, 0, 0
 	for pair := range strings.SplitSeq(strings.TrimPrefix(encoded, bom), "&") {
 		if pair == "" {
