@@ -3,9 +3,6 @@
 package control
 
 import (
-	"context"
-	"encoding/json"
-	"errors"
 	"net/http"
 	"strconv"
 
@@ -60,43 +57,17 @@ func on[T any](find func(name string) (T, error)) func(handler[T]) func(http.Res
 			if err != nil {
 				return err
 			}
-			return explain(handle(w, r, found))
+			return web.Explain(handle(w, r, found))
 		}
 	}
 }
 
-// explain words a cancellation for a caller who is still there to read it.
-func explain(err error) error {
-	if errors.Is(err, context.Canceled) {
-		return fault.New(fault.Unavailable, "hubd is stopping; try again once it is back")
-	}
-	return err
-}
-
 func (d Daemon) reload(w http.ResponseWriter, _ *http.Request) error {
-	return reply(w, struct{}{}, d.Reload())
+	return web.Reply(w, struct{}{}, d.Reload())
 }
 
 func (d Daemon) token(w http.ResponseWriter, _ *http.Request) error {
-	return reply(w, ctl.Token{Token: d.AdminToken()}, nil)
-}
-
-// reply answers with value, unless there is an error to return.
-func reply(w http.ResponseWriter, value any, err error) error {
-	if err == nil {
-		w.Header().Set("Cache-Control", "no-store")
-		web.WriteJSON(w, http.StatusOK, value)
-	}
-	return err
-}
-
-func readJSON(w http.ResponseWriter, r *http.Request, into any) error {
-	in := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequest))
-	in.DisallowUnknownFields()
-	if err := in.Decode(into); err != nil {
-		return fault.New(fault.Invalid, "the body must be a JSON object of at most 4 MiB: %v", err)
-	}
-	return nil
+	return web.Reply(w, ctl.Token{Token: d.AdminToken()}, nil)
 }
 
 // limitOf returns ?limit, or 0 if there is none.

@@ -9,6 +9,7 @@ import (
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/web"
 	"github.com/bulkhub/bulkhub/queue"
 )
 
@@ -57,7 +58,7 @@ func only(letters iter.Seq2[queue.Item, error], ids []queue.ID, queueID string) 
 func removeDead(remove func(*engine.Queue, context.Context, []queue.ID) (uint64, error)) handler[*engine.Queue] {
 	return func(w http.ResponseWriter, r *http.Request, q *engine.Queue) error {
 		var which ctl.Selection
-		if err := readJSON(w, r, &which); err != nil {
+		if err := web.ReadJSON(r, maxRequest, &which); err != nil {
 			return err
 		}
 		if which.All == (len(which.IDs) > 0) {

@@ -7,6 +7,7 @@ import (
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/web"
 )
 
 func (d Daemon) queues(w http.ResponseWriter, r *http.Request) error {
@@ -21,12 +22,12 @@ func (d Daemon) queues(w http.ResponseWriter, r *http.Request) error {
 		}
 		all = append(all, status)
 	}
-	return reply(w, all, r.Context().Err())
+	return web.Reply(w, all, r.Context().Err())
 }
 
 func queueStatus(w http.ResponseWriter, r *http.Request, q *engine.Queue) error {
 	status, err := q.Status(r.Context())
-	return reply(w, status, err)
+	return web.Reply(w, status, err)
 }
 
 func export(w http.ResponseWriter, r *http.Request, q *engine.Queue) error {
@@ -34,12 +35,12 @@ func export(w http.ResponseWriter, r *http.Request, q *engine.Queue) error {
 }
 
 func drain(w http.ResponseWriter, r *http.Request, q *engine.Queue) error {
-	return reply(w, struct{}{}, q.Drain(r.Context()))
+	return web.Reply(w, struct{}{}, q.Drain(r.Context()))
 }
 
 func (d Daemon) move(w http.ResponseWriter, r *http.Request, from *engine.Queue) error {
 	var request ctl.MoveRequest
-	if err := readJSON(w, r, &request); err != nil {
+	if err := web.ReadJSON(r, maxRequest, &request); err != nil {
 		return err
 	}
 	to, err := d.Engine.Queue(request.To)
@@ -52,10 +53,10 @@ func (d Daemon) move(w http.ResponseWriter, r *http.Request, from *engine.Queue)
 
 // replyCount answers an order that takes items out, which can fail half way.
 func replyCount(w http.ResponseWriter, n uint64, err error) error {
-	if err = explain(err); err != nil && n > 0 {
+	if err = web.Explain(err); err != nil && n > 0 {
 		return fault.New(fault.From(err).Code, "%v (%d done before that)", err, n)
 	}
-	return reply(w, ctl.Count{Count: n}, err)
+	return web.Reply(w, ctl.Count{Count: n}, err)
 }
 
 func subqueueDetail(w http.ResponseWriter, r *http.Request, s *engine.Subqueue) error {
@@ -65,7 +66,7 @@ func subqueueDetail(w http.ResponseWriter, r *http.Request, s *engine.Subqueue) 
 	}
 	for _, detail := range status.Details() {
 		if detail.Name == s.Name() {
-			return reply(w, detail, nil)
+			return web.Reply(w, detail, nil)
 		}
 	}
 	return fault.New(fault.NotFound, "subqueue %s has just gone; see `hubctl status`", s.Name())
@@ -77,7 +78,7 @@ func order(give func(*engine.Subqueue, context.Context) error) handler[*engine.S
 			return err
 		}
 		status, err := s.Status(r.Context())
-		return reply(w, status, err)
+		return web.Reply(w, status, err)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/web"
 )
 
 const chunkSize = 64 << 10
@@ -42,7 +43,7 @@ func Stream[T any](w http.ResponseWriter, values iter.Seq2[T, error], limit uint
 		if n == 0 {
 			return err
 		}
-		end.Error = fault.From(explain(err))
+		end.Error = fault.From(web.Explain(err))
 	}
 	_, _ = w.Write(chunk)
 	_ = json.NewEncoder(w).Encode(end) // The caller has gone.

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -14,6 +13,7 @@ import (
 	"github.com/bulkhub/bulkhub/batcher"
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/lease"
 	"github.com/bulkhub/bulkhub/queue"
 )
 
@@ -117,15 +117,7 @@ func (h *holder) settle(items []queue.Item) uint64 {
 
 // Serve implements queue.Holder.
 func (h *holder) Serve(ctx context.Context, request []byte) ([]byte, error) {
-	var c command
-	if err := json.Unmarshal(request, &c); err != nil {
-		return nil, err
-	}
-	r, err := h.do(ctx, c)
-	if err != nil {
-		return nil, err
-	}
-	return json.Marshal(r)
+	return lease.Serve(ctx, request, h.do)
 }
 
 func (h *holder) do(ctx context.Context, c command) (r reply, err error) {

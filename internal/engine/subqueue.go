@@ -2,12 +2,12 @@ package engine
 
 import (
 	"context"
-	"encoding/json"
 	"iter"
 	"slices"
 	"sync/atomic"
 
 	"github.com/bulkhub/bulkhub/ctl"
+	"github.com/bulkhub/bulkhub/internal/lease"
 	"github.com/bulkhub/bulkhub/queue"
 )
 
@@ -59,15 +59,7 @@ func (s *Subqueue) call(ctx context.Context, c command) (r reply, err error) {
 	if h := s.holder.Load(); h != nil && s.queue.engine.shared == nil {
 		return h.do(ctx, c)
 	}
-	request, err := json.Marshal(c)
-	if err != nil {
-		return r, err
-	}
-	answer, err := s.queue.engine.Backend.Call(ctx, s.name, request)
-	if err != nil {
-		return r, err
-	}
-	return r, json.Unmarshal(answer, &r)
+	return lease.Call[reply](ctx, s.queue.engine.Backend, s.name, c)
 }
 
 func (s *Subqueue) compete() error {
