@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -136,6 +137,27 @@ func (l *clusterLoad) resumes(fault string) {
 	}
 }
 
+var electionLine = regexp.MustCompile(`(\S+ \S+) \[INF\] JetStream cluster new \w+ leader`)
+
+// resumesAfterElection is resumes for a fault in NATS, whose elections take as long as they take.
+func (l *clusterLoad) resumesAfterElection(c testCluster, fault string) {
+	l.t.Helper()
+	began := time.Now()
+	l.awaitArrivals(2 * clusterPerRequest)
+	resumed, elected := time.Now(), began
+	for _, s := range c.Servers {
+		for _, line := range electionLine.FindAllStringSubmatch(s.Stderr.String(), -1) {
+			if at, _ := time.ParseInLocation("2006/01/02 15:04:05.000000", line[1], time.Local); at.After(elected) {
+				elected = at
+			}
+		}
+	}
+	l.t.Logf("%s: delivery resumed in %.1f s, of which NATS took %.1f s to elect", fault, resumed.Sub(began).Seconds(), elected.Sub(began).Seconds())
+	if testkit.Long() && resumed.Sub(began) > 10*time.Second && resumed.Sub(elected) > 3*time.Second {
+		l.t.Errorf("%s: that is over 10 s, and not for want of a leader", fault)
+	}
+}
+
 // underClusterFaults runs faults under load, and then accounts for every acknowledged event.
 func underClusterFaults(t *testing.T, faults func(c testCluster, l *clusterLoad, nodes *[2]clusterNode)) {
 	l := &clusterLoad{t: t, queues: []string{"events"}}
@@ -218,16 +240,14 @@ func TestClusterOutlivesItsServers(t *testing.T) {
 	underClusterFaults(t, func(c testCluster, l *clusterLoad, nodes *[2]clusterNode) {
 		for _, stream := range []string{"bulkhub_log", "bulkhub_state"}[:testkit.Size(1, 2)] {
 			c.leader(stream).Stop(os.Kill)
-			l.resumes("the leader of " + stream + " killed")
+			l.resumesAfterElection(c, "the leader of " + stream + " killed")
 			c.startServers()
 		}
 
 		if testkit.Long() {
 			frozen := c.leader("bulkhub_log")
 			frozen.Signal(syscall.SIGSTOP)
-			began := time.Now()
-			l.awaitArrivals(2 * clusterPerRequest)
-			t.Logf("the leader frozen: delivery resumed in %v", time.Since(began).Round(100*time.Millisecond))
+			l.resumesAfterElection(c, "the leader frozen")
 			frozen.Signal(syscall.SIGCONT)
 			l.resumes("the leader thawed")
 		}
