@@ -240,7 +240,7 @@ func TestClusterOutlivesItsServers(t *testing.T) {
 	underClusterFaults(t, func(c testCluster, l *clusterLoad, nodes *[2]clusterNode) {
 		for _, stream := range []string{"bulkhub_log", "bulkhub_state"}[:testkit.Size(1, 2)] {
 			c.leader(stream).Stop(os.Kill)
-			l.resumesAfterElection(c, "the leader of " + stream + " killed")
+			l.resumesAfterElection(c, "the leader of "+stream+" killed")
 			c.startServers()
 		}
 
