@@ -11,18 +11,7 @@ import (
 )
 
 func (d Daemon) queues(w http.ResponseWriter, r *http.Request) error {
-	all := []ctl.Queue{}
-	for _, q := range d.Engine.Queues() {
-		status, err := q.Status(r.Context())
-		switch {
-		case fault.Is(err, fault.NotFound): // It went meanwhile.
-			continue
-		case err != nil: // One queue's trouble must not hide the others.
-			status = ctl.Queue{ID: q.ID(), Warning: "status unknown: " + err.Error(), Subqueues: []ctl.Subqueue{}}
-		}
-		all = append(all, status)
-	}
-	return web.Reply(w, all, r.Context().Err())
+	return web.Reply(w, d.Engine.Statuses(r.Context()), r.Context().Err())
 }
 
 func queueStatus(w http.ResponseWriter, r *http.Request, q *engine.Queue) error {
