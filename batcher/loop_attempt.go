@@ -11,6 +11,13 @@ import (
 // suspectAfter lone rejections in a row, the destination is the likelier fault.
 const suspectAfter = 100
 
+// A Loop that keeps up with heavy traffic would send a request for each sync.
+// After a batch of busyBatch items or more, the next has gatherTime to fill.
+const (
+	busyBatch  = 16
+	gatherTime = 4 * time.Millisecond
+)
+
 // sizeMemory is how long a 413 keeps batches small. Its cause may pass, and
 // finding the size again costs a few requests.
 const sizeMemory = 10 * time.Minute
@@ -26,6 +33,7 @@ type progress struct {
 	failures int        // in a row
 	lone     int        // lone rejections since the last success
 	turn     time.Time  // the rate limiter's leave to send
+	gathered time.Time  // a batch that is not full waits until then
 	loggedAt time.Time  // when a dead letter was last logged
 }
 
@@ -45,6 +53,9 @@ func (a *attempt) run(ctx context.Context, waiting queue.Mark) (next time.Time, 
 		return a.unreadable(err), false
 	} else if dueAt.IsZero() || dueAt.After(time.Now()) {
 		return dueAt, dueAt.IsZero()
+	}
+	if most := a.Policy.Most; waiting.Items < most.Items && waiting.Bytes < most.Bytes && a.Mode != queue.OneByOne && a.gathered.After(time.Now()) {
+		return a.gathered, false
 	}
 	if limiter := a.Policy.Limiter; limiter != nil {
 		if a.turn.IsZero() {
@@ -66,11 +77,15 @@ func (a *attempt) run(ctx context.Context, waiting queue.Mark) (next time.Time, 
 		a.skip = queue.Mark{}
 		return a.backOff(0), false
 	}
-	a.update(func(s *Status) { s.SendingSince = time.Now() })
+	began := time.Now()
+	a.update(func(s *Status) { s.SendingSince = began })
 	result := a.Sender.Send(ctx, a.batch)
 	items := a.batch
 	if result.Taken > 0 {
 		items = items[:result.Taken]
+	}
+	if a.gathered = (time.Time{}); len(items) >= busyBatch && uint64(len(items)) >= waiting.Items && result.Verdict == Delivered {
+		a.gathered = began.Add(gatherTime)
 	}
 	return a.settle(ctx, items, result), false
 }

@@ -175,6 +175,18 @@ func TestLoopTriggers(t *testing.T) {
 	})
 }
 
+func TestLoopGathersOnlyUnderHeavyTraffic(t *testing.T) {
+	loopTest(t, defaults, always(batcher.Delivered), func(t *testing.T, b *bench) {
+		b.add(1)
+		b.add(20)
+		b.add(5)
+		b.add(20)
+		after(5 * time.Millisecond)
+		b.add(100)
+		b.wantSent(t, "0s:0-0", "0s:1-20", "4ms:21-45", "5ms:46-145")
+	})
+}
+
 func TestLoopRateLimitDelays(t *testing.T) {
 	loopTest(t, func(q *schema.Queue) { q.MaxItems, q.RateLimit = 1, 0.5 }, always(batcher.Delivered), func(t *testing.T, b *bench) {
 		b.add(3)

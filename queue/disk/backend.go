@@ -43,6 +43,7 @@ type Backend struct {
 	*store
 	leases
 	opts    Options
+	pace    pace
 	writers atomic.Int64 // logs that are open for writing
 	failing atomic.Pointer[string]
 

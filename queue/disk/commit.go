@@ -14,13 +14,16 @@ const (
 	slowSync  = 3 * time.Millisecond
 	slowAfter = 4
 	maxSyncs  = 4
+	// A lone publisher never waits for company.
+	crowd = 2
 )
 
 // group is the appends that share one write and one sync.
 type group struct {
-	blocks []queue.Stored
-	amount queue.Mark
-	size   int64
+	blocks  []queue.Stored
+	amount  queue.Mark
+	size    int64
+	appends int
 
 	// The writer sets these.
 	at     queue.Mark
@@ -60,6 +63,7 @@ func (l *log) Append(blocks []*queue.Block) queue.Commit {
 	}
 	g := l.gathering
 	c := commit{g, g.amount}
+	g.appends++
 	for _, b := range blocks {
 		size := frameSize(int64(len(b.Payload)))
 		g.blocks, g.amount, g.size = append(g.blocks, queue.Stored{Block: b}), g.amount.Add(b.Amount), g.size+size
@@ -87,6 +91,7 @@ type committer struct {
 	writer
 	syncing []*group // written, oldest first
 	slow    int      // slow syncs in a row
+	crowded bool     // the last group had many publishers, so the next is worth waiting for
 	failing bool
 }
 
@@ -129,6 +134,9 @@ func (l *log) isClosed() bool {
 // take writes the appends that have gathered and starts their sync.
 func (c *committer) take() {
 	l := c.log
+	if c.crowded && !l.backend.opts.NoSync {
+		l.backend.pace.wait()
+	}
 	l.mu.Lock()
 	g := l.gathering
 	l.gathering = nil
@@ -136,7 +144,7 @@ func (c *committer) take() {
 	if g == nil {
 		return
 	}
-	c.syncing = append(c.syncing, g)
+	c.syncing, c.crowded = append(c.syncing, g), g.appends >= crowd
 	sync, err := c.write(g)
 	finish := func() {
 		if g.err = err; err == nil {

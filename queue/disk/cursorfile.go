@@ -110,7 +110,7 @@ func (c *cursorFile) overwrite(end queue.Mark, sync bool) error {
 	le.PutUint32(data[4:], uint32(len(data)))
 	data = le.AppendUint32(data, checksum(data))
 
-	f, err := os.OpenFile(filepath.Join(c.dir, cursorFiles[c.slot]), os.O_WRONLY|os.O_CREATE, 0o600)
+	f, err := os.OpenFile(filepath.Join(c.dir, cursorFiles[c.slot]), forWriting|os.O_CREATE, 0o600)
 	if err != nil {
 		c.made = c.made && !errors.Is(err, fs.ErrNotExist)
 		return err

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"syscall"
 
 	"github.com/tidwall/wal"
 
@@ -14,13 +15,15 @@ import (
 const (
 	// wal holds each open log's tail segment in memory, so the more logs are
 	// being written, the smaller their segments.
-	tailBudget = 16 << 20
+	tailBudget = 12 << 20
 	maxSegment = 4 << 20
 	minSegment = 128 << 10
 	// wal remembers every segment that it has made, until it is opened again.
 	maxRotations = 1024
 	// writeChunk bounds wal's copy of a large group.
 	writeChunk = 1 << 20
+	// O_NONBLOCK means nothing to a file, but spares os.OpenFile four calls to set and clear it.
+	forWriting = os.O_WRONLY | syscall.O_NONBLOCK
 )
 
 // writer appends to a log's files through wal. wal does not sync for it: that
@@ -111,7 +114,7 @@ func (w *writer) syncer() (func() error, error) {
 	if opts.NoSync {
 		return func() error { return nil }, nil
 	}
-	file, err := os.OpenFile(w.log.path(w.tail.index), os.O_WRONLY, 0)
+	file, err := os.OpenFile(w.log.path(w.tail.index), forWriting, 0)
 	if err != nil {
 		return nil, err
 	}
