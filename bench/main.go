@@ -83,7 +83,9 @@ func run(args []string, out, progress io.Writer) error {
 		o.hubd = filepath.Join(dir, "hubd")
 	}
 	if o.hubctl == "" {
-		o.hubctl = filepath.Join(filepath.Dir(o.hubd), "hubctl")
+		// Join would turn ./hubctl into a name to look up in PATH.
+		dir, _ := filepath.Split(o.hubd)
+		o.hubctl = dir + "hubctl"
 	}
 
 	var rows []result
