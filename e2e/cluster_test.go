@@ -106,6 +106,18 @@ func TestClusterNodesThatDisagreeSaySo(t *testing.T) {
 	sink.WaitLines(8)
 	awaitSpread(t, "q", a)
 
+	// Nor is it an orphan there, whose dead letters would go with its last items.
+	sink.SetStatus(http.StatusBadRequest)
+	a.publish("q", `"rejected"`)
+	a.wantCtl("drain q")
+	sink.SetStatus(http.StatusOK)
+	b.wantCtl("stop q --all")
+	b.wantCtl("clear q --all")
+	if dead := a.queue("q").Dead; dead != 1 {
+		t.Fatalf("%d dead letters are left", dead)
+	}
+	b.wantCtl("start q --all")
+
 	b.Reload(c.config(with("concurrency: 2")))
 	warns(a, b.name()+" has other settings")
 	warns(b, a.name()+" has other settings")

@@ -128,6 +128,7 @@ func (p *Plan) Commit() error {
 	}
 	for _, id := range p.retire {
 		if q := e.find(id); q != nil {
+			q.replaced.Store(len(p.steps) > 0)
 			q.configure(nil)
 		}
 	}
@@ -148,7 +149,7 @@ func (e *Engine) SweepOrphans() {
 }
 
 func (q *Queue) warnIfOrphaned() {
-	if q.Config() == nil && q.engine.find(q.id) == q && !q.runsElsewhere() && !q.empty(true) {
+	if q.orphaned() && q.engine.find(q.id) == q && !q.empty(true) {
 		q.engine.Logger.Warn("the queue is not configured but still holds items; put it back, or use hubctl move, export or clear", "queue", q.id)
 	}
 }
@@ -158,7 +159,7 @@ func (q *Queue) configure(s *setup) {
 	spread := q.spreadFor(s)
 	q.mu.Lock()
 	old := q.setup
-	q.setup, q.spread = s, spread
+	q.setup, q.spread, q.sealed = s, spread, false // A new path's subqueues fit only the new setup.
 	q.mu.Unlock()
 	var limit int64
 	if s != nil {

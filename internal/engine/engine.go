@@ -48,14 +48,14 @@ type Engine struct {
 func Open(opts Options) (*Engine, error) {
 	e := &Engine{Options: opts, queues: map[string]*Queue{}, unsettled: map[*Queue]struct{}{}}
 	e.shared, _ = opts.Backend.(queue.Shared)
-	if err := e.Adopt(); err != nil {
+	if err := e.adopt(); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
 	return e, nil
 }
 
-// Adopt opens the stored logs that are not open yet.
-func (e *Engine) Adopt() error {
+// adopt opens the stored logs that are not open yet.
+func (e *Engine) adopt() error {
 	logs, err := e.Backend.Logs()
 	if err != nil {
 		return err
@@ -63,10 +63,10 @@ func (e *Engine) Adopt() error {
 	e.changeMu.Lock()
 	defer e.changeMu.Unlock()
 	for _, stored := range logs {
-		if strings.HasPrefix(stored.Name, ".") || e.closed {
+		id, number := ownerOf(stored.Name)
+		if id == "" || e.closed {
 			continue
 		}
-		id, number := splitName(strings.TrimSuffix(stored.Name, deadSuffix))
 		q := e.find(id)
 		if q != nil && q.path != stored.Path {
 			return fmt.Errorf("the queue %s is stored in two places, %q and %q (\"\" is the data folder); move one of them away", id, q.path, stored.Path)
@@ -85,6 +85,14 @@ func (e *Engine) Adopt() error {
 		}
 	}
 	return nil
+}
+
+// ownerOf returns the queue and the subqueue that a log belongs to, or "" if it belongs to none.
+func ownerOf(log string) (id string, number int) {
+	if strings.HasPrefix(log, ".") {
+		return "", 0
+	}
+	return splitName(strings.TrimSuffix(log, deadSuffix))
 }
 
 // splitName turns "id" into id and 1, and "id.2" into id and 2.

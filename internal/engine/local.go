@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"strings"
 
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/queue"
@@ -10,10 +9,7 @@ import (
 
 // QueueOf returns the id of the queue that a log belongs to, or "" if it belongs to none.
 func QueueOf(log string) string {
-	if strings.HasPrefix(log, ".") {
-		return ""
-	}
-	id, _ := splitName(strings.TrimSuffix(log, deadSuffix))
+	id, _ := ownerOf(log)
 	return id
 }
 

@@ -52,6 +52,9 @@ func (s *Subqueue) runsWithOtherThan(settings string) bool {
 
 func (q *Queue) runsElsewhere() bool { return q.Subqueues()[0].runsElsewhere() }
 
+// orphaned reports whether no node's configuration has the queue.
+func (q *Queue) orphaned() bool { return q.Config() == nil && !q.runsElsewhere() }
+
 // contested reports whether another node runs the queue with other settings.
 func (q *Queue) contested() bool {
 	return q.Subqueues()[0].runsWithOtherThan(q.currentSetup().settings())
@@ -93,7 +96,7 @@ func (e *Engine) followLater() {
 // have emptied, and logs a disagreement that outlasts a reload of each node.
 func (e *Engine) follow() {
 	defer e.followLater()
-	if e.Backend.Ready() != nil || e.Adopt() != nil { // The next round tries again.
+	if e.Backend.Ready() != nil || e.adopt() != nil { // The next round tries again.
 		return
 	}
 	for _, q := range e.Queues() {

@@ -22,6 +22,7 @@ const keepPlain = 4 << 20
 // none. It is for one goroutine, and ends with Commit or Abort.
 type Publication struct {
 	// SkipRetired passes over a queue that is orphaned or gone, as a subscriber that has just left.
+	// It does not pass over one that was replaced, since the publisher may have missed its successor.
 	SkipRetired bool
 
 	shares []share
@@ -100,7 +101,7 @@ func (p *Publication) encode(items []queue.Item) []*queue.Block {
 func (q *Queue) join(skipRetired bool) (share, error) {
 	q.mu.RLock()
 	defer q.mu.RUnlock()
-	if skipRetired && q.setup == nil {
+	if skipRetired && q.setup == nil && !q.replaced.Load() {
 		return share{}, nil
 	}
 	if q.sealed {

@@ -38,6 +38,8 @@ type Queue struct {
 	dead   queue.Log
 	spread int  // items with a key are dealt to this many subqueues
 	sealed bool // it takes no items: it is gone, or about to change its path
+
+	replaced atomic.Bool // it was retired by a change that may have given its subscription to another
 }
 
 // setup is a Spec, ready to run.

@@ -66,7 +66,7 @@ func (q *Queue) grow(g growth) error {
 		errs, keep = append(errs, q.removeLogs()), nil
 	}
 	q.mu.Lock()
-	q.path, q.subs, q.sealed = g.path, slices.Concat(keep, g.subs), false
+	q.path, q.subs = g.path, slices.Concat(keep, g.subs)
 	if g.dead != nil {
 		q.dead = g.dead
 	}
@@ -113,7 +113,7 @@ func (q *Queue) removeLogs() error {
 	return errors.Join(errs...)
 }
 
-// removeLog leaves a log that another node has just added to for Adopt to find.
+// removeLog leaves a log that another node has just added to for adopt to find.
 func removeLog(log queue.Log) error {
 	if err := log.Remove(); err != nil {
 		return errors.Join(err, log.Close())
@@ -201,8 +201,11 @@ func (q *Queue) spreadFor(s *setup) int {
 	if !hasKeys(&s.config) {
 		return s.config.Concurrency
 	}
-	stored, _ := q.engine.Backend.Get(spreadKey + q.id) // Unreadable counts as absent.
+	stored, err := q.engine.Backend.Get(spreadKey + q.id)
 	spread, _ := strconv.Atoi(string(stored))
+	if err != nil {
+		spread = q.spread
+	}
 	if spread > len(q.subs) { // The subqueues that never got an item are not stored.
 		if g, err := q.prepareGrowth(q.path, spread); err == nil {
 			q.warnUnremoved(q.grow(g))

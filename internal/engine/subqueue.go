@@ -97,9 +97,6 @@ func (s *Subqueue) Name() string { return s.name }
 // Queue returns the queue that it belongs to.
 func (s *Subqueue) Queue() *Queue { return s.queue }
 
-// Held reports whether this node delivers the subqueue.
-func (s *Subqueue) Held() bool { return s.holder.Load() != nil }
-
 // Status returns the subqueue's status.
 func (s *Subqueue) Status(ctx context.Context) (ctl.Subqueue, error) {
 	r, err := s.call(ctx, command{Op: opStatus})
@@ -140,7 +137,7 @@ func (s *Subqueue) Pop(ctx context.Context) (queue.Item, error) {
 func (s *Subqueue) Clear(ctx context.Context) (uint64, error) {
 	q := s.queue
 	r, err := s.call(ctx, command{Op: opClear})
-	if err == nil && q.Config() == nil && q.empty(false) {
+	if err == nil && q.orphaned() && q.empty(false) {
 		_, err = q.Purge(ctx, nil)
 	}
 	return r.Count, err

@@ -1,0 +1,127 @@
+package engine_test
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"testing"
+
+	"github.com/bulkhub/bulkhub/internal/engine"
+	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/testkit"
+	"github.com/bulkhub/bulkhub/queue"
+	"github.com/bulkhub/bulkhub/queue/disk"
+	"github.com/bulkhub/bulkhub/schema"
+)
+
+// reloader is an engine with one queue, and the back end under it, which can be made to misbehave.
+type reloader struct {
+	*testing.T
+	queue.Backend
+	engine     *engine.Engine
+	config     schema.Queue
+	competing  func() // is called half way through a change
+	unreadable atomic.Bool
+}
+
+func newReloader(t *testing.T) *reloader {
+	logger := slog.New(slog.DiscardHandler)
+	r := &reloader{T: t, config: schema.DefaultQueue("q", testkit.NewSink(t).URL), competing: func() {}}
+	r.config.Concurrency, r.config.MinItems, r.config.MaxItems = 4, 1000, 1000 // It sends nothing.
+	local, err := disk.Open(disk.Options{Dir: t.TempDir(), NoSync: true, Logger: logger})
+	r.must(err)
+	r.Backend = local
+	r.engine, err = engine.Open(engine.Options{Backend: r, Logger: logger})
+	r.must(err)
+	t.Cleanup(func() { r.must(errors.Join(r.engine.Close(), local.Close())) })
+	return r
+}
+
+func (r *reloader) must(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+func (r *reloader) Compete(name string, start func() (queue.Holder, error)) (func(), error) {
+	r.competing()
+	return r.Backend.Compete(name, start)
+}
+
+func (r *reloader) Get(key string) ([]byte, error) {
+	if r.unreadable.Load() {
+		return nil, errors.New("no quorum")
+	}
+	return r.Backend.Get(key)
+}
+
+func (r *reloader) reload() *engine.Queue {
+	r.Helper()
+	r.must(r.engine.Apply(engine.Change{Put: []engine.Spec{{Config: r.config}}}))
+	q, err := r.engine.Queue("q")
+	r.must(err)
+	return q
+}
+
+func publishKeys(q *engine.Queue) error {
+	items := make([]queue.Item, 20)
+	for i := range items {
+		items[i].Data = fmt.Appendf(nil, `{"k":%d}`, i)
+	}
+	queue.Stamp(items, queue.NewIDs(len(items)))
+	return engine.Publish(items, q)
+}
+
+func TestPublishingDuringAChangeOfPathAndConcurrency(t *testing.T) {
+	path, r := t.TempDir(), newReloader(t)
+	q := r.reload()
+	var during error
+	r.competing = func() { during = publishKeys(q) }
+	r.config.Path, r.config.Concurrency = path, 1
+	if r.reload(); !fault.Is(during, fault.Unavailable) {
+		t.Errorf("half way, a publisher got %v", during)
+	}
+	r.must(publishKeys(q))
+}
+
+func TestKeysStayInTheirSubqueuesThroughAReloadInAnOutage(t *testing.T) {
+	r := newReloader(t)
+	r.config.Key = "k"
+	q := r.reload()
+	r.must(publishKeys(q))
+	r.unreadable.Store(true)
+	r.config.MaxItems++
+	r.must(publishKeys(r.reload()))
+
+	homes := map[string]string{}
+	for _, sub := range q.Subqueues() {
+		for it, err := range sub.Items(t.Context()) {
+			r.must(err)
+			if home, seen := homes[string(it.Data)]; seen && home != sub.Name() {
+				t.Fatalf("%s is in both %s and %s", it.Data, home, sub.Name())
+			}
+			homes[string(it.Data)] = sub.Name()
+		}
+	}
+	if len(homes) != 20 {
+		t.Fatalf("%d keys wait", len(homes))
+	}
+}
+
+// The publisher has looked for subscribers just before the change, and so knows only the old one.
+func TestNoEventFallsBetweenAQueueAndItsReplacement(t *testing.T) {
+	for _, replaced := range []bool{false, true} {
+		r := newReloader(t)
+		old, change := r.reload(), engine.Change{Retire: []string{"q"}}
+		if r.config.ID = "renamed"; replaced {
+			change.Put = []engine.Spec{{Config: r.config}}
+		}
+		r.must(r.engine.Apply(change))
+		p := engine.Publication{SkipRetired: true}
+		if err := p.Add([]queue.Item{{Data: []byte("1")}}, old); fault.Is(err, fault.Unavailable) != replaced {
+			t.Errorf("replaced is %v, and the publisher got %v", replaced, err)
+		}
+	}
+}
