@@ -190,8 +190,12 @@ func (l *log) storeAfter(tail labelled, nonce string, data []byte, blocks []*que
 	}
 	l.mu.Unlock()
 	b.end, b.storedEnd, b.more = b.at, b.storedAt, 1
+	var loose []uint64 // messages that are part of no whole record
+	if tail.part < tail.parts {
+		loose = append(loose, tail.seq)
+	}
 	for seq, size := tail.seq, uint64(len(data)); b.part < b.parts; {
-		f, part := flight{id: fmt.Sprint(nonce, "-", seq)}, data[:min(limit, len(data))]
+		f, part := flight{id: fmt.Sprint(nonce, "-", seq, "-", b.part)}, data[:min(limit, len(data))]
 		if b.part++; b.part == b.parts {
 			f.blocks = make([]queue.Stored, len(blocks))
 			for i, block := range blocks {
@@ -214,11 +218,16 @@ func (l *log) storeAfter(tail labelled, nonce string, data []byte, blocks []*que
 		}
 		seq, err = s.publish(write{name: l.name, header: nats.Header{headerPlace: {b.String()}}, data: part, id: f.id, guard: l.name, guardSeq: seq})
 		l.logs.flying.Release(int64(len(part)))
+		if errors.Is(err, errFull) {
+			l.trimLoose(loose)
+		}
 		if err != nil {
 			return b.at, err
 		}
 		l.advance(labelled{b, seq}, f.id)
-		data = data[len(part):]
+		if data = data[len(part):]; b.part < b.parts {
+			loose = append(loose, seq)
+		}
 	}
 	return b.at, nil
 }

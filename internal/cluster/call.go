@@ -101,7 +101,9 @@ func (l *leases) serve(ctx context.Context, name string, request []byte) ([]byte
 	}
 	holder := t.holder
 	t.calls++
+	t.serving.Add(1)
 	l.mu.Unlock()
+	defer t.serving.Done()
 	defer func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()

@@ -1,14 +1,21 @@
 package cluster
 
 import (
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
 	"fmt"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
 	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
 
 	"github.com/bulkhub/bulkhub/internal/proc"
@@ -24,7 +31,7 @@ func sure[T any](value T, err error) T {
 }
 
 // startSingleServer runs a server that takes only the credentials in the file that it returns, and small messages.
-func (c *cluster) startSingleServer() (addr, credentials string) {
+func (c *cluster) startSingleServer(settings string) (addr, credentials string) {
 	operator, user := sure(nkeys.CreateOperator()), sure(nkeys.CreateUser())
 	account, system := sure(nkeys.CreateAccount()), sure(sure(nkeys.CreateAccount()).PublicKey())
 	claims := jwt.NewAccountClaims(sure(account.PublicKey()))
@@ -34,7 +41,7 @@ func (c *cluster) startSingleServer() (addr, credentials string) {
 		addr, dir, sure(jwt.NewOperatorClaims(sure(operator.PublicKey())).Encode(operator)),
 		system, sure(jwt.NewAccountClaims(system).Encode(operator)), claims.Subject, sure(claims.Encode(operator)))
 	file, credentials := filepath.Join(dir, "nats.conf"), filepath.Join(dir, "user.creds")
-	c.must(os.WriteFile(file, []byte(config), 0o600))
+	c.must(os.WriteFile(file, []byte(config+settings), 0o600))
 	c.must(os.WriteFile(credentials, sure(jwt.FormatUserConfig(sure(jwt.NewUserClaims(sure(user.PublicKey())).Encode(account)), sure(user.Seed()))), 0o600))
 	server := sure(proc.Start(exec.Command(sure(proc.NATSBinary()), "--config", file)))
 	c.Cleanup(func() { server.Stop(os.Kill) })
@@ -45,7 +52,7 @@ func (c *cluster) startSingleServer() (addr, credentials string) {
 func TestMistakesInSettingsAreExplained(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
-	addr, credentials := c.startSingleServer()
+	addr, credentials := c.startSingleServer("")
 	for _, mistake := range []struct{ url, credentials, want string }{
 		{"nats://user:hunter2@" + addr, "", "refuses this node"},
 		{"nats://user:hunter2%zz@" + addr, "", "percent-encode"},
@@ -62,4 +69,32 @@ func TestMistakesInSettingsAreExplained(t *testing.T) {
 	log, large := c.log(c.node(), "q"), queuetest.Noise(1, 300<<10)
 	queuetest.Append(t, log, large)
 	c.wantWaiting(log, large)
+}
+
+func TestTLSIsVerified(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only on Linux does SSL_CERT_FILE name the system's authorities")
+	}
+	c := newCluster(t)
+	lender := httptest.NewTLSServer(nil) // Its certificate is for 127.0.0.1.
+	lender.Close()
+	pair, file := lender.TLS.Certificates[0], filepath.Join(t.TempDir(), "server.pem")
+	c.must(os.WriteFile(file, append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: pair.Certificate[0]}),
+		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: sure(x509.MarshalPKCS8PrivateKey(pair.PrivateKey))})...), 0o600))
+	t.Setenv("SSL_CERT_FILE", file)
+	addr, credentials := c.startSingleServer(fmt.Sprintf("tls {cert_file: %q, key_file: %[1]q}\n", file))
+	c.options.Replicas, c.options.CredentialsFile = 1, credentials
+
+	c.options.URLs = []string{"tls://" + strings.Replace(addr, "127.0.0.1", "localhost", 1)}
+	if _, err := connect(c.options, "n"); !errors.As(err, new(*tls.CertificateVerificationError)) {
+		t.Errorf("a certificate for another name gave %v", err)
+	}
+	c.options.URLs = []string{strings.Replace(servers.URLs()[0], "nats:", "tls:", 1)}
+	if _, err := connect(c.options, "n"); !errors.Is(err, nats.ErrSecureConnWanted) {
+		t.Errorf("a server without TLS gave %v", err)
+	}
+	c.options.URLs = []string{"tls://" + addr}
+	log := c.log(c.node(), "q")
+	queuetest.Append(t, log, "private")
+	c.wantWaiting(log, "private")
 }

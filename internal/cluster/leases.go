@@ -69,6 +69,7 @@ type tenure struct {
 	fence, term uint64
 	ctx         context.Context
 	cancel      context.CancelFunc
+	serving     sync.WaitGroup // the calls
 
 	// The leases' mu guards these.
 	holder  queue.Holder // nil while it starts or closes
@@ -189,6 +190,7 @@ func (l *leases) end(j *job) {
 	l.setTenure(j, t, nil)
 	t.cancel()
 	holder.Close()
+	t.serving.Wait() // Or a command could save this Holder's cursor over the next one's.
 	l.logs.flush(j.name)
 	l.setTenure(j, nil, nil)
 }

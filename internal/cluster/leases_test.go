@@ -105,6 +105,30 @@ func TestFrozenNodeCannotMoveTheCursor(t *testing.T) {
 	testkit.Eventually(t, "a to be a member again", func() bool { return len(b.Peers("q")) == 1 })
 }
 
+// A command that outlived its Holder would save that one's older cursor under the next one's fence.
+func TestJobStartsAgainOnlyOnceItsCommandsHaveEnded(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	a := c.node()
+	started := make(chan struct{}, 8)
+	release, err := a.Compete("q", func() (queue.Holder, error) {
+		started <- struct{}{}
+		return queuetest.Serve(func(ctx context.Context, _ []byte) ([]byte, error) {
+			a.restartJobs()
+			if <-ctx.Done(); await(t.Context(), started, time.Second) {
+				return nil, errors.New("the next Holder has started")
+			}
+			return nil, nil
+		}), nil
+	})
+	c.must(err)
+	defer release()
+	<-started
+	_, err = a.Call(t.Context(), "q", nil)
+	c.must(err)
+	<-started
+}
+
 func TestStandInYields(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)

@@ -101,6 +101,28 @@ func TestRepeatedWriteIsStoredOnce(t *testing.T) {
 	c.wantWaiting(log, "once")
 }
 
+func TestRecordThatStartsOverIsNotTakenForARepeat(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	a := c.node()
+	log, large := c.log(a, "q"), queuetest.Noise(1, 2500<<10)
+	l, blocks := a.find("q"), queuetest.Blocks(large)
+	data := encodeBlocks(nil, blocks)
+
+	// The first try stores two of three parts, and its writer hears only of the first.
+	c.editStream(a.data, func(config *jetstream.StreamConfig) { config.MaxMsgs = 2 })
+	c.must(a.data.news.Unsubscribe())
+	if _, err := l.storeAfter(labelled{}, "nonce", data, blocks, false); err == nil {
+		t.Fatal("three parts were stored")
+	}
+	c.editStream(a.data, func(config *jetstream.StreamConfig) { config.MaxMsgs = -1 })
+	first := labelled{label{begin: 1, part: 1, parts: 3, more: 1}, 1}
+	if _, err := l.storeAfter(first, "nonce", data, blocks, false); errors.Is(err, errConflict) {
+		queuetest.Append(t, log, large)
+	}
+	c.wantWaiting(log, large)
+}
+
 func TestLostNewsIsMadeUpFor(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
@@ -193,6 +215,24 @@ func TestFullStreamRefusesAndDrains(t *testing.T) {
 	c.wantWaiting(log, stored[0])
 }
 
+func TestItemThatDoesNotFitLeavesTheRoomToOthers(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	a := c.node()
+	c.editStream(a.data, func(config *jetstream.StreamConfig) { config.MaxBytes = 4 << 20 })
+	log, other := c.log(a, "q"), c.log(a, "other")
+	for range 2 { // Its publisher tries again.
+		if _, err := log.Append(queuetest.Blocks(queuetest.Noise(1, 6<<20))).Wait(); !errors.Is(err, errFull) {
+			t.Fatalf("an item that is larger than the stream gave %v", err)
+		}
+	}
+	fits := queuetest.Noise(2, 2500<<10)
+	queuetest.Append(t, other, fits)
+	queuetest.Append(t, log, "small")
+	c.wantWaiting(other, fits)
+	c.wantWaiting(log, "small")
+}
+
 func TestPurgedStreamIsAnErrorAndNeverSwallowsNewItems(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
@@ -229,7 +269,11 @@ func TestStreamsThatWouldLoseDataAreRefused(t *testing.T) {
 			t.Fatalf("want an error about %q, got %v", why, err)
 		}
 	}
-	c.editStream(a.data, func(config *jetstream.StreamConfig) { config.Discard = jetstream.DiscardOld })
+	c.editStream(a.data, func(config *jetstream.StreamConfig) { config.Retention = jetstream.InterestPolicy })
+	refused("drops messages")
+	c.editStream(a.data, func(config *jetstream.StreamConfig) {
+		config.Retention, config.Discard = jetstream.LimitsPolicy, jetstream.DiscardOld
+	})
 	refused("drops messages")
 	c.editStream(a.data, func(config *jetstream.StreamConfig) { config.Metadata[metaFormat] = "2" })
 	refused("newer release")

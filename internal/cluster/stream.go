@@ -113,8 +113,8 @@ func (s *stream) check(found jetstream.StreamConfig) error {
 		return misfitf("NATS has a stream %s that Bulkhub did not make; choose another cluster.name", found.Name)
 	case format != formatVersion:
 		return misfitf("the stream %s has format %.20q, from a newer release of Bulkhub, and is left untouched; run that release or a later one", found.Name, format)
-	case found.MaxAge != 0 || found.Discard != jetstream.DiscardNew || max(found.MaxMsgsPerSubject, 0) != s.config.MaxMsgsPerSubject:
-		return misfitf("the stream %s was edited so that it drops messages; set its max_age, discard and max_msgs_per_subject back to 0, new and %d", found.Name, s.config.MaxMsgsPerSubject)
+	case found.Retention != jetstream.LimitsPolicy || found.MaxAge != 0 || found.Discard != jetstream.DiscardNew || max(found.MaxMsgsPerSubject, 0) != s.config.MaxMsgsPerSubject:
+		return misfitf("the stream %s was edited so that it drops messages; set its retention, max_age, discard and max_msgs_per_subject back to limits, 0, new and %d", found.Name, s.config.MaxMsgsPerSubject)
 	case found.Replicas != s.Replicas:
 		s.Logger.Warn("the stream keeps the replicas that it has; change them with `nats stream edit --replicas`", "stream", found.Name, "has", found.Replicas, "configured", s.Replicas)
 	}

@@ -151,7 +151,7 @@ func (l *log) trimInside(span queue.Span, freed *queue.Cursor) error {
 			}
 		}
 		for _, seq := range r.seqs {
-			if err := s.retry(func(ctx context.Context) error { return s.deleteMessage(ctx, seq) }); err != nil {
+			if err := s.deleteMessage(seq); err != nil {
 				return err
 			}
 		}
@@ -161,13 +161,26 @@ func (l *log) trimInside(span queue.Span, freed *queue.Cursor) error {
 	return nil
 }
 
-// deleteMessage succeeds if the message is gone already.
-func (s *stream) deleteMessage(ctx context.Context, seq uint64) error {
-	err := s.handle.DeleteMsg(ctx, seq)
-	if errors.Is(err, jetstream.ErrMsgDeleteUnsuccessful) {
-		if m, failure := s.askLeader(query{Seq: seq}); failure == nil && m.seq == 0 {
-			return nil
+// trimLoose deletes the parts of records that found no room, but for the last, which the
+// next write must follow. No cursor settles them, so a publisher's retries would fill the stream.
+func (l *log) trimLoose(seqs []uint64) {
+	for ; len(seqs) > 1; seqs = seqs[1:] {
+		if err := l.logs.data.deleteMessage(seqs[0]); err != nil {
+			l.warnUntrimmed(err)
+			return
 		}
 	}
-	return err
+}
+
+// deleteMessage succeeds if the message is gone already.
+func (s *stream) deleteMessage(seq uint64) error {
+	return s.retry(func(ctx context.Context) error {
+		err := s.handle.DeleteMsg(ctx, seq)
+		if errors.Is(err, jetstream.ErrMsgDeleteUnsuccessful) {
+			if m, failure := s.askLeader(query{Seq: seq}); failure == nil && m.seq == 0 {
+				return nil
+			}
+		}
+		return err
+	})
 }
