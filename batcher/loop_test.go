@@ -61,7 +61,8 @@ func numbers(items []queue.Item) (ns []int) {
 }
 
 // after lets fake time pass and the Loop come to rest.
-func after(d time.Duration) {
+func (b *bench) after(d time.Duration) {
+	b.End() // Its lock orders what the test has read before what a timer now makes the Loop write.
 	time.Sleep(d)
 	synctest.Wait()
 }
@@ -157,17 +158,17 @@ func TestLoopTriggers(t *testing.T) {
 		q.MinItems, q.MaxItems, q.MaxInterval = 3, 5, time.Minute
 	}, always(batcher.Delivered), func(t *testing.T, b *bench) {
 		b.add(2)
-		after(time.Second)
+		b.after(time.Second)
 		b.add(4) // Five go; the sixth waits for its own interval, with no new traffic.
-		after(time.Hour)
+		b.after(time.Hour)
 		b.add(1)
 		b.Flush()
-		after(0)
+		b.after(0)
 		b.wantSent(t, "1s:0-4", "1m1s:5-5", "1h0m1s:6-6")
 	})
 	loopTest(t, func(q *schema.Queue) { q.MinItems, q.MaxBytes = 100, 30 }, always(batcher.Delivered), func(t *testing.T, b *bench) {
 		b.add(4)
-		after(time.Hour)
+		b.after(time.Hour)
 		b.orders.Mode = queue.OneByOne
 		b.Order(b.orders)
 		b.add(1)
@@ -181,7 +182,7 @@ func TestLoopGathersOnlyUnderHeavyTraffic(t *testing.T) {
 		b.add(20)
 		b.add(5)
 		b.add(20)
-		after(5 * time.Millisecond)
+		b.after(5 * time.Millisecond)
 		b.add(100)
 		b.wantSent(t, "0s:0-0", "0s:1-20", "4ms:21-45", "5ms:46-145")
 	})
@@ -190,7 +191,7 @@ func TestLoopGathersOnlyUnderHeavyTraffic(t *testing.T) {
 func TestLoopRateLimitDelays(t *testing.T) {
 	loopTest(t, func(q *schema.Queue) { q.MaxItems, q.RateLimit = 1, 0.5 }, always(batcher.Delivered), func(t *testing.T, b *bench) {
 		b.add(3)
-		after(time.Minute)
+		b.after(time.Minute)
 		b.wantSent(t, "0s:0-0", "2s:1-1", "4s:2-2")
 	})
 }
@@ -199,14 +200,14 @@ func TestLoopBacksOffWhateverArrives(t *testing.T) {
 	loopTest(t, defaults, always(batcher.Retry), func(t *testing.T, b *bench) {
 		for range 600 {
 			b.add(1)
-			after(time.Second)
+			b.after(time.Second)
 		}
 		if n := len(b.sent); n < 20 || n > 40 || len(b.waiting) != 600 || !b.Status().Failing {
 			t.Fatalf("%d requests in ten minutes, %d waiting, %+v", n, len(b.waiting), b.Status())
 		}
 		before := len(b.sent)
 		b.Order(b.orders)
-		if after(0); len(b.sent) != before+1 {
+		if b.after(0); len(b.sent) != before+1 {
 			t.Fatal("new orders did not end the back-off")
 		}
 	})
@@ -223,7 +224,7 @@ func TestLoopHonoursRetryAfterUpToAnHour(t *testing.T) {
 	}, func(t *testing.T, b *bench) {
 		b.add(2)
 		b.add(1) // A retry is the same batch, so that its id is the same.
-		after(2 * time.Hour)
+		b.after(2 * time.Hour)
 		b.wantSent(t, "0s:0-1", "10m0s:0-1", "1h10m0s:0-1", "1h10m0s:2-2")
 	})
 }
@@ -250,10 +251,10 @@ func TestLoopRemembersASizeThatWorks(t *testing.T) {
 		return verdict(batcher.Delivered)
 	}, func(t *testing.T, b *bench) {
 		b.add(100)
-		after(time.Minute)
+		b.after(time.Minute)
 		b.add(50)
 		b.wantSent(t, "0s:0-99", "0s:0-49", "0s:0-24", "0s:25-49", "0s:50-74", "0s:75-99", "1m0s:100-124", "1m0s:125-149")
-		after(10 * time.Minute)
+		b.after(10 * time.Minute)
 		b.sent = nil
 		b.add(30)
 		b.wantSent(t, "11m0s:150-179")
@@ -266,7 +267,7 @@ func TestLoopBrakesWhenEverythingIsRejected(t *testing.T) {
 		if len(b.dead) != 100 || !b.Status().Failing {
 			t.Fatalf("%d dead letters at once, %+v", len(b.dead), b.Status())
 		}
-		if after(5 * time.Minute); len(b.dead) < 105 || len(b.dead) > 125 {
+		if b.after(5 * time.Minute); len(b.dead) < 105 || len(b.dead) > 125 {
 			t.Fatalf("%d dead letters after five minutes", len(b.dead))
 		}
 	})
@@ -282,7 +283,7 @@ func TestLoopResendsOnlyTemporaryFailures(t *testing.T) {
 		return batcher.Result{Taken: 4, Each: []batcher.Outcome{{Verdict: batcher.Delivered}, {Status: 429}, {Verdict: batcher.Rejected, Status: 400, Reason: "mapping"}, {Status: 429}}}
 	}, func(t *testing.T, b *bench) {
 		b.add(5)
-		after(time.Minute)
+		b.after(time.Minute)
 		b.wantSent(t, "0s:0-4", "250ms:1-3", "250ms:4-4")
 		if why := b.dead[0].Meta.Rejection; !slices.Equal(b.delivered, []int{0, 1, 3, 4}) || why.Status != 400 || why.Reason != "mapping" {
 			t.Fatalf("delivered %v, rejection %+v", b.delivered, why)
@@ -293,7 +294,7 @@ func TestLoopResendsOnlyTemporaryFailures(t *testing.T) {
 func TestLoopHoldsARejectedItem(t *testing.T) {
 	loopTest(t, func(q *schema.Queue) { q.OnReject, q.Retry.MaxAge = schema.Hold, time.Minute }, refusing(2), func(t *testing.T, b *bench) {
 		b.add(5)
-		if after(time.Hour); !slices.Equal(b.delivered, []int{0, 1}) || len(b.dead) != 0 || !b.Status().Failing {
+		if b.after(time.Hour); !slices.Equal(b.delivered, []int{0, 1}) || len(b.dead) != 0 || !b.Status().Failing {
 			t.Fatalf("delivered %v, dead %v", b.delivered, numbers(b.dead))
 		}
 	})
@@ -302,12 +303,12 @@ func TestLoopHoldsARejectedItem(t *testing.T) {
 func TestLoopBuriesWhatIsTooOld(t *testing.T) {
 	loopTest(t, func(q *schema.Queue) { q.MaxItems, q.Retry.MaxAge = 2, time.Hour }, always(batcher.Retry), func(t *testing.T, b *bench) {
 		b.add(50)
-		after(59 * time.Minute)
+		b.after(59 * time.Minute)
 		b.add(1)
 		if len(b.dead) != 0 {
 			t.Fatal("buried too early")
 		}
-		if after(2 * time.Minute); len(b.dead) != 50 || len(b.waiting) != 1 {
+		if b.after(2 * time.Minute); len(b.dead) != 50 || len(b.waiting) != 1 {
 			t.Fatalf("%d dead, %d waiting", len(b.dead), len(b.waiting))
 		}
 	})
@@ -317,13 +318,13 @@ func TestLoopGoesPastWhatItCannotBury(t *testing.T) {
 	loopTest(t, defaults, refusing(0, 3), func(t *testing.T, b *bench) {
 		b.diskFull = true
 		b.add(6)
-		if after(time.Minute); !slices.Equal(b.delivered, []int{1, 2, 4, 5}) || len(b.waiting) != 2 || len(b.sent) > 100 {
+		if b.after(time.Minute); !slices.Equal(b.delivered, []int{1, 2, 4, 5}) || len(b.waiting) != 2 || len(b.sent) > 100 {
 			t.Fatalf("delivered %v in %d requests", b.delivered, len(b.sent))
 		}
 		b.mu.Lock()
 		b.diskFull = false
 		b.mu.Unlock()
-		if after(time.Minute); !slices.Equal(numbers(b.dead), []int{0, 3}) {
+		if b.after(time.Minute); !slices.Equal(numbers(b.dead), []int{0, 3}) {
 			t.Fatalf("dead %v", numbers(b.dead))
 		}
 	})
@@ -341,7 +342,7 @@ func TestLoopCancelsAHangingBatchAfterTheGrace(t *testing.T) {
 		if took := time.Since(b.began); took != 5*time.Second || len(b.waiting) != 1 || b.Status().RequestsFailed != 0 {
 			t.Fatalf("landed after %v, %+v", took, b.Status())
 		}
-		after(time.Hour)
+		b.after(time.Hour)
 		b.wantSent(t, "0s:0-0")
 	})
 }
