@@ -5,8 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	mathrand "math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -67,9 +65,11 @@ func NewNATS() (*NATS, error) {
 		return nil, err
 	}
 	n := &NATS{Password: "p" + rand.Text(), Storage: "3GB"}
-	addrs, err := lastingAddrs(2 * len(n.Servers))
-	if err != nil {
-		return nil, err
+	addrs := make([]string, 2*len(n.Servers))
+	for i := range addrs {
+		if addrs[i], err = FreeAddr(); err != nil {
+			return nil, err
+		}
 	}
 	var routes []string
 	for i := range n.Servers {
@@ -91,19 +91,6 @@ func NewNATS() (*NATS, error) {
 		}
 	}
 	return n, nil
-}
-
-// lastingAddrs returns free loopback addresses below the ports that the system
-// hands out, one of which a connection could take while its server is down.
-func lastingAddrs(n int) (addrs []string, err error) {
-	for tries := 0; len(addrs) < n && tries < 100*n; tries++ {
-		var ln net.Listener
-		if ln, err = net.Listen("tcp", fmt.Sprint("127.0.0.1:", 10000+mathrand.N(22000))); err == nil {
-			defer ln.Close()
-			addrs = append(addrs, ln.Addr().String())
-		}
-	}
-	return addrs, err
 }
 
 // Start runs the servers that are not running. They elect a leader in their own time.

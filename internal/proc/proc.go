@@ -3,6 +3,7 @@ package proc
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -112,13 +113,23 @@ func Poll(limit time.Duration, cond func() bool) bool {
 // Tail returns at most the last n bytes of text.
 func Tail(text string, n int) string { return text[max(0, len(text)-n):] }
 
-// FreeAddr returns a loopback address that nothing listens on.
-func FreeAddr() (string, error) {
-	ln, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
+var givenAddrs sync.Map
+
+// FreeAddr returns a loopback address that nothing listens on, and that it has
+// not returned before. It is below the ports that the system hands out, one of
+// which any other socket could take before its server is up, or during a restart.
+func FreeAddr() (addr string, err error) {
+	for range 1000 {
+		addr = fmt.Sprint("127.0.0.1:", 10000+rand.N(17000))
+		if _, given := givenAddrs.LoadOrStore(addr, true); given {
+			continue
+		}
+		var ln net.Listener
+		if ln, err = net.Listen("tcp", addr); err == nil {
+			return addr, ln.Close()
+		}
 	}
-	return ln.Addr().String(), ln.Close()
+	return "", fmt.Errorf("found no free port: %w", err)
 }
 
 // Buffer collects output, and may be read while it is written.

@@ -96,7 +96,10 @@ func (d *Daemon) Command() Command {
 	d.t.Helper()
 	argv := slices.Concat(d.wrap, []string{Bin(d.t, "hubd")}, d.args)
 	if _, addr, _ := strings.Cut(d.URL, "://"); addr != "" || d.file.Listen == "" {
-		argv = append(argv, "--listen", cmp.Or(addr, "127.0.0.1:0"))
+		if addr == "" {
+			addr = FreeAddr(d.t)
+		}
+		argv = append(argv, "--listen", addr)
 	}
 	return Command{Path: argv[0], Args: argv[1:], Dir: d.Dir, Env: slices.Clip(d.Env)}
 }
