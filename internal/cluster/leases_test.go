@@ -196,16 +196,19 @@ func TestOtherNodesWatchersHaveSeenAnUpdate(t *testing.T) {
 
 	// A node that was away for so long that deletions have expired still learns of them.
 	st := b.store.state
-	st.stream.applyMu.Lock()
 	c.must(a.store.state.stream.handle.Purge(t.Context(), jetstream.WithPurgeSubject(st.stream.subject(named(kindKey, "k/1")))))
-	st.appliedAt = st.appliedAt.Add(-deletionTTL)
-	last, err := st.stream.lastSeq(t.Context())
-	if err == nil {
-		_, err = st.catchUp(1, last)
-	}
-	st.stream.applyMu.Unlock()
-	c.must(err)
-	testkit.EventuallyEqual(t, "the value's size", 0, seen[1].Load)
+	// The replica that it reads may lag behind the purge, as it could not behind a deletion that old.
+	testkit.EventuallyEqual(t, "the value's size", 0, func() int64 {
+		st.stream.applyMu.Lock()
+		defer st.stream.applyMu.Unlock()
+		st.appliedAt = time.Now().Add(-2 * deletionTTL)
+		last, err := st.stream.lastSeq(t.Context())
+		if err == nil {
+			_, err = st.catchUp(1, last)
+		}
+		c.must(err)
+		return seen[1].Load()
+	})
 }
 
 func TestAssignmentIsEvenAndStable(t *testing.T) {
