@@ -11,7 +11,10 @@ linters:
     - copyloopvar
     - durationcheck
     - errorlint
+    - gocognit
     - gocritic
+    - gocyclo
+    - lll
     - misspell
     - nilnesserr
     - nolintlint
@@ -20,6 +23,12 @@ linters:
     - unconvert
     - wastedassign
   settings:
+    gocognit:
+      min-complexity: 20
+    gocyclo:
+      min-complexity: 15
+    lll:
+      line-length: 120
     gocritic:
       disabled-checks:
         - appendAssign # appending to a reused buffer is deliberate here
@@ -49,6 +58,9 @@ linters:
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      - path: _test\.go # A test is a list of steps and checks, and each check is a branch.
+        linters: [gocognit, gocyclo]
 
 formatters:
   enable:

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/bulkhub/bulkhub/internal/backoff"
+	"github.com/bulkhub/bulkhub/internal/base/backoff"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/bulkhub/bulkhub/internal/proc"
+	"github.com/bulkhub/bulkhub/internal/testkit/proc"
 )
 
 func init() {

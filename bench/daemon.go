@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/bulkhub/bulkhub/internal/proc"
+	"github.com/bulkhub/bulkhub/internal/testkit/proc"
 )
 
 // daemon is a launched program, with its use of the machine added up over restarts.

@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/bulkhub/bulkhub/internal/proc"
+	"github.com/bulkhub/bulkhub/internal/testkit/proc"
 )
 
 func init() {

@@ -17,7 +17,7 @@ import (
 
 	"github.com/bulkhub/bulkhub/client"
 	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/proc"
+	"github.com/bulkhub/bulkhub/internal/testkit/proc"
 )
 
 // The soak is made of cycles, each with an outage and two reloads.

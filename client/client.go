@@ -19,8 +19,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/bulkhub/bulkhub/internal/fault"
-	"github.com/bulkhub/bulkhub/internal/gather"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/base/gather"
 )
 
 // What an error matches with errors.Is. Package hub has the same values.

@@ -15,9 +15,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/bulkhub/bulkhub/internal/backoff"
-	"github.com/bulkhub/bulkhub/internal/fault"
-	"github.com/bulkhub/bulkhub/internal/gather"
+	"github.com/bulkhub/bulkhub/internal/base/backoff"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/base/gather"
 )
 
 const (

@@ -17,7 +17,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 )
 
 const (

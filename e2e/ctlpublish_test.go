@@ -21,8 +21,8 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/bulkhub/bulkhub/client"
-	"github.com/bulkhub/bulkhub/internal/proc"
 	"github.com/bulkhub/bulkhub/internal/testkit"
+	"github.com/bulkhub/bulkhub/internal/testkit/proc"
 )
 
 // heldQueue is the start of a queue's keys, for one that never sends.

@@ -10,18 +10,18 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/bulkhub/bulkhub/internal/durable"
-	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/internal/base/durable"
+	"github.com/bulkhub/bulkhub/internal/server"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
-func (h *Hub) gateFor(config *schema.Config) (gate *web.Gate, err error) {
+func (h *Hub) gateFor(config *schema.Config) (gate *server.Gate, err error) {
 	strangersReachListen := (config.Inbox != nil || config.WebSub != nil) && config.PublicListen == ""
-	gate = &web.Gate{
+	gate = &server.Gate{
 		AdminToken:   config.Auth.AdminToken,
 		PublishToken: config.Auth.PublishToken,
 		Refused:      h.monitor.Refused,
-		TrustLocal:   config.Auth == schema.Auth{} && web.Loopback(config.Listen) && !strangersReachListen,
+		TrustLocal:   config.Auth.AdminToken == "" && config.Auth.PublishToken == "" && server.Loopback(config.Listen) && !strangersReachListen,
 	}
 	if gate.AdminToken == "" {
 		gate.AdminToken, err = keptToken(filepath.Join(config.DataDir, "admin-token"))

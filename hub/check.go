@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/bulkhub/bulkhub/batcher"
+	httpsink "github.com/bulkhub/bulkhub/internal/sink/http"
 	"github.com/bulkhub/bulkhub/queue/disk"
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -69,7 +69,7 @@ func tryTLS(q schema.Queue) error {
 	if q.TLSCAFile == "" && q.TLSCertFile == "" {
 		return nil
 	}
-	sender, err := batcher.NewHTTP(q)
+	sender, err := httpsink.New(q)
 	if err != nil {
 		return err
 	}

@@ -1,15 +1,15 @@
 package hub
 
 import (
-	"github.com/bulkhub/bulkhub/internal/control"
-	"github.com/bulkhub/bulkhub/internal/dashboard"
-	"github.com/bulkhub/bulkhub/internal/elastic"
-	"github.com/bulkhub/bulkhub/internal/endpoint"
 	"github.com/bulkhub/bulkhub/internal/feature"
 	"github.com/bulkhub/bulkhub/internal/inbox"
 	"github.com/bulkhub/bulkhub/internal/intake"
+	"github.com/bulkhub/bulkhub/internal/server"
+	"github.com/bulkhub/bulkhub/internal/server/control"
+	"github.com/bulkhub/bulkhub/internal/server/dashboard"
+	elasticsource "github.com/bulkhub/bulkhub/internal/source/elastic"
+	"github.com/bulkhub/bulkhub/internal/source/endpoint"
 	"github.com/bulkhub/bulkhub/internal/subscription"
-	"github.com/bulkhub/bulkhub/internal/web"
 	"github.com/bulkhub/bulkhub/internal/websub"
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -20,13 +20,13 @@ var checks = []func(*schema.Config) schema.Problems{checkQueues, checkCredential
 // openFeatures opens each part of the daemon. They close in reverse.
 func (h *Hub) openFeatures() error {
 	d := &h.daemon
-	gate := func() *web.Gate { return h.applied.Load().gate }
+	gate := func() *server.Gate { return h.applied.Load().gate }
 	h.monitor.Watch(d)
 	h.features = []feature.Feature{
 		h.monitor,
 		feature.Routes(intake.Routes(d.Engine, d.Bodies)),
 		feature.Routes{intake.BatchRoute(d.Engine, d.Bodies)},
-		elastic.Routes(d),
+		elasticsource.Routes(d),
 		feature.Routes(control.Routes(control.Daemon{
 			Engine: d.Engine, Reload: h.Reload, AdminToken: func() string { return gate().AdminToken },
 		})),

@@ -12,12 +12,12 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/bulkhub/bulkhub/internal/base/gather"
 	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/internal/feature"
-	"github.com/bulkhub/bulkhub/internal/gather"
-	"github.com/bulkhub/bulkhub/internal/monitor"
 	"github.com/bulkhub/bulkhub/internal/routing"
-	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/internal/server"
+	"github.com/bulkhub/bulkhub/internal/server/metrics"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
@@ -33,7 +33,7 @@ type Options struct {
 type Hub struct {
 	opts      Options
 	daemon    feature.Daemon
-	monitor   *monitor.Monitor
+	monitor   *metrics.Monitor
 	gatherer  *gather.Gatherer
 	features  []feature.Feature
 	applied   atomic.Pointer[applied]
@@ -44,7 +44,7 @@ type Hub struct {
 	background sync.WaitGroup
 
 	mu      sync.Mutex // held by reloads, Listen and Close
-	servers []*server
+	servers []*httpServer
 	closed  bool
 }
 
@@ -54,7 +54,7 @@ func Open(ctx context.Context, config *schema.Config, opts Options) (*Hub, error
 	if opts.Logger == nil {
 		opts.Logger = slog.Default()
 	}
-	h := &Hub{opts: opts, monitor: monitor.New()}
+	h := &Hub{opts: opts, monitor: metrics.New()}
 	h.gatherer = gather.New(h.store)
 	h.stopping, h.stop = context.WithCancel(context.Background())
 	defer context.AfterFunc(ctx, h.stop)()
@@ -67,7 +67,7 @@ func Open(ctx context.Context, config *schema.Config, opts Options) (*Hub, error
 
 func (h *Hub) open(config *schema.Config) (err error) {
 	d := &h.daemon
-	*d = feature.Daemon{Bodies: new(web.Bodies), PublicBodies: new(web.Bodies), Metrics: prometheus.NewRegistry(), Logger: h.opts.Logger}
+	*d = feature.Daemon{Bodies: new(server.Bodies), PublicBodies: new(server.Bodies), Metrics: prometheus.NewRegistry(), Logger: h.opts.Logger}
 	if d.Backend, err = h.openBackend(config); err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 	"gopkg.in/yaml.v3"
 
 	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/internal/server"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
@@ -61,12 +61,12 @@ type apiAccess struct {
 	PublicListen bool
 }
 
-var apiLevels = map[web.Access]apiAccess{
-	web.Control:  {"adminToken", false},
-	web.Register: {"adminToken local", false},
-	web.Publish:  {"adminToken local publishToken", false},
-	web.SignIn:   {"", false},
-	web.Public:   {"", true},
+var apiLevels = map[server.Access]apiAccess{
+	server.Control:  {"adminToken", false},
+	server.Register: {"adminToken local", false},
+	server.Publish:  {"adminToken local publishToken", false},
+	server.SignIn:   {"", false},
+	server.Public:   {"", true},
 }
 
 // routes returns the documented access by "METHOD PATH", where the method may be ANY.
@@ -99,7 +99,7 @@ func (api openAPI) routes() map[string][]apiAccess {
 
 // servedAccess gives a route that depends on its id the callers of a plain id,
 // and puts it on public_listen if a secret id is public.
-func servedAccess(route web.Route) apiAccess {
+func servedAccess(route server.Route) apiAccess {
 	if route.AccessFor == nil {
 		return apiLevels[route.Access]
 	}
@@ -111,7 +111,7 @@ func servedAccess(route web.Route) apiAccess {
 	return apiAccess{with("plain").Callers, with("5f0c2a1e-8d3b-4c7a-9e61-0b2d4f6a8c13").PublicListen}
 }
 
-func routesOfEveryFeature(t *testing.T) []web.Route {
+func routesOfEveryFeature(t *testing.T) []server.Route {
 	t.Helper()
 	const everything = "inbox:\nwebsub: {url: 'http://127.0.0.1/hub', topics: [advice]}\n"
 	config, err := schema.Parse([]byte(everything), filepath.Join(t.TempDir(), "hub.yaml"), schema.Options{})

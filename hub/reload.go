@@ -8,10 +8,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/engine"
-	"github.com/bulkhub/bulkhub/internal/fault"
 	"github.com/bulkhub/bulkhub/internal/feature"
-	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/internal/server"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
@@ -21,8 +21,8 @@ const secretsEvery = 5 * time.Second
 // applied is a configuration in force.
 type applied struct {
 	config      *schema.Config
-	gate        *web.Gate
-	handlers    *web.Handlers
+	gate        *server.Gate
+	handlers    *server.Handlers
 	certificate *tls.Certificate
 	queues      map[string]bool
 }
@@ -125,7 +125,7 @@ func (h *Hub) apply(config *schema.Config) (err error) {
 	if err != nil {
 		return err
 	}
-	if next.handlers, err = web.NewHandlers(plan.Routes, next.gate); err != nil {
+	if next.handlers, err = server.NewHandlers(plan.Routes, next.gate); err != nil {
 		return err
 	}
 	change := engine.Change{Put: plan.Queues}

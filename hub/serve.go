@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/internal/server"
 )
 
 const (
@@ -30,7 +30,7 @@ type Addresses struct {
 	Socket         string
 }
 
-type server struct {
+type httpServer struct {
 	http.Server
 	listener    net.Listener
 	connections atomic.Int64
@@ -49,10 +49,10 @@ func (h *Hub) Listen() (Addresses, error) {
 	if err != nil {
 		return at, fmt.Errorf("control_socket: %w", err)
 	}
-	h.addServer(socket, func(all *web.Handlers) http.Handler { return all.Socket })
-	at.URL, err = h.listen("listen", config.Listen, func(all *web.Handlers) http.Handler { return all.Main })
+	h.addServer(socket, func(all *server.Handlers) http.Handler { return all.Socket })
+	at.URL, err = h.listen("listen", config.Listen, func(all *server.Handlers) http.Handler { return all.Main })
 	if err == nil && config.PublicListen != "" {
-		at.PublicURL, err = h.listen("public_listen", config.PublicListen, func(all *web.Handlers) http.Handler { return all.Public })
+		at.PublicURL, err = h.listen("public_listen", config.PublicListen, func(all *server.Handlers) http.Handler { return all.Public })
 	}
 	if err != nil {
 		for _, s := range h.servers {
@@ -72,7 +72,7 @@ func (h *Hub) Listen() (Addresses, error) {
 	return at, nil
 }
 
-func (h *Hub) listen(key, address string, pick func(*web.Handlers) http.Handler) (url string, err error) {
+func (h *Hub) listen(key, address string, pick func(*server.Handlers) http.Handler) (url string, err error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return "", fmt.Errorf("%w; free the address, or choose another with `%s` in the configuration or with --listen", err, key)
@@ -91,10 +91,10 @@ func (h *Hub) listen(key, address string, pick func(*web.Handlers) http.Handler)
 	return scheme + bound.String(), nil
 }
 
-func (h *Hub) addServer(listener net.Listener, pick func(*web.Handlers) http.Handler) {
-	s := &server{listener: listener}
+func (h *Hub) addServer(listener net.Listener, pick func(*server.Handlers) http.Handler) {
+	s := &httpServer{listener: listener}
 	s.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { pick(h.applied.Load().handlers).ServeHTTP(w, r) })
-	s.ReadTimeout, s.IdleTimeout, s.MaxHeaderBytes = web.ReadTimeout, 2*time.Minute, maxHeaderBytes
+	s.ReadTimeout, s.IdleTimeout, s.MaxHeaderBytes = server.ReadTimeout, 2*time.Minute, maxHeaderBytes
 	s.ErrorLog = slog.NewLogLogger(h.opts.Logger.Handler(), slog.LevelWarn)
 	// Commands that wait, such as drain, end with the daemon.
 	s.BaseContext = func(net.Listener) context.Context { return h.stopping }
@@ -108,7 +108,7 @@ func (h *Hub) addServer(listener net.Listener, pick func(*web.Handlers) http.Han
 	h.servers = append(h.servers, s)
 }
 
-func shutDown(servers []*server) {
+func shutDown(servers []*httpServer) {
 	ctx, cancel := context.WithTimeout(context.Background(), shutdownGrace)
 	defer cancel()
 	var wg sync.WaitGroup

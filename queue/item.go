@@ -45,28 +45,6 @@ const (
 	Action
 )
 
-// Meta is what an item carries beside its bytes.
-type Meta struct {
-	// Tags are the tags of the endpoint that the event was published to.
-	Tags []string
-	// Hops counts the handlers that the event descends from.
-	Hops int
-	// Spread is the product of how many events each of those handlers made of one. 0 stands for 1.
-	Spread int
-	// Method and Header belong to a request that is being relayed.
-	Method string
-	Header map[string][]string
-	// Rejection is set on dead letters.
-	Rejection *Rejection
-}
-
-// Rejection says why an item became a dead letter.
-type Rejection struct {
-	Time   time.Time
-	Status int
-	Reason string
-}
-
 // Mark is a place in a log, as the items and the bytes of data that came
 // before it. The difference between two marks is an amount.
 type Mark struct{ Items, Bytes uint64 }

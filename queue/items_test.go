@@ -36,7 +36,7 @@ func noise(r *rand.Rand, n int) []byte {
 func randomItems(r *rand.Rand, n, maxSize int) []queue.Item {
 	metas := []*queue.Meta{
 		nil,
-		{Tags: []string{"a", "", "b,c"}, Hops: 3, Spread: 70},
+		{Tags: []string{"a", "", "b,c"}, Hops: 3, Fanout: 70},
 		{Method: "PUT", Header: map[string][]string{"X-Raw": {"\xff\x00", ""}, "Accept": {"*/*"}}},
 		{Rejection: &queue.Rejection{Time: time.Unix(1700000000, 5).UTC(), Status: 400, Reason: "no"}},
 	}

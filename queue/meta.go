@@ -7,7 +7,77 @@ import (
 	"time"
 )
 
-// Field numbers of an encoded Meta, part of the disk format.
+// Meta is what an item carries beside its bytes. Neighbouring items that point
+// to one Meta store it once.
+type Meta struct {
+	// Type and Tags are what the event was published with, if it was routed by them.
+	Type string
+	Tags []string
+	// Hops counts the handlers that the event descends from.
+	Hops int
+	// Fanout is the product of how many events each of those handlers made of one. 0 stands for 1.
+	Fanout int
+
+	// Method, Path, Query and Header describe a request that is stored or relayed.
+	Method, Path, Query string
+	Header              map[string][]string
+	// Sender is the name under which the inbox received the request.
+	Sender string
+	// Verified says that the request's signature was checked when it arrived.
+	Verified bool
+	// RecordID is the id of an inbox record that is no longer at its first position.
+	RecordID uint64
+	// Topic is the WebSub topic of an update.
+	Topic string
+
+	// Queued is when the item was replayed, resent or imported, in Unix nanoseconds.
+	// It is 0 for an item that has waited since it arrived.
+	Queued int64
+	// Attempts counts the failures that were the item's own.
+	Attempts int
+	// Delivered is when a retained item was delivered, in Unix nanoseconds.
+	Delivered int64
+	// Rejection is set on dead letters.
+	Rejection *Rejection
+}
+
+// Rejection says why an item became a dead letter.
+type Rejection struct {
+	Time   time.Time
+	Status int
+	Reason string
+}
+
+// Clone returns a shallow copy to change. m may be nil.
+func (m *Meta) Clone() *Meta {
+	if m == nil {
+		return new(Meta)
+	}
+	return new(*m)
+}
+
+// WithRejection returns a copy of m, which may be nil, with another Rejection.
+func (m *Meta) WithRejection(r *Rejection) *Meta {
+	changed := m.Clone()
+	changed.Rejection = r
+	return changed
+}
+
+// EditMeta gives each item an edited copy of its Meta. Neighbours that shared
+// a Meta share the copy too, so it is still stored once.
+func EditMeta(items []Item, edit func(*Meta)) {
+	var original, edited *Meta
+	for i := range items {
+		if edited == nil || items[i].Meta != original {
+			original = items[i].Meta
+			edited = original.Clone()
+			edit(edited)
+		}
+		items[i].Meta = edited
+	}
+}
+
+// The numbers of an encoded Meta's fields. They are part of the disk format.
 const (
 	fieldEnd = iota
 	fieldTag
@@ -15,7 +85,17 @@ const (
 	fieldMethod
 	fieldHeader
 	fieldRejection
-	fieldSpread
+	fieldFanout
+	fieldType
+	fieldPath
+	fieldQuery
+	fieldSender
+	fieldVerified
+	fieldRecordID
+	fieldTopic
+	fieldQueued
+	fieldAttempts
+	fieldDelivered
 )
 
 // appendMeta appends numbered fields and an end marker. Text is stored as its
@@ -24,30 +104,58 @@ func appendMeta(dst []byte, m *Meta) []byte {
 	if m == nil {
 		return append(dst, fieldEnd)
 	}
+	dst = appendText(dst, fieldType, m.Type)
 	for _, tag := range m.Tags {
 		dst = appendSized(append(dst, fieldTag), tag)
 	}
-	if m.Hops != 0 {
-		dst = binary.AppendUvarint(append(dst, fieldHops), uint64(m.Hops))
+	dst = appendNumber(dst, fieldHops, uint64(m.Hops))
+	dst = appendNumber(dst, fieldFanout, uint64(m.Fanout))
+	dst = appendText(dst, fieldMethod, m.Method)
+	dst = appendText(dst, fieldPath, m.Path)
+	dst = appendText(dst, fieldQuery, m.Query)
+	dst = appendHeader(dst, m.Header)
+	dst = appendText(dst, fieldSender, m.Sender)
+	if m.Verified {
+		dst = append(dst, fieldVerified)
 	}
-	if m.Spread != 0 {
-		dst = binary.AppendUvarint(append(dst, fieldSpread), uint64(m.Spread))
-	}
-	if m.Method != "" {
-		dst = appendSized(append(dst, fieldMethod), m.Method)
-	}
-	if len(m.Header) > 0 {
-		for _, name := range slices.Sorted(maps.Keys(m.Header)) {
-			for _, value := range m.Header[name] {
-				dst = appendSized(appendSized(append(dst, fieldHeader), name), value)
-			}
-		}
-	}
+	dst = appendNumber(dst, fieldRecordID, m.RecordID)
+	dst = appendText(dst, fieldTopic, m.Topic)
+	dst = appendNumber(dst, fieldQueued, uint64(m.Queued))
+	dst = appendNumber(dst, fieldAttempts, uint64(m.Attempts))
+	dst = appendNumber(dst, fieldDelivered, uint64(m.Delivered))
 	if r := m.Rejection; r != nil {
 		dst = binary.AppendUvarint(append(dst, fieldRejection), uint64(r.Time.UnixNano()))
-		dst = appendSized(binary.AppendUvarint(dst, uint64(r.Status)), r.Reason)
+		dst = binary.AppendUvarint(dst, uint64(r.Status))
+		dst = appendSized(dst, r.Reason)
 	}
 	return append(dst, fieldEnd)
+}
+
+func appendText(dst []byte, field byte, text string) []byte {
+	if text == "" {
+		return dst
+	}
+	return appendSized(append(dst, field), text)
+}
+
+func appendNumber(dst []byte, field byte, n uint64) []byte {
+	if n == 0 {
+		return dst
+	}
+	return binary.AppendUvarint(append(dst, field), n)
+}
+
+func appendHeader(dst []byte, header map[string][]string) []byte {
+	if len(header) == 0 {
+		return dst
+	}
+	for _, name := range slices.Sorted(maps.Keys(header)) {
+		for _, value := range header[name] {
+			dst = appendSized(append(dst, fieldHeader), name)
+			dst = appendSized(dst, value)
+		}
+	}
+	return dst
 }
 
 func (d *decoder) meta() *Meta {
@@ -56,36 +164,50 @@ func (d *decoder) meta() *Meta {
 		if m == nil {
 			m = new(Meta)
 		}
-		switch field {
-		case fieldTag:
-			m.Tags = append(m.Tags, string(d.sized()))
-		case fieldHops:
-			m.Hops = int(d.uvarint())
-		case fieldSpread:
-			m.Spread = int(d.uvarint())
-		case fieldMethod:
-			m.Method = string(d.sized())
-		case fieldHeader:
-			if m.Header == nil {
-				m.Header = map[string][]string{}
-			}
-			name := string(d.sized())
-			m.Header[name] = append(m.Header[name], string(d.sized()))
-		case fieldRejection:
-			m.Rejection = &Rejection{time.Unix(0, int64(d.uvarint())).UTC(), int(d.uvarint()), string(d.sized())}
-		default:
-			d.fail()
-		}
+		d.metaField(m, field)
 	}
 	return m
 }
 
-// WithRejection returns a copy of m, which may be nil, with another Rejection.
-func (m *Meta) WithRejection(r *Rejection) *Meta {
-	var changed Meta
-	if m != nil {
-		changed = *m
+func (d *decoder) metaField(m *Meta, field byte) {
+	switch field {
+	case fieldType:
+		m.Type = string(d.sized())
+	case fieldTag:
+		m.Tags = append(m.Tags, string(d.sized()))
+	case fieldHops:
+		m.Hops = int(d.uvarint())
+	case fieldFanout:
+		m.Fanout = int(d.uvarint())
+	case fieldMethod:
+		m.Method = string(d.sized())
+	case fieldPath:
+		m.Path = string(d.sized())
+	case fieldQuery:
+		m.Query = string(d.sized())
+	case fieldHeader:
+		if m.Header == nil {
+			m.Header = map[string][]string{}
+		}
+		name := string(d.sized())
+		m.Header[name] = append(m.Header[name], string(d.sized()))
+	case fieldSender:
+		m.Sender = string(d.sized())
+	case fieldVerified:
+		m.Verified = true
+	case fieldRecordID:
+		m.RecordID = d.uvarint()
+	case fieldTopic:
+		m.Topic = string(d.sized())
+	case fieldQueued:
+		m.Queued = int64(d.uvarint())
+	case fieldAttempts:
+		m.Attempts = int(d.uvarint())
+	case fieldDelivered:
+		m.Delivered = int64(d.uvarint())
+	case fieldRejection:
+		m.Rejection = &Rejection{time.Unix(0, int64(d.uvarint())).UTC(), int(d.uvarint()), string(d.sized())}
+	default:
+		d.fail()
 	}
-	changed.Rejection = r
-	return &changed
 }

@@ -4,7 +4,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 )
 
 // ErrLeaseLost is what SaveCursor returns on a node that does not hold the

@@ -22,7 +22,7 @@ func (d *decoder) finishSigV4(q *Queue, key string) {
 	if !strings.EqualFold(parts[0], "aws") {
 		return
 	}
-	region, service := scopeOf(q.URL)
+	region, service := scopeOf(q.URLs.First())
 	region, service = cmp.Or(parts[2], region), cmp.Or(parts[3], service)
 	if region == "" || service == "" {
 		d.relate(key, []string{"aws_sigv4", "url"},

@@ -69,6 +69,18 @@ func (d *decoder) decode(n *yaml.Node, v reflect.Value, r *rule, key string) boo
 	case *json.RawMessage:
 		*p = d.handlerConfig(n, key)
 		return true
+	case *Constants:
+		*p = d.constants(n, key)
+		return true
+	case *Strings:
+		return d.oneOrMore(n, v, r, key)
+	case **bool:
+		value := reflect.New(v.Type().Elem())
+		given := d.scalar(n, value.Elem(), r, key)
+		if given {
+			v.Set(value)
+		}
+		return given
 	case *netip.Prefix:
 		return d.scalar(n, v, r, key)
 	case *Handler:
@@ -108,7 +120,7 @@ func (d *decoder) object(n *yaml.Node, v reflect.Value, r *rule, key string) {
 		} else {
 			at := join(key, name)
 			d.lines[at] = e.line
-			if !d.decode(e.value, v.Field(fieldsOf(v.Type())[name]), sub, at) {
+			if !d.decode(e.value, fieldFor(v, name), sub, at) {
 				continue
 			}
 		}
@@ -182,6 +194,27 @@ func (d *decoder) list(n *yaml.Node, v reflect.Value, r *rule, key string) bool 
 		}
 	}
 	return true
+}
+
+// oneOrMore reads a list, or a single value as a list of one.
+func (d *decoder) oneOrMore(n *yaml.Node, v reflect.Value, r *rule, key string) bool {
+	if n.Kind == yaml.SequenceNode {
+		return d.list(n, v, r, key)
+	}
+	var text string
+	given := d.scalar(n, reflect.ValueOf(&text).Elem(), r.elem, key)
+	if given {
+		v.Set(reflect.ValueOf(Strings{text}))
+	}
+	return given
+}
+
+func (d *decoder) constants(n *yaml.Node, key string) Constants {
+	entries, _ := d.entries(n, key)
+	if len(entries) == 0 {
+		return nil
+	}
+	return d.jsonMembers(entries, key, "")
 }
 
 func (d *decoder) scalar(n *yaml.Node, v reflect.Value, r *rule, key string) bool {
@@ -289,24 +322,28 @@ func setDefaults(v reflect.Value, r *rule) {
 		r = rules().queue // A forward also needs the keys that it may not set.
 	}
 	if v.Kind() == reflect.Struct {
-		fields := fieldsOf(v.Type())
 		for name, sub := range r.keys {
-			setDefaults(v.Field(fields[name]), sub)
+			setDefaults(fieldFor(v, name), sub)
 		}
 	}
 }
 
 var fieldCache sync.Map
 
-// fieldsOf maps a struct's keys to its field numbers.
-func fieldsOf(t reflect.Type) map[string]int {
+// fieldFor returns the field of a struct that holds a key.
+func fieldFor(v reflect.Value, key string) reflect.Value {
+	return v.FieldByIndex(fieldsOf(v.Type())[key])
+}
+
+// fieldsOf maps a struct's keys, and those of the structs that it embeds, to their fields.
+func fieldsOf(t reflect.Type) map[string][]int {
 	if fields, ok := fieldCache.Load(t); ok {
-		return fields.(map[string]int)
+		return fields.(map[string][]int)
 	}
-	fields := map[string]int{}
-	for i := range t.NumField() {
-		if name := t.Field(i).Tag.Get("yaml"); name != "" && name != "-" {
-			fields[name] = i
+	fields := map[string][]int{}
+	for _, field := range reflect.VisibleFields(t) {
+		if name := field.Tag.Get("yaml"); name != "" && name != "-" {
+			fields[name] = field.Index
 		}
 	}
 	fieldCache.Store(t, fields)

@@ -35,7 +35,7 @@ func TestTypesSchemaAndDocsNameTheSameKeys(t *testing.T) {
 				if s.Description == "" || !regexp.MustCompile("[`{ ]"+name+"[`:]").MatchString(docs) {
 					t.Errorf("%s lacks a description, or is not in the docs", join(at, name))
 				}
-				compare(typ.Field(fields[name]).Type, sub, join(at, name))
+				compare(typ.FieldByIndex(fields[name]).Type, sub, join(at, name))
 			}
 		}
 	}

@@ -152,7 +152,8 @@ func (d *decoder) finishQueue(q *Queue, key string) {
 func (d *decoder) finishSender(name string, s Sender, queues owners) {
 	key := "inbox.senders." + name
 	if s.Verify != nil && s.Verify.Scheme == "standard" {
-		if err := rules().queue.keys["sign_secret"].check(s.Verify.Secret, nil); err != nil {
+		malformed := func(secret string) bool { return rules().queue.keys["sign_secret"].elem.check(secret, nil) != nil }
+		if slices.ContainsFunc(s.Verify.Secrets, malformed) {
 			d.relate(key+".verify", []string{"secret"}, "for this scheme it must be whsec_ and then base64, as the sender gave it")
 		}
 	}

@@ -20,11 +20,11 @@ import (
 func ParseDelivery(id, url string, keys json.RawMessage, trusted bool) (Queue, error) {
 	d := newDecoder("", verbatim)
 	q := d.delivery(keys)
-	q.ID, q.URL = id, url
+	q.ID, q.URLs = id, Strings{url}
 	if err := CheckID(id); err != nil {
 		d.report("", "%v", err)
 	}
-	if err := rules().queue.keys["url"].check(url, nil); err != nil {
+	if err := rules().queue.keys["url"].elem.check(url, nil); err != nil {
 		d.report("", "the destination %v", err)
 	}
 	if !trusted {
@@ -63,7 +63,7 @@ func (d *decoder) refuseLocalKeys(q *Queue) {
 	const advice = "so it can be set only in the configuration file"
 	v := reflect.ValueOf(q).Elem()
 	for _, name := range pathKeys() {
-		if !v.Field(fieldsOf(v.Type())[name]).IsZero() {
+		if !fieldFor(v, name).IsZero() {
 			d.report(name, "names one of the daemon's files, %s", advice)
 		}
 	}
@@ -106,11 +106,11 @@ func (d *decoder) handlerConfig(n *yaml.Node, key string) json.RawMessage {
 		return nil
 	}
 	entries, _ := d.entries(n, key)
-	return d.jsonObject(entries, key, "script")
+	return marshal(d.jsonMembers(entries, key, "script"))
 }
 
-// jsonObject leaves references alone in the key named literal, if there is one.
-func (d *decoder) jsonObject(entries []entry, key, literal string) json.RawMessage {
+// jsonMembers leaves references alone in the key named literal, if there is one.
+func (d *decoder) jsonMembers(entries []entry, key, literal string) map[string]json.RawMessage {
 	object := map[string]json.RawMessage{}
 	for _, e := range entries {
 		at := join(key, printable(e.name))
@@ -121,14 +121,14 @@ func (d *decoder) jsonObject(entries []entry, key, literal string) json.RawMessa
 			object[e.name] = d.jsonValue(e.value, at)
 		}
 	}
-	return marshal(object)
+	return object
 }
 
 func (d *decoder) jsonValue(n *yaml.Node, key string) json.RawMessage {
 	switch n.Kind {
 	case yaml.MappingNode:
 		entries, _ := d.entries(n, key)
-		return d.jsonObject(entries, key, "")
+		return marshal(d.jsonMembers(entries, key, ""))
 	case yaml.SequenceNode:
 		list := make([]json.RawMessage, len(n.Content))
 		for i, child := range n.Content {

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"reflect"
 
-	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 )
 
 // Options changes how a configuration is loaded.
@@ -107,14 +107,14 @@ func Default() *Config {
 // DefaultQueue returns the queue that a file with only these two keys describes.
 func DefaultQueue(id, url string) Queue {
 	q := withDefaults[Queue](rules().queue)
-	q.ID, q.URL = id, url
+	q.ID, q.URLs = id, Strings{url}
 	q.fillIn()
 	return *q
 }
 
 // ForURL returns a configuration whose one queue, "default", sends to url.
 func ForURL(url string) (*Config, error) {
-	if err := rules().queue.keys["url"].check(url, nil); err != nil {
+	if err := rules().queue.keys["url"].elem.check(url, nil); err != nil {
 		return nil, fault.New(fault.Invalid, "--url %v", err)
 	}
 	q := DefaultQueue("default", url)

@@ -58,7 +58,7 @@ func TestDefaults(t *testing.T) {
 	c := parse(t, oneQueue())
 	c.origin = origin{}
 	want := Queue{
-		ID: "q", URL: "http://localhost/in", Concurrency: 1, WhenFull: "refuse",
+		ID: "q", URLs: Strings{"http://localhost/in"}, Concurrency: 1, WhenFull: "refuse", OnInvalid: "refuse",
 		MaxItems: 1, MinItems: 1, MaxBytes: 5 << 20, OnReject: "dead_letter",
 		Retry:  Retry{Min: 250 * time.Millisecond, Max: 30 * time.Second},
 		Format: NDJSON, Compression: "none", DocumentID: AutoID,
@@ -68,7 +68,7 @@ func TestDefaults(t *testing.T) {
 		Listen: "127.0.0.1:7000", DataDir: "/srv/hub-data", ControlSocket: "/srv/hub-data/hubd.sock",
 		MaxRequestSize: 100 << 20, Fsync: true, Queues: []Queue{want}, File: "/srv/hub.yaml",
 	})
-	equal(t, DefaultQueue("q", want.URL), want)
+	equal(t, DefaultQueue("q", want.URLs[0]), want)
 	equal(t, DefaultQueue("q", "http://localhost/_bulk/").MaxItems, 1000)
 	equal(t, Default().DataDir, must(filepath.Abs("hub-data")))
 
@@ -145,7 +145,7 @@ func TestAnchorsAndMerges(t *testing.T) {
   - {<<: *b, id: d, timeout: 4}
 `).Queues
 	equal(t, qs[1].Retry, qs[0].Retry)
-	equal(t, []any{qs[2].ID, qs[2].URL, qs[2].Timeout, qs[2].Concurrency}, []any{"c", "http://a", time.Second, 2})
+	equal(t, []any{qs[2].ID, qs[2].URLs[0], qs[2].Timeout, qs[2].Concurrency}, []any{"c", "http://a", time.Second, 2})
 	equal(t, []any{qs[3].ID, qs[3].Timeout, qs[3].Retry.Max}, []any{"d", 4 * time.Second, 9 * time.Second})
 }
 
@@ -203,10 +203,10 @@ func TestParseDelivery(t *testing.T) {
 	want := DefaultQueue("s", "http://app/")
 	want.Format = JSONArray
 	for _, none := range []string{"", "null", "{}"} {
-		equal(t, must(ParseDelivery("s", want.URL, json.RawMessage(none), false)), want)
+		equal(t, must(ParseDelivery("s", want.URLs[0], json.RawMessage(none), false)), want)
 	}
 	want.Username, want.Password, want.Timeout, want.TLSVerify = "null", "${HOME}😀", 5*time.Second, false
-	equal(t, must(ParseDelivery("s", want.URL,
+	equal(t, must(ParseDelivery("s", want.URLs[0],
 		json.RawMessage(`{"username":"null","password":"${HOME}\ud83d\ude00","timeout":5,"tls_verify":false}`), false)), want)
 
 	for keys, trustedMay := range map[string]bool{
@@ -247,7 +247,7 @@ func TestCheckID(t *testing.T) {
 func TestForURL(t *testing.T) {
 	for url, format := range map[string]Format{"http://es/logs/_bulk": Elasticsearch, "http://app/${x}": NDJSON} {
 		q := must(ForURL(url)).Queues[0]
-		equal(t, []any{q.ID, q.URL, q.Format, q.MaxItems}, []any{"default", url, format, 1000})
+		equal(t, []any{q.ID, q.URLs.First(), q.Format, q.MaxItems}, []any{"default", url, format, 1000})
 	}
 	for url, want := range map[string]string{"http://es/_bulk": "names no index", "es:9200": "must be an http"} {
 		if _, err := ForURL(url); err == nil || !strings.Contains(err.Error(), want) {

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 )
 
 // Each file has one mistake. hunter2 stands for a secret, wherever it lands.
@@ -139,7 +139,7 @@ queues:
   - {id: b, url: "http://b", min_items: 5, max_items: "${UNSET}", format: "${UNSET}", index: logs}
 `
 	c := must(Parse([]byte(text), "", Options{NoSecrets: true}))
-	equal(t, c.Queues[0].URL, "${UNSET}")
+	equal(t, c.Queues[0].URLs[0], "${UNSET}")
 	if _, err := Parse([]byte(text+"fsync: 3"), "", Options{NoSecrets: true}); err == nil {
 		t.Error("a mistake beside the references went unseen")
 	}

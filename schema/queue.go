@@ -27,19 +27,25 @@ const (
 	Gzip       = "gzip"        // compression
 	AutoID     = "auto"        // document_id
 	Hold       = "hold"        // on_reject
+	DeadLetter = "dead_letter" // on_reject, on_invalid
 	DropOldest = "drop_oldest" // when_full
 )
 
 // Queue is a backlog on disk and the destination that it is sent to.
 type Queue struct {
-	ID          string `yaml:"id"`
-	URL         string `yaml:"url"`
-	Path        string `yaml:"path"`
-	Concurrency int    `yaml:"concurrency"`
-	Key         string `yaml:"key"`
-	MaxSize     Size   `yaml:"max_size"`
-	WhenFull    string `yaml:"when_full"`
-	Subscribe   *Topic `yaml:"subscribe"`
+	ID          string        `yaml:"id"`
+	URLs        Strings       `yaml:"url"` // the nodes of one destination
+	Path        string        `yaml:"path"`
+	Concurrency int           `yaml:"concurrency"`
+	Key         string        `yaml:"key"`
+	MaxSize     Size          `yaml:"max_size"`
+	WhenFull    string        `yaml:"when_full"`
+	Retain      time.Duration `yaml:"retain"`
+
+	Subscribe *Filter `yaml:"subscribe"`
+	Shape
+	OnInvalid string   `yaml:"on_invalid"`
+	Indices   []string `yaml:"indices"`
 
 	MaxItems    int           `yaml:"max_items"`
 	MinItems    int           `yaml:"min_items"`
@@ -48,6 +54,7 @@ type Queue struct {
 	RateLimit   float64       `yaml:"rate_limit"`
 	Retry       Retry         `yaml:"retry"`
 	OnReject    string        `yaml:"on_reject"`
+	Ordered     *bool         `yaml:"ordered"` // nil for the default; see KeepsOrder
 
 	Format      Format `yaml:"format"`
 	Preamble    string `yaml:"preamble"`
@@ -56,13 +63,16 @@ type Queue struct {
 	Compression string `yaml:"compression"`
 	Index       string `yaml:"index"`
 	DocumentID  string `yaml:"document_id"`
+	TimeField   string `yaml:"time_field"`
+	IDField     string `yaml:"id_field"`
+	Action      string `yaml:"action"`
 
 	Headers        http.Header   `yaml:"headers"`
 	Username       string        `yaml:"username"`
 	Password       string        `yaml:"password"`
 	AWSSigV4       string        `yaml:"aws_sigv4"`
 	OAuth2         *OAuth2       `yaml:"oauth2"`
-	SignSecret     string        `yaml:"sign_secret"`
+	SignSecrets    Strings       `yaml:"sign_secret"`
 	Timeout        time.Duration `yaml:"timeout"`
 	ConnectTimeout time.Duration `yaml:"connect_timeout"`
 	TLSVerify      bool          `yaml:"tls_verify"`
@@ -73,9 +83,10 @@ type Queue struct {
 
 // Retry bounds the back-off. With MaxAge, older items that fail become dead letters.
 type Retry struct {
-	Min    time.Duration `yaml:"min"`
-	Max    time.Duration `yaml:"max"`
-	MaxAge time.Duration `yaml:"max_age"`
+	Min         time.Duration `yaml:"min"`
+	Max         time.Duration `yaml:"max"`
+	MaxAge      time.Duration `yaml:"max_age"`
+	MaxAttempts int           `yaml:"max_attempts"`
 }
 
 // OAuth2 is a client-credentials grant.
@@ -84,6 +95,7 @@ type OAuth2 struct {
 	ClientID     string   `yaml:"client_id"`
 	ClientSecret string   `yaml:"client_secret"`
 	Scopes       []string `yaml:"scopes"`
+	Audience     string   `yaml:"audience"`
 }
 
 // Deliveries yields each set of delivery keys, with its path as Problem takes
@@ -118,6 +130,14 @@ func (q *Queue) Bulk() bool {
 	return q.Format == Elasticsearch || endsInBulk && q.Format != JSONArray
 }
 
+// KeepsOrder reports whether an item that fails holds up the items behind it.
+func (q *Queue) KeepsOrder() bool {
+	if q.Ordered != nil {
+		return *q.Ordered
+	}
+	return !q.Bulk() || q.OnReject == Hold
+}
+
 // TakesActions reports whether publishers write the _bulk action lines themselves.
 func (q *Queue) TakesActions() bool { return q.Bulk() && q.Format != Elasticsearch }
 
@@ -129,7 +149,7 @@ func (q *Queue) NamesIndex() bool {
 
 // bulkPath returns the URL's path less a final /_bulk, and whether it had one.
 func (q *Queue) bulkPath() (string, bool) {
-	u, err := url.Parse(q.URL)
+	u, err := url.Parse(q.URLs.First())
 	if err != nil {
 		return "", false
 	}

@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
+	"maps"
 	"net/url"
 	"slices"
 	"strings"
 
-	"github.com/bulkhub/bulkhub/internal/redact"
+	"github.com/bulkhub/bulkhub/internal/base/redact"
 )
 
 // Secrets returns every value that must not be shown, in each of the forms in
@@ -16,6 +17,9 @@ import (
 // leaves no part of one.
 func (c *Config) Secrets() []string {
 	s := secrets{c.Auth.PublishToken, c.Auth.AdminToken}
+	for _, token := range c.Auth.Tokens {
+		s.add(token.Token)
+	}
 	for _, q := range c.Deliveries() {
 		s.addQueue(q)
 	}
@@ -25,7 +29,10 @@ func (c *Config) Secrets() []string {
 	if c.Inbox != nil {
 		for _, sender := range c.Inbox.Senders {
 			if sender.Verify != nil {
-				s.addSigningSecret(sender.Verify.Secret)
+				s.addSigningSecrets(sender.Verify.Secrets)
+			}
+			if sender.Handshake != nil {
+				s.add(slices.Collect(maps.Values(sender.Handshake.Require))...)
 			}
 		}
 	}
@@ -61,9 +68,11 @@ func (s *secrets) sorted() []string {
 }
 
 func (s *secrets) addQueue(q *Queue) {
-	s.addURL(q.URL)
+	for _, node := range q.URLs {
+		s.addURL(node)
+	}
 	s.addLogin(q.Username, q.Password)
-	s.addSigningSecret(q.SignSecret)
+	s.addSigningSecrets(q.SignSecrets)
 	if q.OAuth2 != nil {
 		s.addURL(q.OAuth2.TokenURL)
 		s.addLogin(q.OAuth2.ClientID, q.OAuth2.ClientSecret)
@@ -85,8 +94,10 @@ func (s *secrets) addLogin(user, password string) {
 	}
 }
 
-func (s *secrets) addSigningSecret(secret string) {
-	s.add(secret, strings.TrimPrefix(secret, "whsec_"))
+func (s *secrets) addSigningSecrets(list []string) {
+	for _, secret := range list {
+		s.add(secret, strings.TrimPrefix(secret, "whsec_"))
+	}
 }
 
 func (s *secrets) addURL(text string) {

@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/backoff"
+	"github.com/bulkhub/bulkhub/internal/base/backoff"
 	"github.com/bulkhub/bulkhub/internal/inbox/worker"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/bulkhub/bulkhub/internal/version"
+	"github.com/bulkhub/bulkhub/internal/base/version"
 )
 
 // app is what every command works with.

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 )
 
 // output prints results to standard output and all else to standard error.

@@ -19,8 +19,8 @@ import (
 
 	"github.com/bulkhub/bulkhub/client"
 	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/fault"
-	"github.com/bulkhub/bulkhub/internal/split"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/event/split"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
@@ -89,7 +89,7 @@ func (u *upload) run(ctx context.Context, c *ctl.Client, files []string) error {
 	if err != nil {
 		return err
 	}
-	config := schema.Queue{ID: status.ID, URL: status.URL, Format: schema.Format(status.Format)}
+	config := schema.Queue{ID: status.ID, URLs: schema.Strings{status.URL}, Format: schema.Format(status.Format)}
 	if u.mode, err = split.ModeFor(&config, u.split); err != nil {
 		return err
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 )
 
 // duration is a flag spelt as in the configuration: seconds, or "250ms".

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/bulkhub/bulkhub/hub"
-	"github.com/bulkhub/bulkhub/internal/version"
+	"github.com/bulkhub/bulkhub/internal/base/version"
 	"github.com/bulkhub/bulkhub/schema"
 )
 

@@ -23,7 +23,7 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 
-	"github.com/bulkhub/bulkhub/internal/proc"
+	"github.com/bulkhub/bulkhub/internal/testkit/proc"
 )
 
 const config = `listen: 127.0.0.1:0

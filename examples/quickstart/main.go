@@ -20,7 +20,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/bulkhub/bulkhub/internal/proc"
+	"github.com/bulkhub/bulkhub/internal/testkit/proc"
 )
 
 const samples = 12

@@ -20,7 +20,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/bulkhub/bulkhub/internal/proc"
+	"github.com/bulkhub/bulkhub/internal/testkit/proc"
 )
 
 const config = `listen: %[1]s

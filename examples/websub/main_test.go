@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/bulkhub/bulkhub/internal/proc"
 	"github.com/bulkhub/bulkhub/internal/testkit"
+	"github.com/bulkhub/bulkhub/internal/testkit/proc"
 )
 
 func TestAdviceArrivesInOrder(t *testing.T) {

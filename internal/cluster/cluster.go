@@ -19,7 +19,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"golang.org/x/time/rate"
 
-	"github.com/bulkhub/bulkhub/internal/redact"
+	"github.com/bulkhub/bulkhub/internal/base/redact"
 	"github.com/bulkhub/bulkhub/queue"
 )
 

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/bulkhub/bulkhub/internal/proc"
+	"github.com/bulkhub/bulkhub/internal/testkit/proc"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/queue/queuetest"
 )

@@ -10,7 +10,8 @@ import (
 	"time"
 
 	"github.com/bulkhub/bulkhub/batcher"
-	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+	httpsink "github.com/bulkhub/bulkhub/internal/sink/http"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -93,7 +94,7 @@ func (p *Plan) add(spec Spec) (err error) {
 	}
 	p.steps = append(p.steps, step{queue: q, setup: s})
 	if spec.NewSender == nil {
-		spec.NewSender = func() (batcher.Sender, error) { return batcher.NewHTTP(s.config) }
+		spec.NewSender = func() (batcher.Sender, error) { return httpsink.New(s.config) }
 	}
 	sender, err := spec.NewSender()
 	if err != nil {

@@ -12,8 +12,8 @@ import (
 
 	"github.com/bulkhub/bulkhub/batcher"
 	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/fault"
-	"github.com/bulkhub/bulkhub/internal/lease"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/base/lease"
 	"github.com/bulkhub/bulkhub/queue"
 )
 

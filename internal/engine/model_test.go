@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/engine"
-	"github.com/bulkhub/bulkhub/internal/fault"
-	"github.com/bulkhub/bulkhub/internal/proc"
 	"github.com/bulkhub/bulkhub/internal/testkit"
+	"github.com/bulkhub/bulkhub/internal/testkit/proc"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/queue/disk"
 	"github.com/bulkhub/bulkhub/schema"

@@ -13,8 +13,8 @@ import (
 
 	"github.com/bulkhub/bulkhub/batcher"
 	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/fault"
-	"github.com/bulkhub/bulkhub/internal/redact"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/base/redact"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -121,7 +121,7 @@ func (q *Queue) Status(ctx context.Context) (ctl.Queue, error) {
 	status := ctl.Queue{ID: q.id, Dead: dead.Items, DiskBytes: q.size(), Counters: q.Counters(), Warning: q.dissent()}
 	s := q.currentSetup()
 	if s != nil {
-		status.URL, status.Format, status.MaxSize = redact.URL(s.config.URL), string(s.config.Format), int64(s.config.MaxSize)
+		status.URL, status.Format, status.MaxSize = redact.URL(s.config.URLs.First()), string(s.config.Format), int64(s.config.MaxSize)
 	}
 	for _, sub := range q.Subqueues() {
 		r, err := sub.call(ctx, command{Op: opStatus})

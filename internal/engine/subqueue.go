@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/lease"
+	"github.com/bulkhub/bulkhub/internal/base/lease"
 	"github.com/bulkhub/bulkhub/queue"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/internal/routing"
-	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/internal/server"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -21,7 +21,7 @@ type Daemon struct {
 	Router  *routing.Router
 	// Bodies is for routes that need a token or a local caller. Public routes
 	// have a budget of their own, so that strangers cannot use up the other.
-	Bodies, PublicBodies *web.Bodies
+	Bodies, PublicBodies *server.Bodies
 	Metrics              *prometheus.Registry
 	Logger               *slog.Logger
 }
@@ -40,13 +40,13 @@ type Plan struct {
 	// Queues are run until a later Plan leaves them out. One whose
 	// Config.Subscribe is set gets the matching events.
 	Queues []engine.Spec
-	Routes []web.Route
+	Routes []server.Route
 	// Commit, if set, is called once the queues run and before the routes are served.
 	Commit func() error
 }
 
 // Routes is a Feature that has only routes, which depend on no setting.
-type Routes []web.Route
+type Routes []server.Route
 
 // Plan implements Feature.
 func (r Routes) Plan(*schema.Config) (Plan, error) { return Plan{Routes: r}, nil }

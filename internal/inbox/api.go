@@ -9,8 +9,8 @@ import (
 	"strconv"
 
 	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/fault"
-	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/server"
 )
 
 const (
@@ -20,14 +20,14 @@ const (
 	maxSelection = 10_000
 )
 
-func (in *inbox) apiRoutes() []web.Route {
-	return []web.Route{
-		{Pattern: "GET /api/inbox", Handle: web.Answer(in.list)},
-		{Pattern: "GET /api/inbox/summary", Handle: web.Answer(in.summary)},
-		{Pattern: "GET /api/inbox/{id}", Handle: web.Answer(in.show)},
+func (in *inbox) apiRoutes() []server.Route {
+	return []server.Route{
+		{Pattern: "GET /api/inbox", Handle: server.Answer(in.list)},
+		{Pattern: "GET /api/inbox/summary", Handle: server.Answer(in.summary)},
+		{Pattern: "GET /api/inbox/{id}", Handle: server.Answer(in.show)},
 		{Pattern: "DELETE /api/inbox/{id}", Handle: in.deleteOne},
-		{Pattern: "POST /api/inbox/delete", Handle: web.Answer(in.deleteSelected)},
-		{Pattern: "POST /api/inbox/replay", Handle: web.Answer(in.replaySelected)},
+		{Pattern: "POST /api/inbox/delete", Handle: server.Answer(in.deleteSelected)},
+		{Pattern: "POST /api/inbox/replay", Handle: server.Answer(in.replaySelected)},
 	}
 }
 
@@ -56,7 +56,7 @@ func parameters(r *http.Request) (q query, v view, err error) {
 		Sender: values.Get("sender"), After: number("after", 0), Before: number("before", 1),
 		Limit: int(min(cmp.Or(number("limit", 1), defaultLimit), maxLimit)), Newest: is("order", "newest", "oldest"),
 	}
-	v = view{masked: is("masked", "true", "false") || web.FromDashboard(r), preview: int(number("preview", 1))}
+	v = view{masked: is("masked", "true", "false") || server.FromDashboard(r), preview: int(number("preview", 1))}
 	return q, v, err
 }
 
@@ -117,12 +117,12 @@ func (in *inbox) deleteOne(w http.ResponseWriter, r *http.Request) error {
 	if err == nil {
 		w.WriteHeader(http.StatusNoContent)
 	}
-	return web.Explain(err)
+	return server.Explain(err)
 }
 
 // selection returns the ids sorted, and each once.
 func selection(r *http.Request) (which ctl.RecordSelection, _ error) {
-	if web.ReadJSON(r, 32*maxSelection, &which) != nil || which.All == (len(which.IDs) > 0) || which.Sender != "" && !which.All || len(which.IDs) > maxSelection {
+	if server.ReadJSON(r, 32*maxSelection, &which) != nil || which.All == (len(which.IDs) > 0) || which.Sender != "" && !which.All || len(which.IDs) > maxSelection {
 		return which, fault.New(fault.Invalid, `give {"ids":[…]} with up to %d numbers, or {"all":true}, to which "sender" may be added`, maxSelection)
 	}
 	slices.Sort(which.IDs)

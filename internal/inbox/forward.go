@@ -8,9 +8,10 @@ import (
 	"time"
 
 	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/base/signature"
 	"github.com/bulkhub/bulkhub/internal/engine"
-	"github.com/bulkhub/bulkhub/internal/fault"
-	"github.com/bulkhub/bulkhub/internal/signature"
+	httpsink "github.com/bulkhub/bulkhub/internal/sink/http"
 	"github.com/bulkhub/bulkhub/queue"
 )
 
@@ -33,7 +34,7 @@ func (in *inbox) addForward(p *engine.Publication, s *sender, r record) error {
 }
 
 // relayed leaves out what concerns the way here, or the reply, which the sender
-// never sees. batcher.HTTP drops the standard hop-by-hop headers.
+// never sees. httpsink.Sender drops the standard hop-by-hop headers.
 func relayed(header http.Header) http.Header {
 	out := maps.Clone(header)
 	for _, list := range header["Connection"] {
@@ -53,25 +54,25 @@ func relayed(header http.Header) http.Header {
 
 func (s *sender) forwardSpec() engine.Spec {
 	spec := engine.Spec{Config: *s.Forward, NewSender: func() (batcher.Sender, error) {
-		destination, err := batcher.NewHTTP(*s.Forward)
+		destination, err := httpsink.New(*s.Forward)
 		return relay{destination, s.verifier}, err
 	}}
 	if s.Verify != nil {
-		spec.Revision = s.Verify.Scheme + " " + s.Verify.Secret
+		spec.Revision = s.Verify.Scheme + " " + s.Verify.Secrets.First()
 	}
 	return spec
 }
 
 // relay sends each item as the request that it arrived in.
 type relay struct {
-	*batcher.HTTP
+	*httpsink.Sender
 	verifier *signature.Verifier
 }
 
 // Send implements batcher.Sender.
 func (f relay) Send(ctx context.Context, items []queue.Item) batcher.Result {
 	it := &items[0]
-	r := batcher.Request{Body: it.Data, ID: it.ID.String()}
+	r := httpsink.Request{Body: it.Data, ID: it.ID.String()}
 	if it.Meta != nil {
 		r.Method, r.Header = it.Meta.Method, it.Meta.Header
 	}
@@ -91,7 +92,7 @@ func (f relay) Send(ctx context.Context, items []queue.Item) batcher.Result {
 
 // hopeless reports whether a status is about what the sender chose, and not about
 // the receiver. Retrying would let a crawler's GET hold up every webhook behind it.
-func hopeless(r batcher.Request, status int) bool {
+func hopeless(r httpsink.Request, status int) bool {
 	stray := r.Method != "" && r.Method != http.MethodPost
 	switch status {
 	case http.StatusRequestURITooLong, http.StatusRequestHeaderFieldsTooLarge:

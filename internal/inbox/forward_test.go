@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/bulkhub/bulkhub/batcher"
+	httpsink "github.com/bulkhub/bulkhub/internal/sink/http"
 	"github.com/bulkhub/bulkhub/internal/testkit"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
@@ -12,7 +13,7 @@ import (
 
 func TestOnlyTheReceiversTroublesHoldAForwardUp(t *testing.T) {
 	app := testkit.NewSink(t)
-	to, err := batcher.NewHTTP(schema.Queue{URL: app.URL})
+	to, err := httpsink.New(schema.Queue{URLs: schema.Strings{app.URL}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -36,7 +37,7 @@ func TestOnlyTheReceiversTroublesHoldAForwardUp(t *testing.T) {
 	} {
 		app.SetStatus(c.status)
 		item := queue.Item{Data: []byte(c.body), Meta: &queue.Meta{Method: c.method}}
-		if got := (relay{HTTP: to}).Send(t.Context(), []queue.Item{item}); got.Verdict != c.want {
+		if got := (relay{Sender: to}).Send(t.Context(), []queue.Item{item}); got.Verdict != c.want {
 			t.Errorf("%+v: got %+v", c, got)
 		}
 	}

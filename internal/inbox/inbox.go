@@ -13,11 +13,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
 
-	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/base/signature"
 	"github.com/bulkhub/bulkhub/internal/feature"
 	"github.com/bulkhub/bulkhub/internal/routing"
-	"github.com/bulkhub/bulkhub/internal/signature"
-	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/internal/server"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
@@ -70,12 +70,12 @@ func Check(config *schema.Config) (problems schema.Problems) {
 	for _, name := range slices.Sorted(maps.Keys(config.Inbox.Senders)) {
 		s := config.Inbox.Senders[name]
 		if s.Publish != nil {
-			if err := routing.CheckTopic(*s.Publish); err != nil {
+			if err := routing.CheckTopic(s.Publish.Topic); err != nil {
 				problems = append(problems, config.Problem([]string{"inbox", "senders", name, "publish"}, err))
 			}
 		}
-		if v := s.Verify; v != nil && strings.TrimSpace(v.Secret) == "" {
-			_, err := signature.New(v.Scheme, v.Secret)
+		if v := s.Verify; v != nil && strings.TrimSpace(v.Secrets.First()) == "" {
+			_, err := signature.New(v.Scheme, v.Secrets.First())
 			problems = append(problems, config.Problem([]string{"inbox", "senders", name, "verify", "secret"}, err))
 		}
 	}
@@ -85,13 +85,13 @@ func Check(config *schema.Config) (problems schema.Problems) {
 // Plan implements feature.Feature.
 func (f *Feature) Plan(config *schema.Config) (plan feature.Plan, err error) {
 	if config.Inbox == nil {
-		return feature.Plan{Routes: []web.Route{{Pattern: "/api/inbox", Handle: off}, {Pattern: "/api/inbox/", Handle: off}}}, nil
+		return feature.Plan{Routes: []server.Route{{Pattern: "/api/inbox", Handle: off}, {Pattern: "/api/inbox/", Handle: off}}}, nil
 	}
 	in := &inbox{Daemon: f.daemon, senders: map[string]*sender{}}
 	for name, settings := range config.Inbox.Senders {
 		s := f.newSender(name, settings)
 		if v := s.Verify; v != nil {
-			if s.verifier, err = signature.New(v.Scheme, v.Secret); err != nil {
+			if s.verifier, err = signature.New(v.Scheme, v.Secrets.First()); err != nil {
 				return plan, fmt.Errorf("inbox.senders.%s.verify: %w", name, err)
 			}
 		}
@@ -107,8 +107,8 @@ func (f *Feature) Plan(config *schema.Config) (plan feature.Plan, err error) {
 		return plan, fmt.Errorf("inbox: %w", err)
 	}
 	plan.Routes = append(in.apiRoutes(),
-		web.Route{Pattern: "/hooks/{sender}", Access: web.Public, Handle: in.receive},
-		web.Route{Pattern: "/hooks/{sender}/{rest...}", Access: web.Public, Handle: in.receive})
+		server.Route{Pattern: "/hooks/{sender}", Access: server.Public, Handle: in.receive},
+		server.Route{Pattern: "/hooks/{sender}/{rest...}", Access: server.Public, Handle: in.receive})
 	plan.Commit = func() error {
 		in.store.setMaxSize(maxSize)
 		return nil

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/bulkhub/bulkhub/internal/fault"
-	"github.com/bulkhub/bulkhub/internal/lease"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/base/lease"
 	"github.com/bulkhub/bulkhub/queue"
 )
 

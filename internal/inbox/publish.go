@@ -7,11 +7,11 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/engine"
-	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/event/split"
 	"github.com/bulkhub/bulkhub/internal/intake"
-	"github.com/bulkhub/bulkhub/internal/split"
-	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/internal/server"
 	"github.com/bulkhub/bulkhub/queue"
 )
 
@@ -43,20 +43,20 @@ func (in *inbox) parseInto(p *engine.Publication, s *sender, r record) (int, err
 	if events.Body, err = eventJSON(r.header(), query, body.Bytes); err != nil {
 		return 0, err
 	}
-	if events.Meta, err = in.Router.MetaFor(*s.Publish, r.header(), len(events.Body)); err != nil {
+	if events.Meta, err = in.Router.MetaFor(s.Publish.Topic, r.header(), len(events.Body)); err != nil {
 		return 0, err
 	}
 	if err := queue.Current(in.Backend); err != nil { // A node that was cut off may lack a new subscription.
 		return 0, err
 	}
-	return events.AddTo(p, in.Router.Match(*s.Publish)...)
+	return events.AddTo(p, in.Router.Match(s.Publish.Topic)...)
 }
 
 // decoded returns a copy of the body, since parsing may rewrite it, with gzip undone within the limits.
-func (in *inbox) decoded(r record) (web.Body, error) {
+func (in *inbox) decoded(r record) (server.Body, error) {
 	if r.header().Get("Content-Encoding") == "" {
 		// It is not charged to the budget again, or the largest bodies would never fit.
-		return web.Body{Bytes: bytes.Clone(r.Data)}, nil
+		return server.Body{Bytes: bytes.Clone(r.Data)}, nil
 	}
 	return in.PublicBodies.Read(nil, &http.Request{Header: r.header(), Body: io.NopCloser(bytes.NewReader(r.Data)), ContentLength: int64(len(r.Data))})
 }

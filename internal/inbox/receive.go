@@ -10,10 +10,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/engine"
-	"github.com/bulkhub/bulkhub/internal/fault"
 	"github.com/bulkhub/bulkhub/internal/intake"
-	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/internal/server"
 	"github.com/bulkhub/bulkhub/queue"
 )
 
@@ -71,7 +71,7 @@ func (in *inbox) receive(w http.ResponseWriter, r *http.Request) error {
 }
 
 // readRaw leaves a Content-Encoding as it is: signatures cover the bytes that were sent.
-func (in *inbox) readRaw(w http.ResponseWriter, r *http.Request) (web.Body, error) {
+func (in *inbox) readRaw(w http.ResponseWriter, r *http.Request) (server.Body, error) {
 	if encoding, ok := r.Header["Content-Encoding"]; ok {
 		delete(r.Header, "Content-Encoding")
 		defer func() { r.Header["Content-Encoding"] = encoding }()
@@ -102,7 +102,7 @@ func (in *inbox) accept(ctx context.Context, s *sender, r record) error {
 			in.Logger.Warn("a webhook cannot be an event, and stays in the inbox", "sender", r.sender(), "error", unfit)
 		})
 	case unrouted && s.Publish != nil:
-		in.Router.CountUnrouted(*s.Publish, events)
+		in.Router.CountUnrouted(s.Publish.Topic, events)
 	}
 	return err
 }
@@ -114,7 +114,7 @@ func (in *inbox) refuse(w http.ResponseWriter, s *sender, name string, err error
 	}
 	kind.Inc()
 	kind.warn.Do(func() { in.Logger.Warn("a webhook was refused", "sender", name, "error", err) })
-	status := web.Status(w, err)
+	status := server.Status(w, err)
 	if status >= http.StatusInternalServerError {
 		status = http.StatusUnprocessableEntity
 		w.Header().Set("Retry-After", retryAfter)
@@ -122,7 +122,7 @@ func (in *inbox) refuse(w http.ResponseWriter, s *sender, name string, err error
 	if cause.Code == fault.Unavailable || cause.Code == fault.Internal { // These name paths and hosts.
 		cause.Message = "the request could not be stored; try again, and see hubd's log for the cause"
 	}
-	web.WriteJSON(w, status, cause)
+	server.WriteJSON(w, status, cause)
 }
 
 // echoChallenge answers the request with which Slack tries out a URL.

@@ -6,7 +6,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/redact"
+	"github.com/bulkhub/bulkhub/internal/base/redact"
 	"github.com/bulkhub/bulkhub/queue"
 )
 

@@ -6,8 +6,8 @@ import (
 	"fmt"
 
 	"github.com/bulkhub/bulkhub/ctl"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/engine"
-	"github.com/bulkhub/bulkhub/internal/fault"
 )
 
 // replay hands records to queues again, a page at a time, as their senders are now configured.

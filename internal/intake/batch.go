@@ -6,18 +6,18 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/base/gather"
 	"github.com/bulkhub/bulkhub/internal/engine"
-	"github.com/bulkhub/bulkhub/internal/fault"
-	"github.com/bulkhub/bulkhub/internal/gather"
-	"github.com/bulkhub/bulkhub/internal/split"
-	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/internal/event/split"
+	"github.com/bulkhub/bulkhub/internal/server"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
 // BatchRoute returns POST /queues/{id}/_batch, which package client calls.
-func BatchRoute(e *engine.Engine, bodies *web.Bodies) web.Route {
-	return web.Route{Pattern: "POST /queues/{id}/_batch", Access: web.Publish, Handle: func(w http.ResponseWriter, r *http.Request) error {
+func BatchRoute(e *engine.Engine, bodies *server.Bodies) server.Route {
+	return server.Route{Pattern: "POST /queues/{id}/_batch", Access: server.Publish, Handle: func(w http.ResponseWriter, r *http.Request) error {
 		body, err := bodies.Read(w, r)
 		if err != nil {
 			return err
@@ -27,7 +27,7 @@ func BatchRoute(e *engine.Engine, bodies *web.Bodies) web.Route {
 		sum := binary.BigEndian.AppendUint64(nil, xxhash.Sum64(body.Bytes))
 		receipt, err := PublishBatch(e, r.PathValue("id"), body.Bytes, IDsFor(r, sum))
 		if err == nil {
-			web.WriteJSON(w, http.StatusAccepted, receipt)
+			server.WriteJSON(w, http.StatusAccepted, receipt)
 		}
 		return err
 	}}

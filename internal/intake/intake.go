@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/bulkhub/bulkhub/internal/engine"
-	"github.com/bulkhub/bulkhub/internal/split"
+	"github.com/bulkhub/bulkhub/internal/event/split"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )

@@ -4,10 +4,10 @@ import (
 	"net/http"
 	"strconv"
 
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/engine"
-	"github.com/bulkhub/bulkhub/internal/fault"
-	"github.com/bulkhub/bulkhub/internal/split"
-	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/internal/event/split"
+	"github.com/bulkhub/bulkhub/internal/server"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
@@ -35,7 +35,7 @@ func SplitParam(r *http.Request) string {
 var jsonType = []string{"application/json"}
 
 // Routes returns POST /queues/{id}, with or without a final slash.
-func Routes(e *engine.Engine, bodies *web.Bodies) []web.Route {
+func Routes(e *engine.Engine, bodies *server.Bodies) []server.Route {
 	publish := func(w http.ResponseWriter, r *http.Request) error {
 		q, config, err := Target(e, r.PathValue("id"))
 		if err != nil {
@@ -60,8 +60,8 @@ func Routes(e *engine.Engine, bodies *web.Bodies) []web.Route {
 		_, _ = w.Write(append(answer, "}\n"...)) // The events are stored whether or not the publisher hears it.
 		return nil
 	}
-	return []web.Route{
-		{Pattern: "POST /queues/{id}", Access: web.Publish, Handle: publish},
-		{Pattern: "POST /queues/{id}/{$}", Access: web.Publish, Handle: publish},
+	return []server.Route{
+		{Pattern: "POST /queues/{id}", Access: server.Publish, Handle: publish},
+		{Pattern: "POST /queues/{id}/{$}", Access: server.Publish, Handle: publish},
 	}
 }

@@ -14,9 +14,9 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/routing"
-	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/internal/server"
 	"github.com/bulkhub/bulkhub/queue"
 )
 
@@ -27,18 +27,18 @@ const (
 )
 
 // Routes returns the routes that register, show, list and delete.
-func (r *Registry) Routes() []web.Route {
+func (r *Registry) Routes() []server.Route {
 	path := "/" + r.kind.Noun
-	return []web.Route{
-		{Pattern: "POST " + path, Access: web.Register, Handle: r.add},
-		{Pattern: "GET " + path + "s", Access: web.Register, Handle: r.ids},
-		{Pattern: "GET " + path + "/{id}", Access: web.Register, Handle: r.show},
-		{Pattern: "DELETE " + path + "/{id}", Access: web.Register, Handle: r.remove},
+	return []server.Route{
+		{Pattern: "POST " + path, Access: server.Register, Handle: r.add},
+		{Pattern: "GET " + path + "s", Access: server.Register, Handle: r.ids},
+		{Pattern: "GET " + path + "/{id}", Access: server.Register, Handle: r.show},
+		{Pattern: "DELETE " + path + "/{id}", Access: server.Register, Handle: r.remove},
 	}
 }
 
 func (r *Registry) ids(w http.ResponseWriter, _ *http.Request) error {
-	return web.Reply(w, List(r, func(record *Record) string { return record.ID }), nil)
+	return server.Reply(w, List(r, func(record *Record) string { return record.ID }), nil)
 }
 
 func (r *Registry) show(w http.ResponseWriter, req *http.Request) error {
@@ -46,7 +46,7 @@ func (r *Registry) show(w http.ResponseWriter, req *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return web.Reply(w, r.kind.Show(record), nil)
+	return server.Reply(w, r.kind.Show(record), nil)
 }
 
 func (r *Registry) add(w http.ResponseWriter, req *http.Request) error {
@@ -79,7 +79,7 @@ func (r *Registry) add(w http.ResponseWriter, req *http.Request) error {
 		return err
 	}
 	r.daemon.Logger.Info("registered", "kind", r.kind.Noun, "type", record.Type, "tags", record.Tags)
-	return web.Reply(w, record.ID, nil)
+	return server.Reply(w, record.ID, nil)
 }
 
 func (r *Registry) enforce(id string) error {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -37,7 +37,7 @@ func LineageOf(m *queue.Meta) Lineage {
 	if m == nil {
 		return Lineage{Spread: 1}
 	}
-	return Lineage{m.Hops, max(1, m.Spread)}
+	return Lineage{m.Hops, max(1, m.Fanout)}
 }
 
 // MetaFor returns what a request's events are stored with, which may be nil. It
@@ -87,5 +87,5 @@ func (l Lineage) Next(children, bytes int) (Lineage, error) {
 
 // Meta returns what an event of this Lineage is stored with.
 func (l Lineage) Meta(tags []string) *queue.Meta {
-	return &queue.Meta{Tags: tags, Hops: l.Hops, Spread: l.Spread}
+	return &queue.Meta{Tags: tags, Hops: l.Hops, Fanout: l.Spread}
 }

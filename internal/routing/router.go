@@ -48,7 +48,7 @@ func pathOf(t schema.Topic) []string {
 
 // Subscribe sets what a queue subscribes to, or with nil ends its subscription.
 // The queue need not exist yet, or any more.
-func (r *Router) Subscribe(queueID string, t *schema.Topic) {
+func (r *Router) Subscribe(queueID string, t *schema.Filter) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if old, ok := r.paths[queueID]; ok {
@@ -58,7 +58,7 @@ func (r *Router) Subscribe(queueID string, t *schema.Topic) {
 	if t == nil {
 		return
 	}
-	r.paths[queueID] = pathOf(*t)
+	r.paths[queueID] = pathOf(schema.Topic{Type: t.Types.First(), Tags: t.Tags})
 	at := &r.root
 	for _, name := range r.paths[queueID] {
 		if at.children == nil {

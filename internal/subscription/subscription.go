@@ -12,14 +12,14 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/base/redact"
 	"github.com/bulkhub/bulkhub/internal/feature"
-	"github.com/bulkhub/bulkhub/internal/handlers"
-	"github.com/bulkhub/bulkhub/internal/redact"
 	"github.com/bulkhub/bulkhub/internal/registry"
 	"github.com/bulkhub/bulkhub/internal/routing"
-	"github.com/bulkhub/bulkhub/internal/script"
-	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/internal/server"
+	handlersink "github.com/bulkhub/bulkhub/internal/sink/handler"
+	"github.com/bulkhub/bulkhub/internal/sink/script"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
@@ -43,12 +43,12 @@ func Open(d *feature.Daemon) (s *Set, err error) {
 
 func recordOf(c schema.Subscription) *registry.Record {
 	return &registry.Record{
-		ID: c.ID, Configured: true, Registration: ctl.Registration{Type: c.Type, Tags: c.Tags, Description: c.Description, Handler: &c.Handler},
+		ID: c.ID, Configured: true, Registration: ctl.Registration{Type: c.Types.First(), Tags: c.Tags, Description: c.Description, Handler: &c.Handler},
 	}
 }
 
-func subscriptionOf(r *registry.Record, router *routing.Router) handlers.Subscription {
-	s := handlers.Subscription{ID: r.ID, Topic: r.Topic(), Configured: r.Configured, Router: router}
+func subscriptionOf(r *registry.Record, router *routing.Router) handlersink.Subscription {
+	s := handlersink.Subscription{ID: r.ID, Topic: r.Topic(), Configured: r.Configured, Router: router}
 	if r.Handler != nil {
 		s.Handler = *r.Handler
 	}
@@ -123,7 +123,7 @@ func (s *Set) show(r *registry.Record) ctl.Subscription {
 }
 
 func (s *Set) list(w http.ResponseWriter, _ *http.Request) error {
-	return web.Reply(w, registry.List(s.records, s.show), nil)
+	return server.Reply(w, registry.List(s.records, s.show), nil)
 }
 
 // Plan implements feature.Feature.
@@ -141,7 +141,7 @@ func (s *Set) Plan(config *schema.Config) (plan feature.Plan, _ error) {
 		}
 		plan.Queues, configured, taken[c.ID] = append(plan.Queues, spec), append(configured, record), true
 	}
-	plan.Routes = append(s.records.Routes(), web.Route{Pattern: "GET /api/subscriptions", Handle: s.list})
+	plan.Routes = append(s.records.Routes(), server.Route{Pattern: "GET /api/subscriptions", Handle: s.list})
 	plan.Commit = func() error { return s.runner.configure(configured, taken) }
 	return plan, nil
 }

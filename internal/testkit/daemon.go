@@ -13,7 +13,7 @@ import (
 
 	"gopkg.in/yaml.v3"
 
-	"github.com/bulkhub/bulkhub/internal/proc"
+	"github.com/bulkhub/bulkhub/internal/testkit/proc"
 )
 
 // Daemon is a hubd with a folder of its own. Its methods fail the test that started it.

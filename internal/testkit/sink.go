@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/bulkhub/bulkhub/internal/proc"
+	"github.com/bulkhub/bulkhub/internal/testkit/proc"
 )
 
 // Request is one request that a Sink received whole.

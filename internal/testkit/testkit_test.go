@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/bulkhub/bulkhub/internal/proc"
 	"github.com/bulkhub/bulkhub/internal/testkit"
+	"github.com/bulkhub/bulkhub/internal/testkit/proc"
 )
 
 // Other tests read "delivered" off Lines, so it must hold nothing that was refused or never answered.

@@ -8,23 +8,23 @@ import (
 	"time"
 
 	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/fault"
-	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/server"
 )
 
 // apiRoutes are there even while the hub is off, to say so. Package ctl has their types.
-func (f *Feature) apiRoutes() []web.Route {
-	relay := func(pattern string, parse func(*settings, *http.Request) (command, error)) web.Route {
-		return web.Route{Pattern: pattern, Handle: f.with(func(s *service, w http.ResponseWriter, r *http.Request) error {
+func (f *Feature) apiRoutes() []server.Route {
+	relay := func(pattern string, parse func(*settings, *http.Request) (command, error)) server.Route {
+		return server.Route{Pattern: pattern, Handle: f.with(func(s *service, w http.ResponseWriter, r *http.Request) error {
 			c, err := parse(s.settings.Load(), r)
 			if err != nil {
 				return err
 			}
 			reply, err := call[json.RawMessage](r.Context(), s, c)
-			return web.Reply(w, reply, err)
+			return server.Reply(w, reply, err)
 		})}
 	}
-	return []web.Route{
+	return []server.Route{
 		relay("GET /api/websub", func(*settings, *http.Request) (command, error) {
 			return command{Summary: true}, nil
 		}),
@@ -53,7 +53,7 @@ func parseList(_ *settings, r *http.Request) (c command, err error) {
 
 func parseAdd(settings *settings, r *http.Request) (c command, err error) {
 	var in ctl.NewSubscriber
-	if err := web.ReadJSON(r, maxForm, &in); err != nil {
+	if err := server.ReadJSON(r, maxForm, &in); err != nil {
 		return c, err
 	}
 	now := time.Now().UTC()

@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/fault"
-	"github.com/bulkhub/bulkhub/internal/lease"
-	"github.com/bulkhub/bulkhub/internal/redact"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/base/lease"
+	"github.com/bulkhub/bulkhub/internal/base/redact"
 )
 
 // command is a call to the holder, which may be on another node. One field is set.

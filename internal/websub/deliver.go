@@ -15,7 +15,8 @@ import (
 	"time"
 
 	"github.com/bulkhub/bulkhub/batcher"
-	"github.com/bulkhub/bulkhub/internal/redact"
+	"github.com/bulkhub/bulkhub/internal/base/redact"
+	httpsink "github.com/bulkhub/bulkhub/internal/sink/http"
 	"github.com/bulkhub/bulkhub/queue"
 )
 
@@ -114,7 +115,7 @@ func (h *holder) deliver(ctx context.Context, s *subscriber, u update) (result b
 			mac.Write(it.Data)
 			header.Set("X-Hub-Signature", name+"="+hex.EncodeToString(mac.Sum(nil)))
 		}
-		result = settings.guarded.Do(ctx, batcher.Request{URL: escape(sub.Callback), Header: header, Body: it.Data, Frozen: true, ID: it.ID.String()})
+		result = settings.guarded.Do(ctx, httpsink.Request{URL: escape(sub.Callback), Header: header, Body: it.Data, Frozen: true, ID: it.ID.String()})
 	})
 	if err != nil || result.Verdict != batcher.Delivered && ctx.Err() != nil {
 		return result, cmp.Or(err, ctx.Err())

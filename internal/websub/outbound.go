@@ -11,12 +11,13 @@ import (
 
 	"github.com/bulkhub/bulkhub/batcher"
 	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/netguard"
-	"github.com/bulkhub/bulkhub/internal/redact"
+	"github.com/bulkhub/bulkhub/internal/base/netguard"
+	"github.com/bulkhub/bulkhub/internal/base/redact"
+	httpsink "github.com/bulkhub/bulkhub/internal/sink/http"
 )
 
 // get makes a request whose reply the caller reads. It follows at most so many redirects.
-func get(ctx context.Context, via *batcher.HTTP, to string, header http.Header, redirects int) (*http.Response, error) {
+func get(ctx context.Context, via *httpsink.Sender, to string, header http.Header, redirects int) (*http.Response, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, to, nil)
 	if err != nil {
 		return nil, err

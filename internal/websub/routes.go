@@ -16,19 +16,19 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/bulkhub/bulkhub/internal/fault"
-	"github.com/bulkhub/bulkhub/internal/web"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/server"
 )
 
 type handler = func(http.ResponseWriter, *http.Request) error
 
-func (f *Feature) hubRoutes(hubPattern string) []web.Route {
+func (f *Feature) hubRoutes(hubPattern string) []server.Route {
 	counter := plainErrors(f.with((*service).counter))
-	return []web.Route{
-		{Pattern: hubPattern, Access: web.Public, Handle: plainErrors(f.with(f.hub))},
-		{Pattern: "GET /counter.svg", Access: web.Public, Handle: counter},
-		{Pattern: "GET /counter.php", Access: web.Public, Handle: counter},
-		{Pattern: "POST /topics", Access: web.Publish, Handle: f.with(f.push)},
+	return []server.Route{
+		{Pattern: hubPattern, Access: server.Public, Handle: plainErrors(f.with(f.hub))},
+		{Pattern: "GET /counter.svg", Access: server.Public, Handle: counter},
+		{Pattern: "GET /counter.php", Access: server.Public, Handle: counter},
+		{Pattern: "POST /topics", Access: server.Publish, Handle: f.with(f.push)},
 	}
 }
 
@@ -47,7 +47,7 @@ func (f *Feature) with(handle func(*service, http.ResponseWriter, *http.Request)
 func plainErrors(handle handler) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		if err := handle(w, r); err != nil {
-			status, text := web.Status(w, err), err.Error()
+			status, text := server.Status(w, err), err.Error()
 			if status >= 500 && !fault.Is(err, fault.Overloaded) {
 				text = "the hub cannot take this request now; try again later"
 			}

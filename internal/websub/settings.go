@@ -12,9 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/bulkhub/bulkhub/batcher"
-	"github.com/bulkhub/bulkhub/internal/fault"
-	"github.com/bulkhub/bulkhub/internal/netguard"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/base/netguard"
+	httpsink "github.com/bulkhub/bulkhub/internal/sink/http"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
@@ -26,7 +26,7 @@ type settings struct {
 	topics, named []pattern
 	// guarded reaches what the guard allows, and trusting also the hosts of named.
 	// They share no connection, so no stranger's URL can ride on a trusted one.
-	guarded, trusting *batcher.HTTP
+	guarded, trusting *httpsink.Sender
 }
 
 func newSettings(config schema.WebSub) (s *settings, err error) {
@@ -44,10 +44,10 @@ func newSettings(config schema.WebSub) (s *settings, err error) {
 		}
 	}
 	q := schema.Queue{Timeout: deliverTimeout, ConnectTimeout: connectTimeout, TLSVerify: true}
-	if s.guarded, err = batcher.NewHTTPDialing(q, s.guard.Dial); err != nil {
+	if s.guarded, err = httpsink.NewDialing(q, s.guard.Dial); err != nil {
 		return nil, err
 	}
-	s.trusting, err = batcher.NewHTTPDialing(q, func(ctx context.Context, network, address string) (net.Conn, error) {
+	s.trusting, err = httpsink.NewDialing(q, func(ctx context.Context, network, address string) (net.Conn, error) {
 		if trusted[address] {
 			return new(net.Dialer).DialContext(ctx, network, address)
 		}

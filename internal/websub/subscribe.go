@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/bulkhub/bulkhub/batcher"
-	"github.com/bulkhub/bulkhub/internal/fault"
-	"github.com/bulkhub/bulkhub/internal/redact"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/base/redact"
 	"github.com/bulkhub/bulkhub/queue"
 )
 

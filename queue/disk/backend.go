@@ -15,7 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/bulkhub/bulkhub/internal/durable"
+	"github.com/bulkhub/bulkhub/internal/base/durable"
 	"github.com/bulkhub/bulkhub/queue"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/bulkhub/bulkhub/internal/durable"
+	"github.com/bulkhub/bulkhub/internal/base/durable"
 	"github.com/bulkhub/bulkhub/queue"
 )
 

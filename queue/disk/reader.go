@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/bulkhub/bulkhub/internal/durable"
+	"github.com/bulkhub/bulkhub/internal/base/durable"
 )
 
 func segmentName(index uint64) string { return fmt.Sprintf("%020d", index) }

@@ -9,7 +9,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/bulkhub/bulkhub/internal/durable"
+	"github.com/bulkhub/bulkhub/internal/base/durable"
 	"github.com/bulkhub/bulkhub/queue"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
-	"github.com/bulkhub/bulkhub/internal/durable"
+	"github.com/bulkhub/bulkhub/internal/base/durable"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 
 	"github.com/tidwall/wal"
 
-	"github.com/bulkhub/bulkhub/internal/durable"
+	"github.com/bulkhub/bulkhub/internal/base/durable"
 	"github.com/bulkhub/bulkhub/queue"
 )
 

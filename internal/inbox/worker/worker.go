@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/backoff"
-	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/base/backoff"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 )
 
 // pollEvery is how often an idle Worker looks for records.

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/backoff"
-	"github.com/bulkhub/bulkhub/internal/fault"
+	"github.com/bulkhub/bulkhub/internal/base/backoff"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 )
 
 // memory is an Inbox whose next calls, as many as away, fail.

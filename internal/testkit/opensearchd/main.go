@@ -12,7 +12,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/bulkhub/bulkhub/internal/proc"
+	"github.com/bulkhub/bulkhub/internal/testkit/proc"
 )
 
 func main() {

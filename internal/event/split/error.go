@@ -1,0 +1,112 @@
+package split
+
+import (
+	"bytes"
+	"fmt"
+	"unicode/utf8"
+
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+)
+
+// Error is a mistake in a body. It has the code fault.Invalid.
+type Error struct {
+	// Line counts from 1, in the body as it was sent.
+	Line int
+	// Cause says what is wrong and what to do. It quotes no value from the body.
+	Cause string
+}
+
+const linePrefix = "line %d: "
+
+func (e *Error) Error() string { return fmt.Sprintf(linePrefix, e.Line) + e.Cause }
+
+// Unwrap gives the error its code.
+func (e *Error) Unwrap() error { return &fault.Error{Code: fault.Invalid, Message: e.Error()} }
+
+func (s *Scanner) fail(i int, cause string) error { return &Error{s.lineAt(i), cause} }
+
+const trailingComma = "not JSON: a trailing comma; remove the comma before the closing bracket"
+
+var expectations = [tooDeep + 1]string{
+	wantValue:       "a value",
+	wantKey:         "a key in double quotes",
+	wantColon:       "':' after the key",
+	wantObjectComma: "',' or '}'",
+	wantArrayComma:  "',' or ']'",
+	badNumber:       "a number such as 12, -0.5 or 1e9, with no leading zero,",
+	badLiteral:      "true, false, null or a string in double quotes",
+}
+
+// syntaxError explains the flaw at body[i], in the value that begins at start.
+func (s *Scanner) syntaxError(start, i int, why flaw) error {
+	b := s.body
+	if s.partial && !utf8.FullRune(b[i:]) {
+		return errMore
+	}
+	if cause := misencoded(b); cause != "" && !s.begun {
+		return &Error{1, cause}
+	}
+	if i == len(b) {
+		return s.fail(start, "not JSON: the value that starts here never ends: is a quote or a bracket missing, or the input cut short?")
+	}
+
+	c := b[i]
+	previous := start + len(bytes.TrimRight(b[start:i], " \t\r\n")) - 1 // the end of the token before
+	cause := "not JSON: expected " + expectations[why] + " but found " + found(b, i)
+	switch {
+	case why == tooDeep:
+		cause = fmt.Sprintf("arrays and objects nest more than %d deep", maxDepth)
+	case why == badEscape:
+		cause = `not JSON: a bad escape in a string; write a backslash as \\, and four hex digits after \u`
+	case why == badString && spaceClass[c] == lineBreak:
+		cause = `not JSON: the line ends inside a string; close the string, or write the line break as \n`
+	case why == badString:
+		cause = fmt.Sprintf(`not JSON: a control character in a string; write it as \u%04x`, c)
+	case c == '\'':
+		cause = "not JSON: single quotes; keys and strings take double quotes"
+	case (c == '}' || c == ']') && peek(b, previous) == ',' && previous >= start:
+		i, cause = previous, trailingComma
+	case i == start && c == ',' && s.array == outside:
+		cause = "not JSON: a trailing comma after a value; put each value on its own line with no comma, or send an array with ?split=array"
+	case i == start && s.array == outside && !s.begun:
+		cause += "; for text or CSV, use a queue with format: custom"
+	case previous >= start && (why == wantObjectComma || why == wantArrayComma || why == wantKey && c == '{'):
+		i = previous // What is missing belongs there, which may be the line before.
+	}
+	if first, line := s.lineAt(start), s.lineAt(i); line > first {
+		cause += fmt.Sprintf(" (this is line %d of its value)", line-first+1)
+	}
+	return s.fail(i, cause)
+}
+
+// encodingError names the first byte from start on that is not UTF-8.
+func (s *Scanner) encodingError(start int) error {
+	for i := start; ; {
+		r, size := utf8.DecodeRune(s.body[i:])
+		if r == utf8.RuneError && size <= 1 {
+			return s.fail(i, found(s.body, i)+" is not valid UTF-8: convert the text, as iconv -f WINDOWS-1252 -t UTF-8 does")
+		}
+		i += size
+	}
+}
+
+// found names the character at b[i].
+func found(b []byte, i int) string {
+	r, size := utf8.DecodeRune(b[i:])
+	if r == utf8.RuneError && size <= 1 {
+		return fmt.Sprintf("byte 0x%02x", peek(b, i))
+	}
+	return fmt.Sprintf("%q", r)
+}
+
+// misencoded gives advice if the body starts as gzip or UTF-16 does.
+func misencoded(b []byte) string {
+	switch start := string(b[:min(len(b), 2)]); {
+	case start == "\x1f\x8b":
+		return "the data is gzip: send it with Content-Encoding: gzip, or decompress it first"
+	case start == "\xff\xfe", start == "\xfe\xff",
+		len(b) >= 4 && (b[0] == 0) == (b[2] == 0) && (b[1] == 0) == (b[3] == 0) && (b[0] == 0) != (b[1] == 0):
+		return "the text is UTF-16: save it as UTF-8, or convert it with iconv -f UTF-16 -t UTF-8"
+	}
+	return ""
+}

@@ -1,0 +1,115 @@
+package control
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"iter"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf8"
+
+	"github.com/bulkhub/bulkhub/ctl"
+	"github.com/bulkhub/bulkhub/internal/server"
+	"github.com/bulkhub/bulkhub/queue"
+)
+
+func FuzzItemSurvivesJSON(f *testing.F) {
+	for _, seed := range []string{"", `{"a":"\u00e9 <b>"}`, "two\nlines\r\n", "\x00\x1b\u2028", "\xff\xfe", "\xed\xa0\x80"} {
+		f.Add([]byte(seed), seed)
+	}
+	f.Fuzz(func(t *testing.T, data []byte, reason string) {
+		rejected := time.Unix(20, 5)
+		for _, meta := range []*queue.Meta{nil, {Rejection: &queue.Rejection{Time: rejected, Status: 400, Reason: reason}}} {
+			item := queue.Item{ID: queue.NewIDs(1), Time: 10, Data: data, Meta: meta}
+			line := appendItem(nil, &item)
+			var got ctl.Item
+			if err := json.Unmarshal(line, &got); err != nil || !utf8.Valid(line) || bytes.ContainsRune(line, '\n') {
+				t.Fatalf("%q is not one line of JSON: %v", line, err)
+			}
+			right := got.ID == item.ID.String() && got.Body() == string(data) && got.Kind == ctl.Raw
+			if meta == nil {
+				right = right && got.Time.Equal(item.Arrived())
+			} else {
+				right = right && got.Time.Equal(rejected) && got.Arrived.Equal(item.Arrived()) && got.Status == 400 && got.Reason == string([]rune(reason))
+			}
+			if !right {
+				t.Fatalf("%+v became %s", item, line)
+			}
+		}
+	})
+}
+
+// repeated yields one item n times, and then failure if there is one.
+func repeated(n int, failure error) iter.Seq2[queue.Item, error] {
+	item := queue.Item{Kind: queue.JSON, Data: []byte(`{` + strings.Repeat(`"field":"some ordinary text",`, 12) + `"n":1}`)}
+	return func(yield func(queue.Item, error) bool) {
+		for range n {
+			if !yield(item, nil) {
+				return
+			}
+		}
+		if failure != nil {
+			yield(queue.Item{}, failure)
+		}
+	}
+}
+
+// receive serves the items to the real client, and counts what it gets.
+func receive(t testing.TB, items iter.Seq2[queue.Item, error], query string) (n int, _ error) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := streamItems(w, r, items); err != nil {
+			server.WriteError(w, err)
+		}
+	}))
+	defer server.Close()
+	c, err := ctl.New(ctl.Target{Server: server.URL})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.Close()
+	for _, err := range ctl.Decode[ctl.Item](c.Lines(t.Context(), "/"+query)) {
+		if err != nil {
+			return n, err
+		}
+		n++
+	}
+	return n, nil
+}
+
+func TestStream(t *testing.T) {
+	broken := errors.New("the disk failed")
+	for _, c := range []struct {
+		items   int
+		failure error
+		query   string
+		want    int
+		message string
+	}{
+		{0, nil, "", 0, ""},
+		{1000, nil, "", 1000, ""},
+		{1000, broken, "?limit=3", 3, ""},
+		{0, broken, "", 0, "the disk failed"},
+		{1000, broken, "", 1000, "the disk failed"},
+		{1, nil, "?limit=-1", 0, "limit must be a whole number, 1 or more"},
+	} {
+		n, err := receive(t, repeated(c.items, c.failure), c.query)
+		message := ""
+		if err != nil {
+			message = err.Error()
+		}
+		if n != c.want || message != c.message {
+			t.Errorf("%+v: got %d items and the error %v", c, n, err)
+		}
+	}
+}
+
+func BenchmarkStream(b *testing.B) {
+	b.ReportAllocs()
+	if n, err := receive(b, repeated(b.N, nil), ""); n != b.N || err != nil {
+		b.Fatalf("got %d of %d items: %v", n, b.N, err)
+	}
+}

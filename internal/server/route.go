@@ -1,0 +1,76 @@
+// Package server is what all HTTP routes share: who may call them, how a body is
+// read within the daemon's memory, and how an error is answered.
+package server
+
+import (
+	"encoding/json"
+	"net/http"
+
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+)
+
+// Access says who may call a route. The control socket may call all of them.
+type Access uint8
+
+// The levels of access. The zero value is the strictest.
+const (
+	// Control needs the admin token.
+	Control Access = iota
+	// Register needs the admin token or a local caller.
+	Register
+	// Publish needs either token or a local caller.
+	Publish
+	// SignIn is open to anyone, but is not served on public_listen.
+	SignIn
+	// Public is open to anyone, and is served on public_listen too.
+	Public
+)
+
+// Route is a handler at an http.ServeMux pattern.
+type Route struct {
+	Pattern string
+	Access  Access
+	// AccessFor, if set, replaces Access for a route whose level depends on the request.
+	AccessFor func(*http.Request) Access
+	// Handle answers, or returns an error for WriteError before it has written anything.
+	Handle func(http.ResponseWriter, *http.Request) error
+}
+
+var statuses = map[fault.Code]int{
+	fault.Invalid:      http.StatusBadRequest,
+	fault.Unauthorized: http.StatusUnauthorized,
+	fault.Forbidden:    http.StatusForbidden,
+	fault.NotFound:     http.StatusNotFound,
+	fault.Method:       http.StatusMethodNotAllowed,
+	fault.Timeout:      http.StatusRequestTimeout,
+	fault.Conflict:     http.StatusConflict,
+	fault.TooLarge:     http.StatusRequestEntityTooLarge,
+	fault.Encoding:     http.StatusUnsupportedMediaType,
+	fault.QueueFull:    http.StatusServiceUnavailable,
+	fault.Overloaded:   http.StatusServiceUnavailable,
+	fault.Unavailable:  http.StatusServiceUnavailable,
+}
+
+// Status returns the HTTP status for an error, and sets Retry-After if waiting can help.
+func Status(w http.ResponseWriter, err error) int {
+	status, known := statuses[fault.From(err).Code]
+	if !known {
+		return http.StatusInternalServerError
+	}
+	if status == http.StatusServiceUnavailable {
+		w.Header().Set("Retry-After", "1")
+	}
+	return status
+}
+
+// WriteError answers {"code":"…","message":"…"}.
+func WriteError(w http.ResponseWriter, err error) { WriteJSON(w, Status(w, err), fault.From(err)) }
+
+// WriteJSON answers with a value.
+func WriteJSON(w http.ResponseWriter, status int, value any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	out := json.NewEncoder(w)
+	out.SetEscapeHTML(false)
+	_ = out.Encode(value) // The caller has gone.
+}

@@ -1,0 +1,195 @@
+package httpsink
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	webhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+
+	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/queue"
+	"github.com/bulkhub/bulkhub/schema"
+)
+
+var sigV4Header = regexp.MustCompile(`^AWS4-HMAC-SHA256 Credential=(\w+)/(\S+), SignedHeaders=(\S+), Signature=(\w+)$`)
+
+// verifySigV4 checks a request from the wire alone, with nothing of the AWS SDK.
+func verifySigV4(t *testing.T, r received, keyID, secret, service string) {
+	t.Helper()
+	m := sigV4Header.FindStringSubmatch(r.Header.Get("Authorization"))
+	stamp := r.Header.Get("X-Amz-Date")
+	if m == nil || m[1] != keyID || m[2] != stamp[:8]+"/eu-west-1/"+service+"/aws4_request" {
+		t.Fatalf("Authorization is %q", r.Header.Get("Authorization"))
+	}
+	scope, signed := m[2], strings.Split(m[3], ";")
+	escape := func(s string) string { return strings.ReplaceAll(url.QueryEscape(s), "+", "%20") }
+	path, _, _ := strings.Cut(r.RequestURI, "?")
+	var pairs []string
+	for name, values := range r.URL.Query() {
+		for _, value := range values {
+			pairs = append(pairs, escape(name)+"="+escape(value))
+		}
+	}
+	slices.Sort(pairs)
+	lines := []string{r.Method, strings.ReplaceAll(escape(path), "%2F", "/"), strings.Join(pairs, "&")}
+	header := r.Header.Clone()
+	header.Set("Host", r.Host)
+	for name := range header {
+		if name = strings.ToLower(name); (name == "host" || strings.HasPrefix(name, "x-amz-")) && !slices.Contains(signed, name) {
+			t.Errorf("%s is not signed", name)
+		}
+	}
+	for _, name := range signed {
+		lines = append(lines, name+":"+strings.Join(strings.Fields(strings.Join(header.Values(name), ",")), " "))
+	}
+	hash := header.Get("X-Amz-Content-Sha256")
+	if hash != "UNSIGNED-PAYLOAD" && hash != fmt.Sprintf("%x", sha256.Sum256(r.body)) {
+		t.Errorf("%q is not the hash of the body", hash)
+	}
+	canonical := strings.Join(append(lines, "", m[3], hash), "\n")
+	toSign := fmt.Sprintf("AWS4-HMAC-SHA256\n%s\n%s\n%x", stamp, scope, sha256.Sum256([]byte(canonical)))
+	key := []byte("AWS4" + secret)
+	for _, part := range append(strings.Split(scope, "/"), toSign) {
+		mac := hmac.New(sha256.New, key)
+		mac.Write([]byte(part))
+		key = mac.Sum(nil)
+	}
+	if fmt.Sprintf("%x", key) != m[4] {
+		t.Errorf("wrong signature for:\n%s", canonical)
+	}
+}
+
+// isolateAWS leaves the default chain nothing but a credentials file, whose path it returns.
+func isolateAWS(t *testing.T) string {
+	for _, entry := range os.Environ() {
+		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "AWS_") {
+			t.Setenv(name, "")
+		}
+	}
+	dir := t.TempDir()
+	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	t.Setenv("AWS_CONFIG_FILE", filepath.Join(dir, "config"))
+	t.Setenv("AWS_SHARED_CREDENTIALS_FILE", filepath.Join(dir, "credentials"))
+	return filepath.Join(dir, "credentials")
+}
+
+func TestSigV4SignsWhatIsSent(t *testing.T) {
+	isolateAWS(t)
+	for name, c := range map[string]struct {
+		path, compression string
+		header            http.Header
+	}{
+		"plain":         {},
+		"gzip":          {compression: schema.Gzip},
+		"escaped path":  {path: "/%3Clogs-%7Bnow%2Fd%7D%3E/caf%C3%A9"},
+		"query":         {path: "/i?z=a+b&pipeline=x%2Fy&empty"},
+		"session token": {header: http.Header{"X-Amz-Security-Token": {"session"}}},
+		"unsigned":      {header: http.Header{"X-Amz-Content-Sha256": {"UNSIGNED-PAYLOAD"}}},
+		"headers":       {header: http.Header{"Host": {"virtual.test"}, "X-Two": {"a  b", "c"}}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := newRecorder(t, nil)
+			h := httpTo(t, d.URL+c.path, func(q *schema.Queue) {
+				q.Format, q.Compression, q.Headers = schema.Elasticsearch, c.compression, c.header
+				q.AWSSigV4, q.Username, q.Password = "aws:amz:eu-west-1:aoss", "AKID", "secret/key"
+			})
+			for _, doc := range []string{"{}", `{"second":"attempt"}`} {
+				h.Send(t.Context(), itemsOfKind(queue.JSON, doc))
+				verifySigV4(t, d.last(), "AKID", "secret/key", "aoss")
+			}
+			for name := range c.header {
+				if got := d.last().Header[name]; name != "Host" && !slices.Equal(got, c.header[name]) {
+					t.Errorf("%s is %q", name, got)
+				}
+			}
+		})
+	}
+}
+
+func TestSigV4FollowsTheDefaultChain(t *testing.T) {
+	file := isolateAWS(t)
+	d := newRecorder(t, func(w http.ResponseWriter, r *http.Request) {
+		answer(403, "expired: "+r.Header.Get("X-Amz-Security-Token"))(w, r)
+	})
+	h := httpTo(t, d.URL, func(q *schema.Queue) { q.AWSSigV4 = "aws:amz:eu-west-1:es" })
+	wantOutcome(t, sendOne(t, h), batcher.Retry, 0, "no AWS credentials")
+	for _, id := range []string{"FIRST", "SECOND"} {
+		replaceFile(t, file, fmt.Appendf(nil, "[default]\naws_access_key_id=%s\naws_secret_access_key=key%[1]s\naws_session_token=token%[1]s\n", id))
+		wantOutcome(t, sendOne(t, h), batcher.Retry, 403, "expired: ***")
+		verifySigV4(t, d.last(), id, "key"+id, "es")
+	}
+}
+
+func TestOAuth2(t *testing.T) {
+	var issued, status atomic.Int32
+	issuer := newRecorder(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = fmt.Fprintf(w, `{"access_token":"access-%d","token_type":"bearer","expires_in":3600}`, issued.Add(1))
+	})
+	d := newRecorder(t, func(w http.ResponseWriter, r *http.Request) {
+		answer(int(status.Load()), "saw "+strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))(w, r)
+	})
+	from := func(tokenURL string, timeout time.Duration) *Sender {
+		return httpTo(t, d.URL, func(q *schema.Queue) {
+			q.Timeout, q.OAuth2 = timeout, &schema.OAuth2{TokenURL: tokenURL, ClientID: "id", ClientSecret: "client-secret", Scopes: []string{"a", "b"}}
+		})
+	}
+	h := from(issuer.URL, 0)
+	for i, step := range []struct {
+		status int32
+		token  string
+	}{{200, "access-1"}, {403, "access-1"}, {401, "access-1"}, {200, "access-2"}} {
+		status.Store(step.status)
+		got := sendOne(t, h)
+		if sent := d.last().Header.Get("Authorization"); sent != "Bearer "+step.token || strings.Contains(got.Reason, "access-") {
+			t.Errorf("step %d: sent %q and got %+v", i, sent, got)
+		}
+	}
+	if form := string(issuer.last().body); form != "grant_type=client_credentials&scope=a+b" {
+		t.Errorf("asked for %q", form)
+	}
+
+	// The issuer's 400 is no fault of the items.
+	wantOutcome(t, sendOne(t, from(newRecorder(t, answer(400, "bad client-secret")).URL, 0)), batcher.Retry, 0, "bad ***")
+	silent := newRecorder(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
+	wantOutcome(t, sendOne(t, from(silent.URL, 20*time.Millisecond)), batcher.Retry, 0, "token_url")
+}
+
+func TestStandardWebhooksSignature(t *testing.T) {
+	const secret = "whsec_c2lnbmluZy1rZXktZm9yLXRoZXNlLXRlc3Rz"
+	verifier, err := webhooks.NewWebhook(secret)
+	if err != nil {
+		t.Fatal(err)
+	}
+	d := newRecorder(t, nil)
+	h := httpTo(t, d.URL, func(q *schema.Queue) { q.SignSecrets = schema.Strings{secret} })
+	verifiedID := func(batcher.Result) string {
+		if err := verifier.Verify(d.last().body, d.last().Header); err != nil {
+			t.Error(err)
+		}
+		return d.last().Header.Get("Webhook-Id")
+	}
+	items := itemsOfKind(queue.JSON, "1", "1", "1")
+	ids := map[string]bool{}
+	for _, batch := range [][]queue.Item{items, items[:1], items[:2], items[1:], {items[0], items[2]}} {
+		id := verifiedID(h.Send(t.Context(), batch))
+		if ids[id] || id != verifiedID(h.Send(t.Context(), batch)) {
+			t.Errorf("id %s is another batch's, or changed on a retry", id)
+		}
+		ids[id] = true
+	}
+	if id := verifiedID(h.Do(t.Context(), Request{ID: "ours", Header: http.Header{"Webhook-Id": {"theirs"}}, Body: []byte("x")})); id != "ours" {
+		t.Errorf("signed as %s", id)
+	}
+}

@@ -1,0 +1,365 @@
+package httpsink
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"crypto/md5"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+	"unicode/utf8"
+
+	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/queue"
+	"github.com/bulkhub/bulkhub/schema"
+)
+
+// received is a request as a destination saw it.
+type received struct {
+	*http.Request
+	body []byte
+}
+
+// recorder is a destination that keeps its requests.
+type recorder struct {
+	*httptest.Server
+	mu   sync.Mutex
+	seen []received
+}
+
+func newRecorder(t *testing.T, reply http.HandlerFunc) *recorder {
+	d := new(recorder)
+	d.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		d.mu.Lock()
+		d.seen = append(d.seen, received{r, body})
+		d.mu.Unlock()
+		if reply != nil {
+			reply(w, r)
+		}
+	}))
+	t.Cleanup(d.Close)
+	return d
+}
+
+func (d *recorder) count() int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return len(d.seen)
+}
+
+func (d *recorder) last() received {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.seen[len(d.seen)-1]
+}
+
+func answer(status int, body string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(status)
+		_, _ = io.WriteString(w, body)
+	}
+}
+
+func httpTo(t testing.TB, url string, change func(*schema.Queue)) *Sender {
+	t.Helper()
+	q := schema.DefaultQueue("q", url)
+	q.MaxItems = 1000
+	if change != nil {
+		change(&q)
+	}
+	h, err := New(q)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = h.Close() })
+	return h
+}
+
+func asElasticsearch(q *schema.Queue) { q.Format = schema.Elasticsearch }
+
+// itemsOfKind returns items whose ids end in 0, 1…, and which arrived an hour apart from 23:30 on 31 December 2025.
+func itemsOfKind(kind queue.Kind, data ...string) []queue.Item {
+	items := make([]queue.Item, len(data))
+	for i, d := range data {
+		arrived := time.Date(2025, 12, 31, 23+i, 30, 0, 0, time.UTC)
+		items[i] = queue.Item{ID: queue.ID{N: uint64(i)}, Time: arrived.UnixNano(), Kind: kind, Data: []byte(d)}
+	}
+	return items
+}
+
+func sendOne(t *testing.T, h *Sender) batcher.Result {
+	return h.Send(t.Context(), itemsOfKind(queue.JSON, `{"a":1}`))
+}
+
+func wantOutcome(t *testing.T, got batcher.Result, verdict batcher.Verdict, status int, reason string) {
+	t.Helper()
+	if got.Verdict != verdict || got.Status != status || !strings.Contains(got.Reason, reason) {
+		t.Fatalf("got %+v, want verdict %d, status %d and %q", got, verdict, status, reason)
+	}
+}
+
+func TestHTTPStatuses(t *testing.T) {
+	for status, want := range map[int]batcher.Verdict{
+		200: batcher.Delivered, 202: batcher.Delivered, 204: batcher.Delivered, 400: batcher.Invalid, 422: batcher.Invalid, 413: batcher.TooLarge,
+		301: batcher.Retry, 302: batcher.Retry, 307: batcher.Retry, 401: batcher.Retry, 403: batcher.Retry, 404: batcher.Retry, 409: batcher.Retry, 410: batcher.Retry,
+		429: batcher.Retry, 500: batcher.Retry, 503: batcher.Retry,
+	} {
+		d := newRecorder(t, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Location", "/elsewhere")
+			w.Header().Set("Retry-After", "7")
+			answer(status, "why")(w, r)
+		})
+		got := sendOne(t, httpTo(t, d.URL, nil))
+		wantOutcome(t, got, want, status, "")
+		if d.count() != 1 || want != batcher.Delivered && (got.RetryAfter != 7*time.Second || got.Reason == "") {
+			t.Errorf("%d: %d requests, %+v", status, d.count(), got)
+		}
+	}
+}
+
+func TestClickHouseFailingAfterIts200IsNoDelivery(t *testing.T) {
+	d := newRecorder(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-ClickHouse-Exception-Code", "252")
+		answer(200, "Too many parts")(w, r)
+	})
+	wantOutcome(t, sendOne(t, httpTo(t, d.URL, nil)), batcher.Retry, 200, "Too many parts")
+}
+
+func TestParseRetryAfter(t *testing.T) {
+	now := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+	for text, want := range map[string]time.Duration{
+		"": 0, "soon": 0, "-1": 0, "3": 3 * time.Second, "86400": time.Hour, "99999999999999999999999": time.Hour,
+		"Thu, 01 Jan 2026 00:01:00 GMT": time.Minute, "Wed, 31 Dec 2025 00:00:00 GMT": 0,
+	} {
+		if got := parseRetryAfter(http.Header{"Retry-After": {text}}, now); got != want {
+			t.Errorf("%q: got %v, want %v", text, got, want)
+		}
+	}
+}
+
+func TestHTTPNoAnswer(t *testing.T) {
+	t.Run("refused", func(t *testing.T) {
+		d := newRecorder(t, nil)
+		d.Close()
+		wantOutcome(t, sendOne(t, httpTo(t, d.URL, nil)), batcher.Retry, 0, "refused")
+	})
+	t.Run("timeout", func(t *testing.T) {
+		d := newRecorder(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
+		h := httpTo(t, d.URL, func(q *schema.Queue) { q.Timeout = 20 * time.Millisecond })
+		wantOutcome(t, sendOne(t, h), batcher.Retry, 0, "timeout of 20ms")
+	})
+	t.Run("cancelled", func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		d := newRecorder(t, func(_ http.ResponseWriter, r *http.Request) { cancel(); <-r.Context().Done() })
+		wantOutcome(t, httpTo(t, d.URL, nil).Do(ctx, Request{}), batcher.Retry, 0, "canceled")
+	})
+	t.Run("cut off", func(t *testing.T) {
+		d := newRecorder(t, func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "10") })
+		wantOutcome(t, sendOne(t, httpTo(t, d.URL, nil)), batcher.Retry, 200, "cut off")
+	})
+}
+
+func TestHTTPSees413BeforeTheBodyIsSent(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, _ := http.NewResponseController(w).Hijack()
+		_, _ = io.WriteString(conn, "HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+		_ = conn.Close()
+	}))
+	defer server.Close()
+	h := httpTo(t, server.URL, nil)
+	items := itemsOfKind(queue.JSON, `"`+strings.Repeat("x", 8<<20)+`"`)
+	for range 10 {
+		wantOutcome(t, h.Send(t.Context(), items), batcher.TooLarge, 413, "")
+	}
+}
+
+func TestHTTPShrinksBodiesThatAreHungUpOn(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if r.ContentLength > 1<<20 {
+			panic(http.ErrAbortHandler)
+		}
+		_, _ = io.Copy(io.Discard, r.Body)
+	}))
+	defer server.Close()
+	h := httpTo(t, server.URL, nil)
+	items := slices.Repeat(thousandDocuments(), 10)
+	wantOutcome(t, h.Send(t.Context(), items), batcher.Retry, 0, "")
+	wantOutcome(t, h.Send(t.Context(), items), batcher.Retry, 0, "")
+	got := h.Send(t.Context(), items)
+	wantOutcome(t, got, batcher.Delivered, 200, "")
+	if next := h.Send(t.Context(), items); next.Taken <= got.Taken {
+		t.Errorf("took %d items and then %d: the size does not recover", got.Taken, next.Taken)
+	}
+}
+
+func TestHTTPConnections(t *testing.T) {
+	var status atomic.Int32
+	d := newRecorder(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(int(status.Load())) })
+	a, b := httpTo(t, d.URL+"/a", nil), httpTo(t, d.URL+"/b", nil)
+	if a.pool != b.pool {
+		t.Error("two senders to one host have a pool each")
+	}
+	peer := func(reply int32) string {
+		status.Store(reply)
+		sendOne(t, a)
+		return d.last().RemoteAddr
+	}
+	reused := false
+	for range 5 { // On a busy machine, net/http now and then gives up a good connection.
+		reused = reused || peer(200) == peer(429) && peer(429) == peer(200)
+	}
+	if !reused {
+		t.Error("a healthy connection was not reused")
+	}
+	if peer(503) == peer(200) {
+		t.Error("a connection was reused after a failure")
+	}
+	_, _, _ = a.Close(), a.Close(), b.Close()
+	if c := httpTo(t, d.URL, nil); c.pool == a.pool {
+		t.Error("a pool outlived its senders")
+	}
+}
+
+func TestHTTPCloseLetsASendEnd(t *testing.T) {
+	senders := make(chan *Sender, 1)
+	h := httpTo(t, newRecorder(t, func(http.ResponseWriter, *http.Request) { _ = (<-senders).Close() }).URL, nil)
+	senders <- h
+	wantOutcome(t, sendOne(t, h), batcher.Delivered, 200, "")
+}
+
+// The race detector and the uniform bodies show a buffer that is reused too soon.
+func TestHTTPBodiesStayIntactAfterEarlyReplies(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		rc := http.NewResponseController(w)
+		_ = rc.EnableFullDuplex()
+		w.Header().Set("Content-Length", "0")
+		_ = rc.Flush()
+		if body, _ := io.ReadAll(r.Body); len(body) > 0 && bytes.Count(body, body[:1]) != len(body) {
+			t.Error("a body changed while it was being sent")
+		}
+	}))
+	defer server.Close()
+	h := httpTo(t, server.URL, nil)
+	var wg sync.WaitGroup
+	for c := range 4 {
+		wg.Go(func() {
+			for i := range 8 {
+				h.Do(t.Context(), Request{Body: bytes.Repeat([]byte{byte(c*8 + i)}, 1<<20)})
+			}
+		})
+	}
+	wg.Wait()
+}
+
+func TestHTTPReasonsAreFitToShow(t *testing.T) {
+	d := newRecorder(t, func(w http.ResponseWriter, r *http.Request) {
+		_, password, _ := r.BasicAuth()
+		answer(500, fmt.Sprintln("no\x1b\xff", password, r.RequestURI, r.Header, strings.Repeat("é", 1<<20)))(w, r)
+	})
+	url := strings.Replace(d.URL, "://", "://ann:pass%2Fword1@", 1) + "/hooks/8fk3mz0q7wxj5tn1cyb6hr4dse?code=query-secret"
+	got := sendOne(t, httpTo(t, url, func(q *schema.Queue) {
+		q.Headers = http.Header{"X-Api-Key": {"header-secret"}, "X-Team": {"0123456789abcdef"}}
+	}))
+	wantOutcome(t, got, batcher.Retry, 500, "X-Api-Key:[***]")
+	if user, password, _ := d.last().BasicAuth(); user != "ann" || password != "pass/word1" {
+		t.Errorf("logged in as %s:%s", user, password)
+	}
+	for _, bad := range []string{"word1", "8fk3mz0q", "query-secret", "header-secret", "0123456789abcdef", d.last().Header.Get("Authorization")[6:], "\x1b", "\n"} {
+		if strings.Contains(got.Reason, bad) {
+			t.Errorf("%q is in %q", bad, got.Reason)
+		}
+	}
+	if len(got.Reason) > longestReason || !utf8.ValidString(got.Reason) {
+		t.Errorf("the reason has %d bytes: %q", len(got.Reason), got.Reason)
+	}
+}
+
+func TestNewRefuses(t *testing.T) {
+	for key, q := range map[string]schema.Queue{
+		"url":           {URLs: schema.Strings{"http://ann:hunter/22@127.0.0.1"}},
+		"sign_secret":   {URLs: schema.Strings{"http://127.0.0.1"}, SignSecrets: schema.Strings{"hunter!"}},
+		"aws_sigv4":     {URLs: schema.Strings{"http://127.0.0.1"}, AWSSigV4: "gcp"},
+		"tls_ca_file":   {URLs: schema.Strings{"http://127.0.0.1"}, TLSCAFile: t.TempDir() + "/absent"},
+		"tls_cert_file": {URLs: schema.Strings{"http://127.0.0.1"}, TLSCertFile: t.TempDir() + "/absent"},
+	} {
+		_, err := New(q)
+		if !fault.Is(err, fault.Invalid) || !strings.HasPrefix(err.Error(), key) || strings.Contains(err.Error(), "hunter") {
+			t.Errorf("%s: got %v", key, err)
+		}
+	}
+}
+
+func TestHTTPDo(t *testing.T) {
+	d := newRecorder(t, nil)
+	h := httpTo(t, d.URL+"/p?own=a b", func(q *schema.Queue) {
+		q.Headers = http.Header{"x-both": {"queue"}, "Host": {"virtual.test"}}
+		q.Username, q.Password, q.Compression = "ann", "pw", schema.Gzip
+	})
+	header := http.Header{
+		"X-Both": {"request"}, "X-Mine": {"1", "2"}, "Host": {"old"}, "Connection": {"close"},
+		"Content-Length": {"99"}, "Content-Md5": {"of the plain body"}, "Authorization": {"Bearer relayed"},
+	}
+	wantOutcome(t, h.Do(t.Context(), Request{Method: "PUT", Query: "b=2", Header: header, Body: []byte("hello"), ID: "id1"}), batcher.Delivered, 200, "")
+	r := d.last()
+	user, _, _ := r.BasicAuth()
+	got := fmt.Sprintln(r.Method, r.Host, r.RequestURI, r.Header["X-Both"], r.Header["X-Mine"], r.Close, r.Header.Get("Webhook-Id"), user, gunzip(t, r.body))
+	if want := "PUT virtual.test /p?own=a%20b&b=2 [queue] [1 2] false id1 ann hello\n"; got != want {
+		t.Errorf("got  %swant %s", got, want)
+	}
+	if sum := md5.Sum(r.body); r.Header.Get("Content-Md5") != base64.StdEncoding.EncodeToString(sum[:]) {
+		t.Error("Content-MD5 is not that of the body as sent")
+	}
+	if len(header) != 7 || header.Get("X-Both") != "request" {
+		t.Errorf("the caller's header became %v", header)
+	}
+
+	h.Do(t.Context(), Request{Method: "GET", Header: http.Header{"Webhook-Id": {"theirs"}}, ID: "ours"})
+	if r := d.last(); len(r.body) > 0 || r.Header.Get("Content-Encoding") != "" || r.Header.Get("Webhook-Id") != "theirs" {
+		t.Errorf("a GET had %q and %v", r.body, r.Header)
+	}
+}
+
+func TestHTTPDialing(t *testing.T) {
+	allowed, barred := newRecorder(t, nil), newRecorder(t, nil)
+	h, err := NewDialing(schema.DefaultQueue("q", ""), func(ctx context.Context, network, address string) (net.Conn, error) {
+		if address != allowed.Listener.Addr().String() {
+			return nil, errors.New("barred")
+		}
+		return new(net.Dialer).DialContext(ctx, network, address)
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer h.Close()
+	wantOutcome(t, h.Do(t.Context(), Request{URL: allowed.URL}), batcher.Delivered, 200, "")
+	wantOutcome(t, h.Do(t.Context(), Request{URL: barred.URL}), batcher.Retry, 0, "barred")
+	wantOutcome(t, h.Do(t.Context(), Request{}), batcher.Retry, 0, "not an http")
+	if h.pool.transport.Proxy != nil {
+		t.Error("a proxy would dial in place of the guard")
+	}
+}
+
+func gunzip(t *testing.T, data []byte) string {
+	t.Helper()
+	r, err := gzip.NewReader(bytes.NewReader(data))
+	if err == nil {
+		data, err = io.ReadAll(r)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(data)
+}
