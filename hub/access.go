@@ -12,21 +12,16 @@ import (
 
 	"github.com/bulkhub/bulkhub/internal/base/durable"
 	"github.com/bulkhub/bulkhub/internal/server"
+	"github.com/bulkhub/bulkhub/internal/server/auth"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
 func (h *Hub) gateFor(config *schema.Config) (gate *server.Gate, err error) {
-	strangersReachListen := (config.Inbox != nil || config.WebSub != nil) && config.PublicListen == ""
-	gate = &server.Gate{
-		AdminToken:   config.Auth.AdminToken,
-		PublishToken: config.Auth.PublishToken,
-		Refused:      h.monitor.Refused,
-		TrustLocal:   config.Auth.AdminToken == "" && config.Auth.PublishToken == "" && server.Loopback(config.Listen) && !strangersReachListen,
+	adminToken := config.Auth.AdminToken
+	if adminToken == "" {
+		adminToken, err = keptToken(filepath.Join(config.DataDir, "admin-token"))
 	}
-	if gate.AdminToken == "" {
-		gate.AdminToken, err = keptToken(filepath.Join(config.DataDir, "admin-token"))
-	}
-	return gate, err
+	return &server.Gate{Gate: auth.NewGate(config, adminToken), Refused: h.monitor.Refused}, err
 }
 
 // keptToken returns the token in a file, making one the first time.

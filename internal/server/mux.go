@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/server/auth"
 )
 
 // Handlers serves one set of routes to each kind of listener.
@@ -32,38 +33,56 @@ func NewHandlers(routes []Route, gate *Gate) (h *Handlers, err error) {
 		}
 	}
 	return &Handlers{
-		Main: newMux(routes, gate, gate.admit),
-		Public: newMux(public, gate, func(_ http.ResponseWriter, r *http.Request, access Access) error {
-			if access != Public {
-				return noRoute(r)
-			}
-			return nil
-		}),
-		Socket: newMux(routes, gate, func(http.ResponseWriter, *http.Request, Access) error { return nil }),
+		Main:   newMux(routes, gate, gate.admit),
+		Public: newMux(public, gate, admitPublic),
+		Socket: newMux(routes, gate, admitSocket),
 	}, nil
 }
 
-type handler = func(http.ResponseWriter, *http.Request) error
+// admitter returns a request's caller, and an error if that caller may not call a route with that access.
+type admitter func(http.ResponseWriter, *http.Request, Access) (*auth.Caller, error)
 
-func newMux(routes []Route, gate *Gate, admit func(http.ResponseWriter, *http.Request, Access) error) http.Handler {
+func (g *Gate) admit(w http.ResponseWriter, r *http.Request, access Access) (*auth.Caller, error) {
+	if access == Public || access == SignIn {
+		return g.Identify(r), nil
+	}
+	caller, err := g.Admit(r, rights[access])
+	if fault.Is(err, fault.Unauthorized) {
+		w.Header().Set("WWW-Authenticate", auth.Challenge(rights[access]))
+	}
+	return caller, err
+}
+
+func admitPublic(_ http.ResponseWriter, r *http.Request, access Access) (*auth.Caller, error) {
+	if access != Public {
+		return auth.Anonymous, noRoute(r)
+	}
+	return auth.Anonymous, nil
+}
+
+func admitSocket(http.ResponseWriter, *http.Request, Access) (*auth.Caller, error) {
+	return auth.Socket, nil
+}
+
+func newMux(routes []Route, gate *Gate, admit admitter) http.Handler {
 	mux := http.NewServeMux()
 	for _, route := range routes {
-		handle := func(w http.ResponseWriter, r *http.Request) error {
+		reports := gate.Refused != nil && route.takesEvents()
+		mux.HandleFunc(route.Pattern, func(w http.ResponseWriter, r *http.Request) {
 			access := route.Access
 			if route.AccessFor != nil {
 				access = route.AccessFor(r)
 			}
-			if err := admit(w, r, access); err != nil {
-				return err
+			caller, err := admit(w, r, access)
+			reply := &response{ResponseWriter: w, caller: caller}
+			if err == nil {
+				err = route.Handle(reply, r)
 			}
-			return route.Handle(w, r)
-		}
-		if gate.Refused != nil && route.takesEvents() {
-			handle = reporting(handle, gate.Refused)
-		}
-		mux.HandleFunc(route.Pattern, func(w http.ResponseWriter, r *http.Request) {
-			if err := handle(w, r); err != nil {
-				WriteError(w, err)
+			if err != nil {
+				WriteError(reply, err)
+			}
+			if reports && reply.status >= http.StatusBadRequest {
+				gate.Refused(codeOf(reply, err))
 			}
 		})
 	}

@@ -13,35 +13,10 @@ func (r *Route) takesEvents() bool {
 	return r.AccessFor != nil || !reads && (r.Access == Publish || r.Access == Public)
 }
 
-// statusWriter notices the refusals of routes that word their own errors.
-type statusWriter struct {
-	http.ResponseWriter
-	status int
-}
-
-func (w *statusWriter) WriteHeader(status int) {
-	w.status = status
-	w.ResponseWriter.WriteHeader(status)
-}
-
-// Unwrap is for http.ResponseController.
-func (w *statusWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
-
-// reporting tells refused of each request that handle turns down.
-func reporting(handle handler, refused func(fault.Code)) handler {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		watched := &statusWriter{ResponseWriter: w}
-		err := handle(watched, r)
-		if err != nil {
-			refused(fault.From(err).Code)
-		} else if watched.status >= http.StatusBadRequest {
-			refused(codeOf(watched))
-		}
-		return err
+func codeOf(w *response, err error) fault.Code {
+	if err != nil {
+		return fault.From(err).Code
 	}
-}
-
-func codeOf(w *statusWriter) fault.Code {
 	if w.Header().Get("Retry-After") != "" {
 		return fault.Unavailable
 	}

@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/server/auth"
 )
 
 // Access says who may call a route. The control socket may call all of them.
@@ -16,15 +17,28 @@ type Access uint8
 const (
 	// Control needs the admin token.
 	Control Access = iota
-	// Register needs the admin token or a local caller.
+	// Register needs the right auth.Register.
 	Register
-	// Publish needs either token or a local caller.
+	// Inbox needs the right auth.Inbox.
+	Inbox
+	// Metrics needs the right auth.Metrics.
+	Metrics
+	// Publish needs the right auth.Publish.
 	Publish
 	// SignIn is open to anyone, but is not served on public_listen.
 	SignIn
 	// Public is open to anyone, and is served on public_listen too.
 	Public
 )
+
+// rights has the right that each level needs. The route itself checks the id, with Caller.Allow.
+var rights = [...]auth.Right{
+	Control:  auth.Admin,
+	Register: auth.Register,
+	Inbox:    auth.Inbox,
+	Metrics:  auth.Metrics,
+	Publish:  auth.Publish,
+}
 
 // Route is a handler at an http.ServeMux pattern.
 type Route struct {

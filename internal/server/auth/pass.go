@@ -1,4 +1,4 @@
-package server
+package auth
 
 import (
 	"crypto/hmac"
@@ -37,7 +37,10 @@ func (g *Gate) Issue(kind Pass, until time.Time) string {
 // Honours reports whether a pass is of that kind, genuine and still good.
 func (g *Gate) Honours(kind Pass, pass string) bool {
 	until, ok := expiry(kind, pass)
-	return ok && g.AdminToken != "" && time.Now().Before(until) && same(pass, g.Issue(kind, until))
+	if !ok || g.AdminToken == "" || !time.Now().Before(until) {
+		return false
+	}
+	return hmac.Equal([]byte(pass), []byte(g.Issue(kind, until)))
 }
 
 func expiry(kind Pass, pass string) (until time.Time, ok bool) {

@@ -1,0 +1,50 @@
+package server
+
+import (
+	"net/http"
+
+	"github.com/bulkhub/bulkhub/internal/server/auth"
+)
+
+// response is the http.ResponseWriter that a route gets. It carries the caller, which
+// spares every request the copy that a value in its context would cost.
+type response struct {
+	http.ResponseWriter
+	caller *auth.Caller
+	status int
+}
+
+func (w *response) WriteHeader(status int) {
+	w.status = status
+	w.ResponseWriter.WriteHeader(status)
+}
+
+// Unwrap is for http.ResponseController.
+func (w *response) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+// responseOf returns the response beneath any writers that a route has wrapped around it, or nil.
+func responseOf(w http.ResponseWriter) *response {
+	for {
+		switch writer := w.(type) {
+		case *response:
+			return writer
+		case interface{ Unwrap() http.ResponseWriter }:
+			w = writer.Unwrap()
+		default:
+			return nil
+		}
+	}
+}
+
+// CallerOf returns who makes the request that w answers. On a public route that may be auth.Anonymous.
+func CallerOf(w http.ResponseWriter) *auth.Caller {
+	if reply := responseOf(w); reply != nil {
+		return reply.caller
+	}
+	return auth.Anonymous
+}
+
+// WithCaller returns a writer for which CallerOf returns caller. It is for calling a route's Handle directly.
+func WithCaller(w http.ResponseWriter, caller *auth.Caller) http.ResponseWriter {
+	return &response{ResponseWriter: w, caller: caller}
+}
