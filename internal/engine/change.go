@@ -11,7 +11,7 @@ import (
 
 	"github.com/bulkhub/bulkhub/batcher"
 	"github.com/bulkhub/bulkhub/internal/base/fault"
-	httpsink "github.com/bulkhub/bulkhub/internal/sink/http"
+	"github.com/bulkhub/bulkhub/internal/sink"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -94,7 +94,7 @@ func (p *Plan) add(spec Spec) (err error) {
 	}
 	p.steps = append(p.steps, step{queue: q, setup: s})
 	if spec.NewSender == nil {
-		spec.NewSender = func() (batcher.Sender, error) { return httpsink.New(s.config) }
+		spec.NewSender = func() (batcher.Sender, error) { return sink.New(s.config) }
 	}
 	sender, err := spec.NewSender()
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 )
 
 func TestBodies(t *testing.T) {
-	const ndjson, filter = "application/x-ndjson", "?" + bulkFilter
+	const ndjson = "application/x-ndjson"
 	docs := itemsOfKind(queue.JSON, `{"b":1.0}`, `{"a":"\u00e9"}`)
 	for _, c := range []struct {
 		name, path string
@@ -22,7 +22,7 @@ func TestBodies(t *testing.T) {
 		items      []queue.Item
 		taken      int
 		uri, ctype string
-		body       string // ID0 and ID1 stand for the items' ids
+		body       string
 	}{
 		{"ndjson", "/in", schema.Queue{Preamble: "<", Postamble: ">"}, docs, 2, "/in", ndjson, "<{\"b\":1.0}\n{\"a\":\"\\u00e9\"}\n>"},
 		{"array", "/", schema.Queue{Format: schema.JSONArray, Preamble: `{"x":`, Postamble: "}"}, docs, 2, "/", "application/json", `{"x":[{"b":1.0},{"a":"\u00e9"}]}`},
@@ -37,29 +37,10 @@ func TestBodies(t *testing.T) {
 		{"max_bytes passed", "/", schema.Queue{Format: schema.JSONArray, MaxBytes: 4}, itemsOfKind(queue.JSON, "1", "2"), 1, "/", "application/json", "[1]"},
 		{"larger item alone", "/", schema.Queue{MaxBytes: 3}, docs, 1, "/", ndjson, "{\"b\":1.0}\n"},
 		{"raw JSON, up to a misfit", "/", schema.Queue{}, itemsOfKind(queue.Raw, "{}\r\n", "1", "no", "2"), 2, "/", ndjson, "{}\n1\n"},
-		{
-			"elasticsearch", "/a%2Fb/", schema.Queue{Format: schema.Elasticsearch, DocumentID: schema.AutoID}, docs[:1], 1, "/a%2Fb/_bulk" + filter, ndjson,
-			`{"create":{"_id":"ID0"}}` + "\n" + `{"b":1.0}` + "\n",
-		},
-		{
-			"dated index", "?pipeline=p", schema.Queue{Format: schema.Elasticsearch, Index: `l"%Y.%m.%d-%H%`}, itemsOfKind(queue.JSON, "{}", `{"index":{}}`), 2,
-			"/_bulk?pipeline=p&" + bulkFilter, ndjson,
-			`{"create":{"_index":"l\"2025.12.31-23%"}}` + "\n{}\n" + `{"create":{"_index":"l\"2026.01.01-00%"}}` + "\n" + `{"index":{}}` + "\n",
-		},
-		{
-			"actions completed", "/_bulk?filter_path=items", schema.Queue{Format: schema.Elasticsearch, Index: "i", DocumentID: schema.AutoID},
-			itemsOfKind(queue.Action, `{"index":{}}`+"\n{}", `{"create":{"_id":null,"_index":"own"}}`+"\n{}", `{"delete":{"_id":7}}`), 3, "/_bulk?filter_path=items", ndjson,
-			`{"index":{"_index":"i","_id":"ID0"}}` + "\n{}\n" + `{"create":{"_index":"own","_id":"ID1"}}` + "\n{}\n" + `{"delete":{"_id":7,"_index":"i"}}` + "\n",
-		},
-		{
-			"up to a repeated _id", "/_bulk", schema.Queue{Format: schema.Custom, Separator: "x", DocumentID: schema.AutoID},
-			itemsOfKind(queue.Action, `{"delete":{"_id":"a"}}`, `{"index":{}}`+"\n{}", `{"index":{}}`+"\n{}", `{"delete":{"_id":"\u0061"}}`), 3, "/_bulk" + filter, ndjson,
-			`{"delete":{"_id":"a"}}` + "\n" + strings.Repeat(`{"index":{}}`+"\n{}\n", 2),
-		},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			d := newRecorder(t, nil)
-			want := strings.NewReplacer("ID0", queue.ID{}.String(), "ID1", queue.ID{N: 1}.String()).Replace(c.body)
+			want := c.body
 			c.q.URLs = schema.Strings{d.URL + c.path}
 			for _, c.q.Compression = range []string{"none", schema.Gzip} {
 				got := httpTo(t, c.q.URLs[0], func(q *schema.Queue) { *q = c.q }).Send(t.Context(), c.items)
@@ -90,8 +71,6 @@ func TestMisfitsAreRejectedUnsent(t *testing.T) {
 		{schema.NDJSON, "", itemsOfKind(queue.Raw, "a,b", "{\n}", "1 2", "", "\"\xff\"", "{}"), 5, "one line of JSON"},
 		{schema.JSONArray, "", itemsOfKind(queue.Raw, "1],[2"), 1, "one line of JSON"},
 		{schema.JSONArray, "", itemsOfKind(queue.Action, `{"index":{}}`+"\n{}"), 1, "jsonarray"},
-		{schema.NDJSON, "/_bulk", itemsOfKind(queue.JSON, `{"delete":{"_id":"1"}}`), 1, "no _bulk action"},
-		{schema.Elasticsearch, "/i", itemsOfKind(queue.JSON, "[1]", "2", "{}"), 2, "not a JSON object"},
 	} {
 		got := httpTo(t, d.URL+c.path, func(q *schema.Queue) { q.Format = c.format }).Send(t.Context(), c.items)
 		wantOutcome(t, got, batcher.Rejected, 0, c.reason)
@@ -108,9 +87,9 @@ func thousandDocuments() []queue.Item {
 }
 
 func TestBodiesAllocateNothingForEachItem(t *testing.T) {
-	l := newLayout(&schema.Queue{Format: schema.Elasticsearch, Index: "l-%Y", DocumentID: schema.AutoID}, "")
+	l := newLayout(&schema.Queue{}, "")
 	items, buf := thousandDocuments(), make([]byte, 0, 1<<20)
-	if n := testing.AllocsPerRun(5, func() { l.appendBody(buf, items) }); n > 10 {
+	if n := testing.AllocsPerRun(5, func() { l.AppendBody(buf, items, cap(buf)) }); n > 10 {
 		t.Errorf("%v allocations for %d items", n, len(items))
 	}
 }
@@ -118,35 +97,15 @@ func TestBodiesAllocateNothingForEachItem(t *testing.T) {
 // BenchmarkSend includes the work of a destination that discards what it gets.
 func BenchmarkSend(b *testing.B) {
 	items := thousandDocuments()
-	reply := []byte(bulkReplyOf(slices.Repeat([]string{createdItem}, len(items))...))
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if _, _ = io.Copy(io.Discard, r.Body); r.URL.RawQuery != "" {
-			_, _ = w.Write(reply)
-		}
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
 	}))
 	defer server.Close()
-	for _, format := range []schema.Format{schema.NDJSON, schema.Elasticsearch} {
-		b.Run(string(format), func(b *testing.B) {
-			h := httpTo(b, server.URL+"/i", func(q *schema.Queue) { q.Format = format })
-			b.ReportAllocs()
-			for b.Loop() {
-				if got := h.Send(b.Context(), items); got.Verdict != batcher.Delivered || got.Taken != len(items) {
-					b.Fatalf("%+v", got)
-				}
-			}
-		})
-	}
-}
-
-func BenchmarkBody(b *testing.B) {
-	items, buf := thousandDocuments(), make([]byte, 0, 1<<20)
-	for _, format := range []schema.Format{schema.NDJSON, schema.Elasticsearch} {
-		b.Run(string(format), func(b *testing.B) {
-			l := newLayout(&schema.Queue{Format: format, DocumentID: schema.AutoID}, "")
-			b.ReportAllocs()
-			for b.Loop() {
-				l.appendBody(buf, items)
-			}
-		})
+	h := httpTo(b, server.URL, nil)
+	b.ReportAllocs()
+	for b.Loop() {
+		if got := h.Send(b.Context(), items); got.Verdict != batcher.Delivered || got.Taken != len(items) {
+			b.Fatalf("%+v", got)
+		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -28,25 +29,23 @@ import (
 	"github.com/bulkhub/bulkhub/schema"
 )
 
-// bulkFilter trims a _bulk reply. Without the statuses, the items that
-// succeeded would drop out and the others would lose their positions.
-const bulkFilter = "filter_path=errors,items.*.error,items.*.status"
-
 // Sender sends to a queue's destination: one attempt a call, which it judges.
 // It is safe for concurrent use, and holds no buffer between calls.
 type Sender struct {
-	url      *url.URL // nil if every Request brings its own
-	bulk     bool
-	layout   layout
-	header   http.Header // the configured ones
-	gzip     bool
-	timeout  time.Duration
-	auth     authorizer
-	webhook  *webhooks.Webhook
-	secrets  []string
-	pool     *connPool
-	ceiling  bodyCeiling
-	released sync.Once
+	url        *url.URL // nil if every Request brings its own
+	format     Format
+	protocol   Protocol    // nil if a reply's status says it all
+	bodyHeader http.Header // the format's Content-Type
+	maxBytes   int
+	header     http.Header // the configured ones
+	gzip       bool
+	timeout    time.Duration
+	auth       authorizer
+	webhook    *webhooks.Webhook
+	secrets    []string
+	pool       *connPool
+	ceiling    bodyCeiling
+	released   sync.Once
 }
 
 // Request is a request that its caller has laid out.
@@ -70,13 +69,21 @@ type Request struct {
 
 // New returns the sender for q, whose defaults must be filled in. It reads
 // the TLS files but does not use the network. Senders to one host share connections.
-func New(q schema.Queue) (*Sender, error) { return NewDialing(q, nil) }
+func New(q schema.Queue) (*Sender, error) { return newSender(q, nil, nil) }
+
+// NewWithProtocol is New for a destination that speaks the given protocol, whatever q.Format says.
+func NewWithProtocol(q schema.Queue, protocol Protocol) (*Sender, error) {
+	return newSender(q, protocol, nil)
+}
 
 // NewDialing is New with connections that all come from dial and pass
 // through no proxy. q.URL may be empty if every Request has a URL.
-func NewDialing(q schema.Queue, dial DialFunc) (*Sender, error) {
+func NewDialing(q schema.Queue, dial DialFunc) (*Sender, error) { return newSender(q, nil, dial) }
+
+func newSender(q schema.Queue, protocol Protocol, dial DialFunc) (*Sender, error) {
 	h := &Sender{
-		bulk: q.Bulk(), header: http.Header{}, gzip: q.Compression == schema.Gzip,
+		protocol: protocol, format: protocol, maxBytes: cmp.Or(int(q.MaxBytes), math.MaxInt),
+		header: http.Header{}, gzip: q.Compression == schema.Gzip,
 		timeout: q.Timeout, secrets: q.Secrets(),
 	}
 	if err := h.configure(&q, dial); err != nil {
@@ -92,14 +99,18 @@ func (h *Sender) configure(q *schema.Queue, dial DialFunc) (err error) {
 		}
 	}
 	h.secrets = append(h.secrets, tokensIn(h.header)...)
-	h.layout = newLayout(q, h.header.Get("Content-Type"))
+	if h.protocol == nil {
+		h.format = newLayout(q, h.header.Get("Content-Type"))
+	}
+	h.bodyHeader = http.Header{"Content-Type": {h.format.ContentType()}}
 	host := ""
-	if q.URLs != nil {
+	if q.URLs.First() != "" {
 		if h.url, err = parseDestination(q.URLs.First()); err != nil {
 			return err
 		}
-		if host = h.url.Host; h.bulk {
-			aimAtBulk(h.url)
+		host = h.url.Host
+		if h.protocol != nil {
+			h.protocol.SetPath(h.url)
 		}
 	}
 	if q.SignSecrets != nil {
@@ -133,15 +144,6 @@ func joinQuery(a, b string) string {
 	return a + strings.ReplaceAll(b, " ", "%20")
 }
 
-func aimAtBulk(u *url.URL) {
-	path := strings.TrimSuffix(strings.TrimRight(u.EscapedPath(), "/"), "/_bulk") + "/_bulk"
-	u.RawPath = path
-	u.Path, _ = url.PathUnescape(path) // EscapedPath is always valid.
-	if !u.Query().Has("filter_path") {
-		u.RawQuery = joinQuery(u.RawQuery, bulkFilter)
-	}
-}
-
 // Close gives up the idle connections. Calls in progress run to their end.
 func (h *Sender) Close() error {
 	h.released.Do(h.pool.release)
@@ -159,19 +161,15 @@ func (h *Sender) Send(ctx context.Context, items []queue.Item) batcher.Result {
 	defer body.release()
 	var taken int
 	var misfit string
-	l := h.layout
-	l.maxBytes = h.ceiling.limit(l.maxBytes)
-	if body.data, taken, misfit = l.appendBody(body.data, items); misfit != "" {
+	body.data, taken, misfit = h.format.AppendBody(body.data, items, h.ceiling.limit(h.maxBytes))
+	if misfit != "" {
 		return batcher.Result{Outcome: batcher.Outcome{Verdict: batcher.Rejected, Reason: misfit}, Taken: taken}
 	}
-	r, bulkItems := Request{Header: h.layout.header}, 0
+	r := Request{Header: h.bodyHeader}
 	if h.webhook != nil {
 		r.ID = batchID(items[:taken])
 	}
-	if h.bulk {
-		bulkItems = taken
-	}
-	result := h.attempt(ctx, &r, body, bulkItems)
+	result := h.attempt(ctx, &r, body, items[:taken])
 	result.Taken = taken
 	return result
 }
@@ -194,13 +192,13 @@ func batchID(items []queue.Item) string {
 func (h *Sender) Do(ctx context.Context, r Request) batcher.Result {
 	body := payloadOf(&r)
 	defer body.release()
-	result := h.attempt(ctx, &r, body, 0)
+	result := h.attempt(ctx, &r, body, nil)
 	result.Taken = 1
 	return result
 }
 
-// attempt makes one request. bulkItems is the number of items that the reply must account for, or 0.
-func (h *Sender) attempt(ctx context.Context, r *Request, body *payload, bulkItems int) batcher.Result {
+// attempt makes one request. sent has the items in the body, or is nil if the caller laid it out.
+func (h *Sender) attempt(ctx context.Context, r *Request, body *payload, sent []queue.Item) batcher.Result {
 	outer, size := ctx, len(body.data)
 	if h.timeout > 0 {
 		var cancel context.CancelFunc
@@ -222,7 +220,7 @@ func (h *Sender) attempt(ctx context.Context, r *Request, body *payload, bulkIte
 	var result batcher.Result
 	if resp, err := h.signAndSend(req, r.ID, body.data); err == nil {
 		h.ceiling.answered()
-		result = j.reply(resp, bulkItems)
+		result = j.reply(resp, h.protocol, sent)
 	} else {
 		h.ceiling.failed(err, size)
 		if ctx.Err() != nil && outer.Err() == nil {

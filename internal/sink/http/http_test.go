@@ -88,8 +88,6 @@ func httpTo(t testing.TB, url string, change func(*schema.Queue)) *Sender {
 	return h
 }
 
-func asElasticsearch(q *schema.Queue) { q.Format = schema.Elasticsearch }
-
 // itemsOfKind returns items whose ids end in 0, 1…, and which arrived an hour apart from 23:30 on 31 December 2025.
 func itemsOfKind(kind queue.Kind, data ...string) []queue.Item {
 	items := make([]queue.Item, len(data))

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/bulkhub/bulkhub/batcher"
 	"github.com/bulkhub/bulkhub/internal/base/redact"
+	"github.com/bulkhub/bulkhub/queue"
 )
 
 const (
@@ -33,8 +33,8 @@ type judge struct {
 	masker  *redact.Masker
 }
 
-// reply reads and closes the body. bulkItems is the number of items sent to a _bulk API, or 0.
-func (j *judge) reply(resp *http.Response, bulkItems int) batcher.Result {
+// reply reads and closes the body. A protocol, if there is one, says what became of the items sent.
+func (j *judge) reply(resp *http.Response, protocol Protocol, sent []queue.Item) batcher.Result {
 	defer resp.Body.Close()
 	status := resp.StatusCode
 	result := batcher.Result{Outcome: batcher.Outcome{Verdict: batcher.Delivered, Status: status}}
@@ -44,10 +44,10 @@ func (j *judge) reply(resp *http.Response, bulkItems int) batcher.Result {
 		result.Outcome = j.outcome(statusVerdict(status), status, describeFailure(resp))
 	case resp.Header.Get("X-Clickhouse-Exception-Code") != "": // It had sent its 200 before the insert failed.
 		result.Outcome = j.outcome(batcher.Retry, status, describeFailure(resp))
-	case bulkItems > 0:
+	case protocol != nil && sent != nil:
 		var body io.Reader
 		if body, err = decodedBody(resp); err == nil {
-			result.Each, err = readBulkReply(body, bulkItems, j)
+			result.Each, err = protocol.ReadReply(body, sent, j.clean)
 		}
 		if i := slices.IndexFunc(result.Each, func(o batcher.Outcome) bool { return o.Verdict != batcher.Delivered }); i >= 0 {
 			result.Outcome = result.Each[i]
@@ -74,41 +74,6 @@ func statusVerdict(status int) batcher.Verdict {
 		return batcher.TooLarge
 	case http.StatusBadRequest, http.StatusUnprocessableEntity:
 		return batcher.Invalid
-	}
-	return batcher.Retry
-}
-
-var shardLimit = regexp.MustCompile(`maximum .*shards open`)
-
-// verdict judges one item. Only a fault of the item itself rejects it; what an
-// operator can mend at the destination is waited out.
-func (it *bulkItem) verdict() batcher.Verdict {
-	switch it.status {
-	case http.StatusOK, http.StatusCreated, http.StatusAccepted, http.StatusNoContent:
-		if !it.failed {
-			return batcher.Delivered
-		}
-	case http.StatusConflict:
-		if it.verb == "create" { // An earlier attempt stored it.
-			return batcher.Delivered
-		}
-		return batcher.Rejected
-	case http.StatusNotFound:
-		if it.verb == "delete" && !it.failed {
-			return batcher.Delivered
-		}
-		// A delete does not create its index, and would hold up the writes that do.
-		if it.verb == "delete" || strings.HasPrefix(it.errorType, "document_") { // …missing_exception, …source_missing_exception
-			return batcher.Rejected
-		}
-	case http.StatusBadRequest:
-		// A parsing error quotes the document, which may say anything.
-		atShardLimit := !strings.HasSuffix(it.errorType, "parsing_exception") && shardLimit.MatchString(it.reason)
-		if !atShardLimit && it.errorType != "index_closed_exception" && it.errorType != "cluster_block_exception" {
-			return batcher.Rejected
-		}
-	case http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity:
-		return batcher.Rejected
 	}
 	return batcher.Retry
 }
@@ -149,8 +114,12 @@ func parseRetryAfter(header http.Header, now time.Time) time.Duration {
 	return min(max(until.Sub(now), 0), longestRetryAfter)
 }
 
-// outcome makes text fit to be shown: masked, on one line, valid UTF-8 and short.
 func (j *judge) outcome(v batcher.Verdict, status int, text string) batcher.Outcome {
+	return batcher.Outcome{Verdict: v, Status: status, Reason: j.clean(text)}
+}
+
+// clean makes text fit to be shown: masked, on one line, valid UTF-8 and short.
+func (j *judge) clean(text string) string {
 	if j.masker == nil {
 		j.masker = redact.New(append(sentSecrets(j.req), j.secrets...)...)
 	}
@@ -161,7 +130,7 @@ func (j *judge) outcome(v batcher.Verdict, status int, text string) batcher.Outc
 	if len(text) > longestReason {
 		text = strings.ToValidUTF8(text[:longestReason-len("…")], "") + "…"
 	}
-	return batcher.Outcome{Verdict: v, Status: status, Reason: text}
+	return text
 }
 
 // sentSecrets finds the credentials that no configuration knows, such as fetched tokens.

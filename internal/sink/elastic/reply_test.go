@@ -1,4 +1,4 @@
-package httpsink
+package elasticsink
 
 import (
 	"bytes"
@@ -55,8 +55,13 @@ var bulkItemCases = []struct {
 	{`{"create":{"status":500}}`, batcher.Retry, "500"},
 }
 
+// readReply reads the reply to a number of documents.
+func readReply(body io.Reader, sent int) ([]batcher.Outcome, error) {
+	return new(protocol).ReadReply(body, make([]queue.Item, sent), strings.TrimSpace)
+}
+
 func sendThreeDocuments(t *testing.T, reply http.HandlerFunc) batcher.Result {
-	h := httpTo(t, newRecorder(t, reply).URL+"/i", asElasticsearch)
+	h := senderTo(t, newRecorder(t, reply).URL+"/i", nil)
 	return h.Send(t.Context(), itemsOfKind(queue.JSON, "{}", "{}", "{}"))
 }
 
@@ -103,10 +108,10 @@ func TestBulkReplyInGzip(t *testing.T) {
 		_, _ = io.WriteString(z, bulkReplyOf(createdItem))
 		_ = z.Close()
 	})
-	h := httpTo(t, d.URL, func(q *schema.Queue) {
+	h := senderTo(t, d.URL, func(q *schema.Queue) {
 		q.Format, q.Headers = schema.Elasticsearch, http.Header{"Accept-Encoding": {"gzip"}}
 	})
-	wantOutcome(t, sendOne(t, h), batcher.Delivered, 200, "")
+	wantOutcome(t, h.Send(t.Context(), itemsOfKind(queue.JSON, "{}")), batcher.Delivered, 200, "")
 }
 
 func TestHugeBulkReplyIsReadInBoundedMemory(t *testing.T) {
@@ -118,7 +123,7 @@ func TestHugeBulkReplyIsReadInBoundedMemory(t *testing.T) {
 	parts = append(parts, strings.NewReader(`"}}},`+createdItem+`]}`))
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	each, err := readBulkReply(io.MultiReader(parts...), 2, new(judge))
+	each, err := readReply(io.MultiReader(parts...), 2)
 	runtime.ReadMemStats(&after)
 	if err != nil || each[0].Verdict != batcher.Rejected || each[1].Verdict != batcher.Delivered {
 		t.Fatalf("got %v, %v", each, err)
@@ -138,14 +143,8 @@ func FuzzBulkReply(f *testing.F) {
 		if len(reply) > 2000 || sent == 0 {
 			return
 		}
-		s := jsonStream{r: bytes.NewReader(reply), buf: make([]byte, 7)}
-		s.skip()
-		if s.end(); (s.err == nil) != json.Valid(reply) {
-			t.Fatalf("the stream says %v, unlike encoding/json", s.err)
-		}
-
-		each, err := readBulkReply(bytes.NewReader(reply), int(sent), new(judge))
-		slowEach, slowErr := readBulkReply(iotest.OneByteReader(bytes.NewReader(reply)), int(sent), new(judge))
+		each, err := readReply(bytes.NewReader(reply), int(sent))
+		slowEach, slowErr := readReply(iotest.OneByteReader(bytes.NewReader(reply)), int(sent))
 		if (err == nil) != (slowErr == nil) || !reflect.DeepEqual(each, slowEach) {
 			t.Fatalf("at once: %v, %v; byte by byte: %v, %v", each, err, slowEach, slowErr)
 		}
@@ -180,7 +179,7 @@ func BenchmarkBulkReply(b *testing.B) {
 			reply := bulkReplyOf(items...)
 			b.ReportAllocs()
 			for b.Loop() {
-				if each, err := readBulkReply(strings.NewReader(reply), len(items), nil); each != nil || err != nil {
+				if each, err := readReply(strings.NewReader(reply), len(items)); each != nil || err != nil {
 					b.Fatal(each, err)
 				}
 			}
