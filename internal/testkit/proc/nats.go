@@ -29,12 +29,14 @@ type NATS struct {
 	dir string
 }
 
-// NATSServer is one of the three.
+// NATSServer is one of the three, or a single server.
 type NATSServer struct {
 	*Process // the latest run
 
 	Name, URL string
-	path      string
+	// Binary is the nats-server that the next Start runs.
+	Binary string
+
 	args, env []string
 }
 
@@ -67,7 +69,8 @@ func NewNATS() (*NATS, error) {
 	n := &NATS{Password: "p" + rand.Text(), Storage: "3GB"}
 	addrs := make([]string, 2*len(n.Servers))
 	for i := range addrs {
-		if addrs[i], err = FreeAddr(); err != nil {
+		addrs[i], err = FreeAddr()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -75,18 +78,20 @@ func NewNATS() (*NATS, error) {
 	for i := range n.Servers {
 		routes = append(routes, fmt.Sprintf(`"nats://route:%s@%s"`, n.Password, addrs[2*i+1]))
 	}
-	if n.dir, err = os.MkdirTemp("", "nats"); err != nil {
+	n.dir, err = os.MkdirTemp("", "nats")
+	if err != nil {
 		return nil, err
 	}
 	for i := range n.Servers {
 		name := fmt.Sprint("nats", i+1)
 		n.Servers[i] = &NATSServer{
 			Name: name, URL: fmt.Sprintf("nats://bulkhub:%s@%s", n.Password, addrs[2*i]),
-			path: path, args: []string{"--config", filepath.Join(root, "examples", "cluster", "nats.conf")},
+			Binary: path, args: []string{"--config", filepath.Join(root, "examples", "cluster", "nats.conf")},
 			env: []string{
 				"NATS_NAME=" + name, fmt.Sprintf("NATS_STORE=%q", filepath.Join(n.dir, name)),
 				"NATS_PASSWORD=" + n.Password, "NATS_ROUTE_PASSWORD=" + n.Password,
-				"NATS_LISTEN=" + addrs[2*i], "NATS_ROUTE_LISTEN=" + addrs[2*i+1], "NATS_ROUTES=[" + strings.Join(routes, ",") + "]",
+				"NATS_LISTEN=" + addrs[2*i], "NATS_ROUTE_LISTEN=" + addrs[2*i+1],
+				"NATS_ROUTES=[" + strings.Join(routes, ",") + "]",
 			},
 		}
 	}
@@ -99,7 +104,7 @@ func (n *NATS) Start() error {
 		if s.Process != nil && !s.Exited() {
 			continue
 		}
-		cmd := exec.Command(s.path, s.args...)
+		cmd := exec.Command(s.Binary, s.args...)
 		cmd.Env = slices.Concat(cmd.Environ(), s.env, []string{"NATS_STORAGE=" + n.Storage})
 		p, err := Start(cmd)
 		if err != nil {
@@ -108,11 +113,34 @@ func (n *NATS) Start() error {
 		s.Process = p
 	}
 	for _, s := range n.Servers {
-		if err := s.Await(func() bool { return strings.Contains(s.Stderr.String(), "Server is ready") }); err != nil {
+		if err := s.awaitReady(); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (s *NATSServer) awaitReady() error {
+	return s.Await(func() bool { return strings.Contains(s.Stderr.String(), "Server is ready") })
+}
+
+// StartSingleNATS runs one server with JetStream, which keeps its files in dir. settings is added to its configuration.
+func StartSingleNATS(binary, dir, settings string) (*NATSServer, error) {
+	addr, err := FreeAddr()
+	if err != nil {
+		return nil, err
+	}
+	file := filepath.Join(dir, "nats.conf")
+	if err := os.WriteFile(file, []byte("server_name: single\n"+settings), 0o600); err != nil {
+		return nil, err
+	}
+	host, port, _ := strings.Cut(addr, ":")
+	p, err := Start(exec.Command(binary, "--config", file, "--addr", host, "--port", port, "-js", "--store_dir", dir))
+	if err != nil {
+		return nil, err
+	}
+	s := &NATSServer{Process: p, Name: "single", URL: "nats://" + addr, Binary: binary}
+	return s, s.awaitReady()
 }
 
 // URLs lists the servers.
@@ -142,9 +170,13 @@ func (n *NATS) Leader(stream string) (leader *NATSServer, err error) {
 	found := Poll(Patience, func() bool {
 		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 		defer cancel()
-		if s, err := js.Stream(ctx, stream); err == nil {
-			if i := slices.IndexFunc(n.Servers[:], func(server *NATSServer) bool { return server.Name == s.CachedInfo().Cluster.Leader }); i >= 0 {
-				leader = n.Servers[i]
+		s, err := js.Stream(ctx, stream)
+		if err != nil {
+			return false
+		}
+		for _, server := range n.Servers {
+			if server.Name == s.CachedInfo().Cluster.Leader {
+				leader = server
 			}
 		}
 		return leader != nil
