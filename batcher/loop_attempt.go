@@ -80,6 +80,13 @@ func (a *attempt) run(ctx context.Context, waiting queue.Mark) (next time.Time, 
 	began := time.Now()
 	a.update(func(s *Status) { s.SendingSince = began })
 	result := a.Sender.Send(ctx, a.batch)
+	if result.Each == nil && result.Verdict == NotTried {
+		return time.Time{}, false
+	}
+	result.Outcome = asRetry(result.Outcome)
+	for i := range result.Each {
+		result.Each[i] = asRetry(result.Each[i])
+	}
 	items := a.batch
 	if result.Taken > 0 {
 		items = items[:result.Taken]
@@ -295,4 +302,12 @@ func (g *graveyard) mark(it queue.Item, cause Outcome) queue.Item {
 	}
 	it.Meta = g.made
 	return it
+}
+
+// asRetry treats the verdicts that keep their items as Retry.
+func asRetry(o Outcome) Outcome {
+	if o.Verdict >= Failed {
+		o.Verdict = Retry
+	}
+	return o
 }

@@ -25,12 +25,26 @@ type SenderFunc func(ctx context.Context, items []queue.Item) Result
 // Send calls f.
 func (f SenderFunc) Send(ctx context.Context, items []queue.Item) Result { return f(ctx, items) }
 
+// Keyer is a Sender whose items may have to stay in order even in a queue that
+// is not ordered, as the actions on one Elasticsearch _id do.
+//
+// A Sender may put several items of one key in a request. If it does, and
+// reports an item as delivered, it must not ask for an earlier item of that key
+// to be sent again.
+type Keyer interface {
+	// Key returns the item's ordering key, or nil if it has none. While an item
+	// is deferred, later items with its key wait behind it. The result may point
+	// into the item. Key is called concurrently.
+	Key(item *queue.Item) []byte
+}
+
 // Verdict is what became of a batch or of one item.
 type Verdict uint8
 
 // The verdicts. The zero value keeps the items.
 const (
-	// Retry keeps the items for another try after the back-off.
+	// Retry blames the destination as a whole: it is down, overloaded or badly
+	// configured. The items wait where they are, and no attempt is counted.
 	Retry Verdict = iota
 	// Delivered settles the items.
 	Delivered
@@ -41,6 +55,21 @@ const (
 	Invalid
 	// TooLarge is Invalid, and also lowers the size of later batches.
 	TooLarge
+	// Failed is a failure that may be an item's own, and may pass. For one item
+	// it counts as an attempt, and a queue that is not ordered defers the item.
+	// A whole batch that keeps failing is halved until the item stands alone.
+	Failed
+	// Blocked means that a part of the destination, which Outcome.Group names,
+	// cannot take the item until an operator mends it. No attempt is counted. A
+	// queue that is not ordered defers the item.
+	Blocked
+	// Gone means that the destination wants no more. The items are kept, and the
+	// queue stops until an operator starts it.
+	Gone
+	// NotTried means that the items were not sent, or must be sent in another
+	// form. The Loop looks at them again at once, and counts and logs nothing, so
+	// the Sender must make sure that its next answer is a different one.
+	NotTried
 )
 
 // Outcome is a verdict with its cause. Reason is shown to operators and
@@ -49,15 +78,21 @@ type Outcome struct {
 	Verdict Verdict
 	Status  int // the HTTP status, or 0 if there was none
 	Reason  string
+	// Group, with Blocked, names what is blocked, such as an index and the kind
+	// of its error. One item is retried on behalf of its whole group, so the
+	// items of a group must be ones that will work again at the same time.
+	Group string
 }
 
 // Result is what a Sender reports.
 type Result struct {
-	// Outcome holds for every item taken, unless Each is set.
+	// Outcome holds for every item taken, unless Each is set. It is then that
+	// of the first item which was not delivered.
 	Outcome
 	// Taken is how many of the first items were tried. 0 means all of them.
 	Taken int
-	// Each, if not nil, has an outcome for each item taken: Delivered, Rejected or Retry.
+	// Each, if not nil, has an outcome for each item taken: Delivered, Rejected,
+	// Retry, Failed, Blocked or NotTried.
 	Each []Outcome
 	// RetryAfter is the least wait that the destination asked for.
 	RetryAfter time.Duration
