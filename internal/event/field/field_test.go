@@ -27,6 +27,8 @@ var lookups = []struct{ path, document, want string }{
 	{"user.id", `{"user":"x","user":{"id":2}}`, `2`},
 	{"user.id", `{"us\u0065r\u002eid":7}`, `7`},
 	{"user.id", `{"user.i":1,"user.":{"id":1},"user.idx":1}`, ``},
+	{"attributes.user.id", `{"attributes":{"user_id":1,"user@id":7}}`, `7`},
+	{"user@id", `{"user.id":1,"user@id":7}`, `7`},
 	{"a.b.c", `{"a":{"b.c":1}}`, `1`},
 	{"a.b.c", `{"a.b":{"c":1}}`, `1`},
 	{"a.b.c", `{"a":{"b.c":1},"a":{"b":{"c":2}}}`, `2`},

@@ -2,6 +2,7 @@
 //
 // One rule serves every setting and flag that names a field: user.id is the member id of the object user, or else a
 // member named "user.id". That holds at any level, because Elasticsearch takes the two spellings for the same field.
+// In a member's name an @ may stand for the dot, as it does in the attributes of an OTLP record.
 package field
 
 import (
@@ -73,6 +74,9 @@ func (p Path) Len() int { return len(p.steps) }
 // Name returns the name at a depth, which counts from 0.
 func (p Path) Name(depth int) string { return p.steps[depth].name }
 
+// Rest returns the names from a depth on, joined by dots.
+func (p Path) Rest(depth int) string { return p.steps[depth].rest }
+
 // Index returns the name at a depth as a position in an array, or -1 if it is not a number.
 func (p Path) Index(depth int) int { return p.steps[depth].index }
 
@@ -80,7 +84,7 @@ func (p Path) Index(depth int) int { return p.steps[depth].index }
 // "user.id" in the path user.id.hash. It returns 0 if the member is not on the path.
 func (p Path) Match(depth int, name []byte) int {
 	rest := p.steps[depth].rest
-	if len(name) > len(rest) || rest[:len(name)] != string(name) {
+	if len(name) > len(rest) || !spells(name, rest[:len(name)]) {
 		return 0
 	}
 	length := -1 // The first name has no dot before it.
@@ -97,7 +101,22 @@ func (p Path) Match(depth int, name []byte) int {
 // "user.id" does for the path user.
 func (p Path) Contains(depth int, name []byte) bool {
 	rest := p.steps[depth].rest
-	return len(name) > len(rest) && name[len(rest)] == '.' && string(name[:len(rest)]) == rest
+	return len(name) > len(rest) && isSeparator(name[len(rest)]) && spells(name[:len(rest)], rest)
+}
+
+// FlatDot stands for a dot in a name that Elasticsearch must not read as a nested field.
+const FlatDot = '@'
+
+func isSeparator(c byte) bool { return c == '.' || c == FlatDot }
+
+// spells reports whether a member's name equals a dotted path of the same length.
+func spells(name []byte, dotted string) bool {
+	for i, c := range name {
+		if c != dotted[i] && (c != FlatDot || dotted[i] != '.') {
+			return false
+		}
+	}
+	return true
 }
 
 var bracketStep = regexp.MustCompile(`\.?\[(?:(\d+)|'([^']*)'|"([^"]*)")\]`)

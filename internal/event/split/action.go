@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/event/field"
 )
 
 // Verb is what a _bulk action does.
@@ -53,6 +54,25 @@ func ParseAction(item []byte) (Action, error) {
 		return a, fault.New(fault.Invalid, "%s", cause)
 	}
 	return a, nil
+}
+
+// VerbOf returns the verb of an item of kind Action, at less cost than ParseAction.
+func VerbOf(item []byte) Verb {
+	members := field.Enter(item, 0)
+	if !members.Next() {
+		return ""
+	}
+	var buffer field.NameBuffer
+	return verbNamed(members.Name(&buffer))
+}
+
+func verbNamed(name []byte) Verb {
+	for _, verb := range [...]Verb{Index, Create, Update, Delete} {
+		if string(name) == string(verb) {
+			return verb
+		}
+	}
+	return ""
 }
 
 // Fields yields each key of the metadata, decoded, and its value as JSON.

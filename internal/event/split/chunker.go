@@ -146,7 +146,7 @@ func (c *Chunker) take() Chunk {
 	if c.endsInArray {
 		after = "]"
 	}
-	if (mode == Lines || mode == CSV) && (bytes.HasPrefix(items, []byte(bom)) || misencoded(items) != "") {
+	if (mode == Lines || mode == CSV) && (bytes.HasPrefix(items, []byte(bom)) || Misencoded(items) != "") {
 		before = bom // Or the daemon would take these bytes for the mark of an encoding.
 	}
 	chunk.Body = bytes.Join([][]byte{[]byte(before), items, []byte(after)}, nil)

@@ -38,7 +38,7 @@ func chunksOf(r io.Reader, mode Mode, opts ChunkOptions) (chunks []Chunk, err er
 // checkChunks checks that the chunks of a body, however it is read, give the body's own items and error.
 func checkChunks(t *testing.T, mode Mode, body []byte, size int, want []string, wantErr error) {
 	t.Helper()
-	if rest, hadBOM := bytes.CutPrefix(body, []byte(bom)); misencoded(rest) != "" || hadBOM && bytes.HasPrefix(rest, []byte(bom)) {
+	if rest, hadBOM := bytes.CutPrefix(body, []byte(bom)); Misencoded(rest) != "" || hadBOM && bytes.HasPrefix(rest, []byte(bom)) {
 		return // A Chunker decodes before it scans.
 	}
 	chunks, err := chunksOf(iotest.OneByteReader(bytes.NewReader(body)), mode, ChunkOptions{Size: size})

@@ -43,7 +43,7 @@ func (s *Scanner) syntaxError(start, i int, why flaw) error {
 	if s.partial && !utf8.FullRune(b[i:]) {
 		return errMore
 	}
-	if cause := misencoded(b); cause != "" && !s.begun {
+	if cause := Misencoded(b); cause != "" && !s.begun {
 		return &Error{1, cause}
 	}
 	if i == len(b) {
@@ -99,8 +99,8 @@ func found(b []byte, i int) string {
 	return fmt.Sprintf("%q", r)
 }
 
-// misencoded gives advice if the body starts as gzip or UTF-16 does.
-func misencoded(b []byte) string {
+// Misencoded gives advice if the body starts as gzip or UTF-16 does.
+func Misencoded(b []byte) string {
 	switch start := string(b[:min(len(b), 2)]); {
 	case start == "\x1f\x8b":
 		return "the data is gzip: send it with Content-Encoding: gzip, or decompress it first"

@@ -22,10 +22,10 @@ const (
 // the order of first appearance. A repeated name gives an array, a[b] nests,
 // and a[] appends to an array. A name with unmatched brackets is taken as it is.
 func Form(encoded string) ([]byte, error) {
-	if advice := misencoded([]byte(encoded[:min(len(encoded), 4)])); advice != "" {
+	if advice := Misencoded([]byte(encoded[:min(len(encoded), 4)])); advice != "" {
 		return nil, fault.New(fault.Invalid, "%s", advice)
 	}
-	root, fields, controls := &field{}, 0, 0
+	root, fields, controls := &formField{}, 0, 0
 	for pair := range strings.SplitSeq(strings.TrimPrefix(encoded, bom), "&") {
 		if pair == "" {
 			continue
@@ -82,19 +82,19 @@ func formPath(name string) []string {
 	return append([]string{name[:open]}, strings.SplitN(inner, "][", maxFormDepth)...)
 }
 
-// field is a string, an object, or a list of the values given for one name.
-type field struct {
+// formField is a string, an object, or a list of the values given for one name.
+type formField struct {
 	name     string // in an object
 	text     string
 	isText   bool
 	isList   bool
 	isArray  bool // a list that is an array even with one value
-	children []*field
-	byName   map[string]*field // of an object
+	children []*formField
+	byName   map[string]*formField // of an object
 }
 
 // set stores a value below the object f, and reports whether it fits what is there.
-func (f *field) set(path []string, value string) bool {
+func (f *formField) set(path []string, value string) bool {
 	for i, name := range path {
 		if i > 0 && name == "" {
 			if f = f.push(); f == nil {
@@ -112,36 +112,36 @@ func (f *field) set(path []string, value string) bool {
 		return false
 	}
 	f.isList = true
-	f.children = append(f.children, &field{text: value, isText: true})
+	f.children = append(f.children, &formField{text: value, isText: true})
 	return true
 }
 
 // push adds an element to an array. It returns nil if f is an object.
-func (f *field) push() *field {
+func (f *formField) push() *formField {
 	if f.byName != nil {
 		return nil
 	}
 	f.isList, f.isArray = true, true
-	f.children = append(f.children, &field{})
+	f.children = append(f.children, &formField{})
 	return f.children[len(f.children)-1]
 }
 
 // child finds or adds a member of an object. It returns nil if f is a list.
-func (f *field) child(name string) *field {
+func (f *formField) child(name string) *formField {
 	if f.isList {
 		return nil
 	}
 	if f.byName == nil {
-		f.byName = map[string]*field{}
+		f.byName = map[string]*formField{}
 	}
 	if f.byName[name] == nil {
-		f.byName[name] = &field{name: name}
+		f.byName[name] = &formField{name: name}
 		f.children = append(f.children, f.byName[name])
 	}
 	return f.byName[name]
 }
 
-func (f *field) appendJSON(dst []byte) []byte {
+func (f *formField) appendJSON(dst []byte) []byte {
 	brackets := "{}"
 	switch {
 	case f.isText:

@@ -8,7 +8,7 @@ func (s *Scanner) findRecord(at *span) error {
 		if s.partial && len(s.body) < 4 && (bytes.IndexByte(s.body, '\n') < 0 || bytes.IndexByte(s.body, 0) >= 0) {
 			return errMore // Too little to tell the encoding.
 		}
-		if cause := misencoded(s.body); cause != "" {
+		if cause := Misencoded(s.body); cause != "" {
 			return &Error{1, cause}
 		}
 		s.pos = len(s.body) - len(bytes.TrimPrefix(s.body, []byte(bom)))
