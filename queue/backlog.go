@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"context"
 	"errors"
 	"sync"
 )
@@ -120,6 +121,23 @@ func (b *Backlog) Settle(spans []Span, sync bool) (Mark, error) {
 	return added, b.log.SaveCursor(b.cursor, sync)
 }
 
+// Move appends items to other logs of the back end, and settles the spans that they had in this
+// one. On one machine that is a single durable step, which may use the reserved room. Elsewhere a
+// crash may leave the items in both places. It returns the amount that it settled.
+func (b *Backlog) Move(backend Backend, spans []Span, appends ...Append) (Mark, error) {
+	write := Write{Appends: appends, Reserved: true, Source: b.log, Settled: spans}
+	if _, err := Submit(backend, write).Wait(); err != nil {
+		return Mark{}, err
+	}
+	return b.Settle(spans, false)
+}
+
+// Read is Peek for a batch that is about to be sent, under the memory budget.
+func (b *Backlog) Read(_ context.Context, dst []Item, from, limit Mark) (items []Item, release func(), err error) {
+	items, err = b.Peek(dst, from, limit)
+	return items, func() {}, err
+}
+
 // Peek appends the first waiting items at or after from to dst[:0]: as many as
 // fit in limit, but at least one if any waits.
 func (b *Backlog) Peek(dst []Item, from, limit Mark) ([]Item, error) {
@@ -190,7 +208,7 @@ func (p *peek) advance(to Mark) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.at = p.cursor.Skip(to)
-	p.until = p.cursor.unsettledUntil(p.at.Items)
+	p.until = p.cursor.spanAfter(p.at.Items).From.Items
 }
 
 // take moves items from the current block to the result.

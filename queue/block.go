@@ -157,6 +157,9 @@ func pack(plain []byte, buf *[]byte) []byte {
 	return bytes.Clone(room[:n])
 }
 
+// Compressed returns the block in its smallest form.
+func (b *Block) Compressed() *Block { return b }
+
 // Shed frees the unpacked copy that a new block keeps for a reader that is
 // caught up. It is called before the block is appended.
 func (b *Block) Shed() { b.plain = nil }
@@ -165,16 +168,16 @@ func (b *Block) unpack() ([]byte, error) {
 	if b.plain != nil {
 		return b.plain, nil
 	}
-	in := decoder{rest: b.Payload}
-	switch packing := in.byte(); {
-	case in.err == nil && packing == packedPlain:
-		return in.rest, nil
+	in := Decoder{Rest: b.Payload}
+	switch packing := in.Byte(); {
+	case in.Err == nil && packing == packedPlain:
+		return in.Rest, nil
 	case packing == packedS2:
 		// The length is checked before room is made for it.
-		if n, err := s2.DecodedLen(in.rest); err != nil || uint64(n) > b.Amount.Bytes+maxFraming {
+		if n, err := s2.DecodedLen(in.Rest); err != nil || uint64(n) > b.Amount.Bytes+maxFraming {
 			return nil, ErrMalformed
 		}
-		if plain, err := s2.Decode(nil, in.rest); err == nil {
+		if plain, err := s2.Decode(nil, in.Rest); err == nil {
 			return plain, nil
 		}
 	}
@@ -187,42 +190,42 @@ func (s Stored) AppendItems(dst []Item) ([]Item, error) {
 	if err != nil {
 		return dst, err
 	}
-	in := decoder{rest: plain}
-	data := decoder{rest: in.take(s.Amount.Bytes)}
+	in := Decoder{Rest: plain}
+	data := Decoder{Rest: in.Take(s.Amount.Bytes)}
 	var (
 		it   = Item{At: s.At}
 		step uint64
 		out  = dst
 	)
-	for len(in.rest) > 0 && data.err == nil {
-		head := in.uvarint()
+	for len(in.Rest) > 0 && data.Err == nil {
+		head := in.Uvarint()
 		if head&1 != 0 {
 			in.changes(&it, &step)
 		}
 		it.ID.N += step
-		it.Data = data.take(head >> 1)
+		it.Data = data.Take(head >> 1)
 		out = append(out, it)
 		it.At = it.End()
 	}
-	if in.err != nil || data.err != nil || it.At != s.End() {
+	if in.Err != nil || data.Err != nil || it.At != s.End() {
 		return dst, ErrMalformed
 	}
 	return out, nil
 }
 
-func (d *decoder) changes(it *Item, step *uint64) {
-	flags := d.byte()
+func (d *Decoder) changes(it *Item, step *uint64) {
+	flags := d.Byte()
 	if flags&newPrefix != 0 {
-		copy(it.ID.Prefix[:], d.take(uint64(len(it.ID.Prefix))))
+		copy(it.ID.Prefix[:], d.Take(uint64(len(it.ID.Prefix))))
 	}
 	if flags&newStep != 0 {
-		*step = d.uvarint()
+		*step = d.Uvarint()
 	}
 	if flags&newTime != 0 {
-		it.Time += int64(d.uvarint())
+		it.Time += int64(d.Uvarint())
 	}
 	if flags&newKind != 0 {
-		it.Kind = Kind(d.byte())
+		it.Kind = Kind(d.Byte())
 	}
 	if flags&newMeta != 0 {
 		it.Meta = d.meta()

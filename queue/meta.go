@@ -39,6 +39,19 @@ type Meta struct {
 	Delivered int64
 	// Rejection is set on dead letters.
 	Rejection *Rejection
+	// Deferral is set on an item that failed and waits in a deferred log.
+	Deferral *Deferral
+}
+
+// Deferral says why an item was deferred.
+type Deferral struct {
+	// Since is when the item first failed, in Unix nanoseconds.
+	Since int64
+	// Status and Reason are those of its latest failure.
+	Status int
+	Reason string
+	// Group names the part of the destination that is blocked, if that was the failure.
+	Group string
 }
 
 // Rejection says why an item became a dead letter.
@@ -96,6 +109,7 @@ const (
 	fieldQueued
 	fieldAttempts
 	fieldDelivered
+	fieldDeferral
 )
 
 // appendMeta appends numbered fields and an end marker. Text is stored as its
@@ -106,7 +120,7 @@ func appendMeta(dst []byte, m *Meta) []byte {
 	}
 	dst = appendText(dst, fieldType, m.Type)
 	for _, tag := range m.Tags {
-		dst = appendSized(append(dst, fieldTag), tag)
+		dst = AppendSized(append(dst, fieldTag), tag)
 	}
 	dst = appendNumber(dst, fieldHops, uint64(m.Hops))
 	dst = appendNumber(dst, fieldFanout, uint64(m.Fanout))
@@ -126,7 +140,12 @@ func appendMeta(dst []byte, m *Meta) []byte {
 	if r := m.Rejection; r != nil {
 		dst = binary.AppendUvarint(append(dst, fieldRejection), uint64(r.Time.UnixNano()))
 		dst = binary.AppendUvarint(dst, uint64(r.Status))
-		dst = appendSized(dst, r.Reason)
+		dst = AppendSized(dst, r.Reason)
+	}
+	if d := m.Deferral; d != nil {
+		dst = binary.AppendUvarint(append(dst, fieldDeferral), uint64(d.Since))
+		dst = binary.AppendUvarint(dst, uint64(d.Status))
+		dst = AppendSized(AppendSized(dst, d.Reason), d.Group)
 	}
 	return append(dst, fieldEnd)
 }
@@ -135,7 +154,7 @@ func appendText(dst []byte, field byte, text string) []byte {
 	if text == "" {
 		return dst
 	}
-	return appendSized(append(dst, field), text)
+	return AppendSized(append(dst, field), text)
 }
 
 func appendNumber(dst []byte, field byte, n uint64) []byte {
@@ -151,16 +170,16 @@ func appendHeader(dst []byte, header map[string][]string) []byte {
 	}
 	for _, name := range slices.Sorted(maps.Keys(header)) {
 		for _, value := range header[name] {
-			dst = appendSized(append(dst, fieldHeader), name)
-			dst = appendSized(dst, value)
+			dst = AppendSized(append(dst, fieldHeader), name)
+			dst = AppendSized(dst, value)
 		}
 	}
 	return dst
 }
 
-func (d *decoder) meta() *Meta {
+func (d *Decoder) meta() *Meta {
 	var m *Meta
-	for field := d.byte(); field != fieldEnd; field = d.byte() {
+	for field := d.Byte(); field != fieldEnd; field = d.Byte() {
 		if m == nil {
 			m = new(Meta)
 		}
@@ -169,45 +188,47 @@ func (d *decoder) meta() *Meta {
 	return m
 }
 
-func (d *decoder) metaField(m *Meta, field byte) {
+func (d *Decoder) metaField(m *Meta, field byte) {
 	switch field {
 	case fieldType:
-		m.Type = string(d.sized())
+		m.Type = string(d.Sized())
 	case fieldTag:
-		m.Tags = append(m.Tags, string(d.sized()))
+		m.Tags = append(m.Tags, string(d.Sized()))
 	case fieldHops:
-		m.Hops = int(d.uvarint())
+		m.Hops = int(d.Uvarint())
 	case fieldFanout:
-		m.Fanout = int(d.uvarint())
+		m.Fanout = int(d.Uvarint())
 	case fieldMethod:
-		m.Method = string(d.sized())
+		m.Method = string(d.Sized())
 	case fieldPath:
-		m.Path = string(d.sized())
+		m.Path = string(d.Sized())
 	case fieldQuery:
-		m.Query = string(d.sized())
+		m.Query = string(d.Sized())
 	case fieldHeader:
 		if m.Header == nil {
 			m.Header = map[string][]string{}
 		}
-		name := string(d.sized())
-		m.Header[name] = append(m.Header[name], string(d.sized()))
+		name := string(d.Sized())
+		m.Header[name] = append(m.Header[name], string(d.Sized()))
 	case fieldSender:
-		m.Sender = string(d.sized())
+		m.Sender = string(d.Sized())
 	case fieldVerified:
 		m.Verified = true
 	case fieldRecordID:
-		m.RecordID = d.uvarint()
+		m.RecordID = d.Uvarint()
 	case fieldTopic:
-		m.Topic = string(d.sized())
+		m.Topic = string(d.Sized())
 	case fieldQueued:
-		m.Queued = int64(d.uvarint())
+		m.Queued = int64(d.Uvarint())
 	case fieldAttempts:
-		m.Attempts = int(d.uvarint())
+		m.Attempts = int(d.Uvarint())
 	case fieldDelivered:
-		m.Delivered = int64(d.uvarint())
+		m.Delivered = int64(d.Uvarint())
 	case fieldRejection:
-		m.Rejection = &Rejection{time.Unix(0, int64(d.uvarint())).UTC(), int(d.uvarint()), string(d.sized())}
+		m.Rejection = &Rejection{time.Unix(0, int64(d.Uvarint())).UTC(), int(d.Uvarint()), string(d.Sized())}
+	case fieldDeferral:
+		m.Deferral = &Deferral{int64(d.Uvarint()), int(d.Uvarint()), string(d.Sized()), string(d.Sized())}
 	default:
-		d.fail()
+		d.Fail()
 	}
 }

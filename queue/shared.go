@@ -1,11 +1,6 @@
 package queue
 
-import (
-	"iter"
-	"slices"
-
-	"github.com/bulkhub/bulkhub/internal/base/fault"
-)
+import "github.com/bulkhub/bulkhub/internal/base/fault"
 
 // ErrLeaseLost is what SaveCursor returns on a node that does not hold the
 // log's lease. If it did hold it, its Holder is about to be closed.
@@ -38,6 +33,3 @@ func Current(b Backend) error {
 	}
 	return nil
 }
-
-// Spans yields what is settled, in order.
-func (c *Cursor) Spans() iter.Seq[Span] { return slices.Values(c.spans) }

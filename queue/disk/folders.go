@@ -102,7 +102,12 @@ func (b *Backend) Logs() ([]queue.LogOptions, error) {
 			return nil, err
 		}
 		for _, e := range entries {
-			for _, name := range []string{e.Name(), e.Name() + deadSuffix} {
+			names := []string{e.Name()}
+			inner, _ := os.ReadDir(filepath.Join(b.parent(p), e.Name()))
+			for _, side := range inner {
+				names = append(names, e.Name()+"/"+side.Name())
+			}
+			for _, name := range names {
 				if holdsLog(filepath.Join(b.parent(p), name)) {
 					logs = append(logs, queue.LogOptions{Name: p.Name + name, Path: p.Path})
 				}

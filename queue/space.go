@@ -1,0 +1,26 @@
+package queue
+
+// Space describes a place where a Backend stores logs.
+type Space struct {
+	// Name is a folder or a stream.
+	Name string
+	// Total and Free are in bytes. Both are 0 if they are not known.
+	Total, Free int64
+	// Refusal is why publishers are being refused there, with the way out. It is nil if they are not.
+	Refusal error
+}
+
+// SpaceReporter is a Backend that knows how full it is.
+type SpaceReporter interface {
+	// Spaces is described at the function of that name.
+	Spaces() []Space
+}
+
+// Spaces returns the places where a Backend stores logs, the default place first.
+// It returns nil if the Backend cannot tell.
+func Spaces(b Backend) []Space {
+	if reporter, ok := b.(SpaceReporter); ok {
+		return reporter.Spaces()
+	}
+	return nil
+}
