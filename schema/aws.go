@@ -26,7 +26,8 @@ func (d *decoder) finishSigV4(q *Queue, key string) {
 	region, service = cmp.Or(parts[2], region), cmp.Or(parts[3], service)
 	if region == "" || service == "" {
 		d.relate(key, []string{"aws_sigv4", "url"},
-			"the URL's host does not tell the region and the service; write aws:amz:REGION:SERVICE, such as aws:amz:us-east-1:es")
+			"the URL's host does not tell the region and the service; "+
+				"write aws:amz:REGION:SERVICE, such as aws:amz:us-east-1:es")
 		return
 	}
 	q.AWSSigV4 = "aws:amz:" + region + ":" + service
@@ -56,6 +57,7 @@ func scopeOf(rawURL string) (region, service string) {
 		case last >= 0:
 			service = labels[last]
 		}
+		service = strings.TrimSuffix(service, "-fips")
 		return region, cmp.Or(signingNames[service], service)
 	}
 	if awsRegion.MatchString(labels[1]) {
