@@ -11,18 +11,22 @@ import (
 
 // Registration asks for an endpoint or, with a Handler, for a subscription.
 type Registration struct {
-	Type        string          `json:"type"`
-	Tags        []string        `json:"tags,omitempty"`
-	Description string          `json:"description,omitempty"`
-	Handler     *schema.Handler `json:"handler,omitempty"`
+	// Type is one type. A subscription may list several, and each may end in *.
+	Type        schema.Strings `json:"type"`
+	Tags        []string       `json:"tags,omitempty"`
+	Description string         `json:"description,omitempty"`
+	schema.Shape
+	Retain  schema.Duration `json:"retain,omitempty"`
+	Handler *schema.Handler `json:"handler,omitempty"`
 }
 
 // Registered is what endpoints and subscriptions both show.
 type Registered struct {
-	ID          string   `json:"id"`
-	Description string   `json:"description"`
-	Type        string   `json:"type"`
-	Tags        []string `json:"tags"`
+	ID          string         `json:"id"`
+	Description string         `json:"description"`
+	Type        schema.Strings `json:"type"`
+	Tags        []string       `json:"tags"`
+	schema.Shape
 	// Configured is set for one in the configuration file, which cannot be deleted over HTTP.
 	Configured bool `json:"configured,omitempty"`
 }
@@ -40,6 +44,9 @@ type Subscription struct {
 	HandlerName string `json:"handler_name"`
 	// HandlerConfig has its secrets masked.
 	HandlerConfig json.RawMessage `json:"handler_config"`
+	Retain        schema.Duration `json:"retain,omitempty"`
+	// Owner names the token that registered it, unless that was the admin's.
+	Owner string `json:"owner,omitempty"`
 	// Problem says why this daemon cannot run it, if so.
 	Problem string `json:"problem,omitempty"`
 }
@@ -79,7 +86,14 @@ func (c *Client) AddSubscription(ctx context.Context, r Registration) (string, e
 	return call[string](ctx, c, http.MethodPost, "/subscription", r)
 }
 
-// DeleteSubscription deletes a subscription that is not configured. What waits for it stays, as an orphaned queue.
+// SetSubscription creates a subscription with an id, or replaces it. Its backlog, order and dead letters stay.
+func (c *Client) SetSubscription(ctx context.Context, id string, r Registration) error {
+	_, err := call[string](ctx, c, http.MethodPut, Path("subscription", id), r)
+	return err
+}
+
+// DeleteSubscription deletes a subscription that is not configured.
+// What waits for it stays, as an orphaned queue.
 func (c *Client) DeleteSubscription(ctx context.Context, id string) error {
 	return c.Call(ctx, http.MethodDelete, Path("subscription", id), nil, nil)
 }

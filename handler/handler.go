@@ -42,9 +42,11 @@ func (f Func) Handle(ctx context.Context, e Event) ([]Event, error) { return f(c
 
 // Subscription is what a Handler is made for.
 type Subscription struct {
-	ID   string
-	Type string
-	Tags []string
+	ID string
+	// Types are the types that it asks for, each of which may end in *. Type is the first of them.
+	Type  string
+	Types []string
+	Tags  []string
 	// Config is a JSON object, {} if the subscription has none.
 	Config json.RawMessage
 	// Configured is true if it is in the configuration file. Otherwise it came

@@ -3,30 +3,40 @@ package hub
 import (
 	"github.com/bulkhub/bulkhub/internal/feature"
 	"github.com/bulkhub/bulkhub/internal/inbox"
-	"github.com/bulkhub/bulkhub/internal/intake"
 	"github.com/bulkhub/bulkhub/internal/server"
 	"github.com/bulkhub/bulkhub/internal/server/control"
 	"github.com/bulkhub/bulkhub/internal/server/dashboard"
+	"github.com/bulkhub/bulkhub/internal/server/registration"
+	handlersink "github.com/bulkhub/bulkhub/internal/sink/handler"
 	elasticsource "github.com/bulkhub/bulkhub/internal/source/elastic"
 	"github.com/bulkhub/bulkhub/internal/source/endpoint"
-	"github.com/bulkhub/bulkhub/internal/subscription"
+	jsonsource "github.com/bulkhub/bulkhub/internal/source/json"
+	"github.com/bulkhub/bulkhub/internal/topology"
 	"github.com/bulkhub/bulkhub/internal/websub"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
-// checks find the mistakes in a configuration that only a feature can see.
-var checks = []func(*schema.Config) schema.Problems{checkQueues, checkCredentials, endpoint.Check, subscription.Check, inbox.Check, websub.Check}
+// checks find the mistakes in a configuration that package schema cannot see.
+var checks = []func(*schema.Config) schema.Problems{
+	checkQueues,
+	checkCredentials,
+	topology.Check,
+	handlersink.Check,
+	inbox.Check,
+	websub.Check,
+}
 
-// openFeatures opens each part of the daemon. They close in reverse.
-func (h *Hub) openFeatures() error {
+// newFeatures returns the parts of the daemon. They close in reverse.
+func (h *Hub) newFeatures() []feature.Feature {
 	d := &h.daemon
 	gate := func() *server.Gate { return h.applied.Load().gate }
 	h.monitor.Watch(d)
-	h.features = []feature.Feature{
+	return []feature.Feature{
 		h.monitor,
-		feature.Routes(intake.Routes(d.Engine, d.Bodies)),
-		feature.Routes{intake.BatchRoute(d.Engine, d.Bodies)},
+		jsonsource.Routes(d),
 		elasticsource.Routes(d),
+		endpoint.Routes(d),
+		registration.Routes(d),
 		feature.Routes(control.Routes(control.Daemon{
 			Engine: d.Engine, Reload: h.Reload, AdminToken: func() string { return gate().AdminToken },
 		})),
@@ -37,15 +47,4 @@ func (h *Hub) openFeatures() error {
 		inbox.New(*d),
 		websub.New(d),
 	}
-	endpoints, err := endpoint.Open(d)
-	if err != nil {
-		return err
-	}
-	h.features = append(h.features, endpoints)
-	subscriptions, err := subscription.Open(d)
-	if err != nil {
-		return err
-	}
-	h.features = append(h.features, subscriptions)
-	return nil
 }

@@ -12,12 +12,16 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/base/gather"
 	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/internal/feature"
-	"github.com/bulkhub/bulkhub/internal/routing"
+	"github.com/bulkhub/bulkhub/internal/ingest"
 	"github.com/bulkhub/bulkhub/internal/server"
 	"github.com/bulkhub/bulkhub/internal/server/metrics"
+	"github.com/bulkhub/bulkhub/internal/sink/script"
+	"github.com/bulkhub/bulkhub/internal/topology"
+	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
@@ -65,24 +69,41 @@ func Open(ctx context.Context, config *schema.Config, opts Options) (*Hub, error
 	return h, nil
 }
 
+// open delivers nothing before its last steps, when the first topology is complete.
 func (h *Hub) open(config *schema.Config) (err error) {
 	d := &h.daemon
-	*d = feature.Daemon{Bodies: new(server.Bodies), PublicBodies: new(server.Bodies), Metrics: prometheus.NewRegistry(), Logger: h.opts.Logger}
-	if d.Backend, err = h.openBackend(config); err != nil {
+	d.Bodies, d.PublicBodies = new(server.Bodies), new(server.Bodies)
+	d.Metrics, d.Logger = prometheus.NewRegistry(), h.opts.Logger
+	d.Backend, err = h.openBackend(config)
+	if err != nil {
 		return err
 	}
-	if d.Engine, err = engine.Open(engine.Options{Backend: d.Backend, Logger: d.Logger, Sent: h.monitor.Sent}); err != nil {
+	d.Engine, err = engine.Open(engine.Options{
+		Backend: d.Backend, Logger: d.Logger, Requeue: h.requeue, Sent: h.monitor.Sent,
+	})
+	if err != nil {
 		return err
 	}
-	d.Router = routing.NewRouter(d.Engine, d.Logger)
-	if err := h.openFeatures(); err != nil {
+	d.Topologies, err = topology.Open(d.Engine, d.Backend, d.Logger)
+	if err != nil {
 		return err
 	}
+	d.Writer = ingest.NewWriter(d.Topologies, d.Engine, d.Logger)
+	h.features = h.newFeatures()
 	if err := h.apply(config); err != nil {
 		return err
 	}
 	d.Engine.SweepOrphans()
 	return nil
+}
+
+// requeue is the engine's way to the write path, which is opened after it.
+// Another node's command can arrive before that.
+func (h *Hub) requeue(queueID string, items []queue.Item, origin engine.Origin) error {
+	if h.applied.Load() == nil {
+		return fault.New(fault.Unavailable, "the node is starting; try again")
+	}
+	return h.daemon.Writer.Requeue(queueID, items, origin)
 }
 
 // Close answers the requests in progress, stops delivering and closes the
@@ -103,9 +124,13 @@ func (h *Hub) Close() error {
 	for _, f := range slices.Backward(h.features) {
 		errs = append(errs, f.Close())
 	}
+	if h.daemon.Topologies != nil {
+		h.daemon.Topologies.Close()
+	}
 	if h.daemon.Engine != nil {
 		errs = append(errs, h.daemon.Engine.Close())
 	}
+	script.CloseIdle()
 	if h.daemon.Backend != nil {
 		errs = append(errs, h.daemon.Backend.Close())
 	}

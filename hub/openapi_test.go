@@ -123,11 +123,12 @@ func routesOfEveryFeature(t *testing.T) []server.Route {
 		t.Fatal(err)
 	}
 	defer func() { _ = h.Close() }()
-	plan, _, err := h.plan(config)
+	plans, err := h.plan(config)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return plan.Routes
+	defer plans.abort()
+	return plans.routes()
 }
 
 func TestOpenAPIHasExactlyTheRoutes(t *testing.T) {

@@ -7,7 +7,8 @@ import (
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/base/gather"
-	"github.com/bulkhub/bulkhub/internal/intake"
+	"github.com/bulkhub/bulkhub/internal/server/auth"
+	jsonsource "github.com/bulkhub/bulkhub/internal/source/json"
 )
 
 // What an error of Publish matches with errors.Is. Package client has the same values.
@@ -36,7 +37,9 @@ func (h *Hub) Publish(ctx context.Context, id string, data []byte) error {
 
 // store is where the gatherer sends each batch of calls.
 func (h *Hub) store(_ context.Context, id string, batch []byte) (gather.Receipt, error) {
-	receipt, err := intake.PublishBatch(h.daemon.Engine, id, batch, intake.IDs{})
+	write := h.daemon.Writer.Begin(auth.Daemon)
+	defer write.Close()
+	receipt, err := jsonsource.PublishBatch(write, id, batch)
 	if err != nil {
 		return receipt, fault.From(err) // Even a bare I/O error then has a class.
 	}

@@ -1,7 +1,6 @@
 package hub
 
 import (
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"reflect"
@@ -9,23 +8,11 @@ import (
 	"time"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
-	"github.com/bulkhub/bulkhub/internal/engine"
-	"github.com/bulkhub/bulkhub/internal/feature"
-	"github.com/bulkhub/bulkhub/internal/server"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
 // secretsEvery is how often the files behind ${file:…} are looked at.
 const secretsEvery = 5 * time.Second
-
-// applied is a configuration in force.
-type applied struct {
-	config      *schema.Config
-	gate        *server.Gate
-	handlers    *server.Handlers
-	certificate *tls.Certificate
-	queues      map[string]bool
-}
 
 // Reload applies the configuration as it is now, or returns why not and keeps
 // the old one. Intake does not pause, and it waits for no delivery.
@@ -107,75 +94,4 @@ func (h *Hub) followSecrets() {
 		}
 		logged = fmt.Sprint(err)
 	}
-}
-
-// apply does everything that can fail before anything that can be seen.
-func (h *Hub) apply(config *schema.Config) (err error) {
-	if err := Check(config); err != nil {
-		return err
-	}
-	next := &applied{config: config, queues: map[string]bool{}}
-	if next.gate, err = h.gateFor(config); err != nil {
-		return err
-	}
-	if next.certificate, err = loadCertificate(config.TLS); err != nil {
-		return err
-	}
-	plan, commits, err := h.plan(config)
-	if err != nil {
-		return err
-	}
-	if next.handlers, err = server.NewHandlers(plan.Routes, next.gate); err != nil {
-		return err
-	}
-	change := engine.Change{Put: plan.Queues}
-	for i := range change.Put {
-		q := &change.Put[i].Config
-		q.Path, next.queues[q.ID] = storedPath(config, q.Path), true
-	}
-	if current := h.applied.Load(); current != nil {
-		for id := range current.queues {
-			if !next.queues[id] {
-				change.Retire = append(change.Retire, id)
-			}
-		}
-	}
-	prepared, err := h.daemon.Engine.Prepare(change)
-	if err != nil {
-		return err
-	}
-
-	// A new queue subscribes before an old one retires, so that no event falls between them.
-	for _, spec := range change.Put {
-		h.daemon.Router.Subscribe(spec.Config.ID, spec.Config.Subscribe)
-	}
-	errs := []error{prepared.Commit()}
-	for _, id := range change.Retire {
-		h.daemon.Router.Subscribe(id, nil)
-	}
-	h.daemon.Bodies.SetLimit(int64(config.MaxRequestSize))
-	h.daemon.PublicBodies.SetLimit(int64(config.MaxRequestSize))
-	for _, commit := range commits {
-		errs = append(errs, commit())
-	}
-	h.applied.Store(next)
-	return errors.Join(errs...)
-}
-
-// plan gathers the configured queues and every feature's part.
-func (h *Hub) plan(config *schema.Config) (all feature.Plan, commits []func() error, err error) {
-	for _, q := range config.Queues {
-		all.Queues = append(all.Queues, engine.Spec{Config: q})
-	}
-	for _, f := range h.features {
-		plan, err := f.Plan(config)
-		if err != nil {
-			return all, nil, err
-		}
-		all.Queues, all.Routes = append(all.Queues, plan.Queues...), append(all.Routes, plan.Routes...)
-		if plan.Commit != nil {
-			commits = append(commits, plan.Commit)
-		}
-	}
-	return all, commits, nil
 }

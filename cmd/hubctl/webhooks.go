@@ -39,7 +39,7 @@ func commonFields(r ctl.Registered, own [2]string, more ...[2]string) [][2]strin
 	if r.Configured {
 		source = "file"
 	}
-	return append([][2]string{{"id", r.ID}, {"type", r.Type}, {"tags", strings.Join(r.Tags, ",")}, own, {"source", source}, {"description", r.Description}}, more...)
+	return append([][2]string{{"id", r.ID}, {"type", strings.Join(r.Type, ",")}, {"tags", strings.Join(r.Tags, ",")}, own, {"source", source}, {"description", r.Description}}, more...)
 }
 
 func endpointCommand(a *app) *cobra.Command {
@@ -93,7 +93,7 @@ func subscriptionCommand(a *app) *cobra.Command {
 // command gives add its common flags and its work. handler is nil for an endpoint.
 func (k registered[T]) command(a *app, short string, add *cobra.Command, handler func() (*schema.Handler, error)) *cobra.Command {
 	var r ctl.Registration
-	add.Flags().StringVar(&r.Type, "type", "", "the `type` of the events")
+	add.Flags().StringArrayVar((*[]string)(&r.Type), "type", nil, "the `type` of the events")
 	add.Flags().StringSliceVar(&r.Tags, "tags", nil, "`tags`, separated by commas")
 	add.Flags().StringVar(&r.Description, "description", "", "a note for people")
 	_ = add.MarkFlagRequired("type") // The flag exists.

@@ -1,30 +1,11 @@
 package engine
 
 import (
-	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"time"
 
-	"github.com/bulkhub/bulkhub/batcher"
 	"github.com/bulkhub/bulkhub/internal/base/fault"
-	"github.com/bulkhub/bulkhub/internal/sink"
-	"github.com/bulkhub/bulkhub/queue"
-	"github.com/bulkhub/bulkhub/schema"
 )
-
-// Spec describes a queue to run.
-type Spec struct {
-	Config schema.Queue
-	// NewSender makes what is done with the queue's batches. nil sends them to Config.URL.
-	NewSender func() (batcher.Sender, error)
-	// Revision is whatever else the Sender depends on. A queue whose Config and
-	// Revision are unchanged keeps its Sender and its back-off.
-	Revision string
-}
 
 // Change is a set of queues to start or reconfigure, and of queues to retire.
 // A retired queue stays as an orphan while it holds items or dead letters.
@@ -33,164 +14,133 @@ type Change struct {
 	Retire []string
 }
 
-// Plan is a Change that is ready to take effect. Until Commit or Abort, other changes wait.
+// Plan is a Change that is ready to take effect. Other changes wait until Commit or Abort.
 type Plan struct {
-	engine *Engine
-	steps  []step
-	retire []string
+	engine  *Engine
+	queues  map[string]*Queue
+	updates []update
+	retired []*Queue
 }
 
-type step struct {
-	queue  *Queue
-	setup  *setup
-	growth growth
-}
-
-// Apply prepares and commits a Change.
-func (e *Engine) Apply(c Change) error {
-	p, err := e.Prepare(c)
-	if err != nil {
-		return err
-	}
-	return p.Commit()
+// update is what a Plan does to one queue.
+type update struct {
+	queue    *Queue
+	storage  Storage
+	delivery *delivery
+	logs     newLogs
 }
 
 // Prepare does all of a Change that can fail, and none that can be seen.
 func (e *Engine) Prepare(c Change) (*Plan, error) {
 	e.changeMu.Lock()
-	p := &Plan{engine: e, retire: c.Retire}
-	var errs []error
+	p := &Plan{engine: e, queues: make(map[string]*Queue, len(c.Put))}
 	if e.closed {
-		errs = append(errs, fault.New(fault.Unavailable, "the daemon is stopping"))
-		c.Put = nil
+		p.Abort()
+		return nil, fault.New(fault.Unavailable, "the daemon is stopping")
 	}
-	for _, spec := range c.Put {
-		if err := p.add(spec); err != nil {
-			errs = append(errs, fmt.Errorf("queue %s: %w", spec.Config.ID, err))
+	var errs []error
+	for i := range c.Put {
+		if err := p.add(&c.Put[i]); err != nil {
+			errs = append(errs, fmt.Errorf("queue %s: %w", c.Put[i].ID, err))
 		}
 	}
 	if errs != nil {
 		p.Abort()
 		return nil, errors.Join(errs...)
 	}
+	for _, id := range c.Retire {
+		if q := e.find(id); q != nil {
+			p.retired = append(p.retired, q)
+		}
+	}
 	return p, nil
 }
 
-func (p *Plan) add(spec Spec) (err error) {
-	e, config := p.engine, &spec.Config
-	encoded, err := json.Marshal(config)
-	if err != nil {
-		return err
+func (p *Plan) add(spec *Spec) error {
+	q := p.engine.find(spec.ID)
+	if q == nil {
+		q = p.engine.newQueue(spec.ID)
 	}
-	sum := sha256.Sum256(append(encoded, spec.Revision...))
-	s := &setup{config: *config, fingerprint: hex.EncodeToString(sum[:]), policy: batcher.PolicyOf(config)}
-
-	q := e.find(config.ID)
-	switch {
-	case q == nil:
-		q = e.newQueue(config.ID)
-	case q.setup != nil && q.setup.fingerprint == s.fingerprint:
+	p.queues[spec.ID] = q
+	if q.delivery != nil && q.delivery.revision == spec.Revision {
 		return nil
 	}
-	p.steps = append(p.steps, step{queue: q, setup: s})
-	if spec.NewSender == nil {
-		spec.NewSender = func() (batcher.Sender, error) { return sink.New(s.config) }
-	}
-	sender, err := spec.NewSender()
+	d, err := newDelivery(spec)
 	if err != nil {
 		return err
 	}
-	s.sender = sender
-	if q.dead != nil && q.path != config.Path && !q.sealIfEmpty() {
-		return fault.New(fault.Conflict, "its path cannot change while it holds items or dead letters; keep the old path until `hubctl drain %s` and `hubctl dead purge %[1]s --all` have emptied it", q.id)
+	p.updates = append(p.updates, update{queue: q, storage: spec.Storage, delivery: d})
+
+	pathChanges := q.dead != nil && q.path != spec.Storage.Path
+	if pathChanges && !q.sealIfEmpty() {
+		return fault.New(fault.Conflict, "its path cannot change while it holds items or dead letters; "+
+			"keep the old path until `hubctl drain %s` and `hubctl dead purge %[1]s --all` have emptied it", q.id)
 	}
-	p.steps[len(p.steps)-1].growth, err = q.prepareGrowth(config.Path, config.Concurrency)
+	logs, err := q.openLogs(spec.Storage.Path, spec.Storage.Concurrency)
+	p.updates[len(p.updates)-1].logs = logs
 	return err
 }
+
+// Queue returns a queue that the Change puts. It takes items from Commit on.
+func (p *Plan) Queue(id string) *Queue { return p.queues[id] }
 
 // Abort drops the Plan.
 func (p *Plan) Abort() {
 	defer p.engine.changeMu.Unlock()
-	for _, s := range p.steps {
-		s.queue.seal(false)
-		s.setup.close()
-		s.growth.abandon()
+	for _, u := range p.updates {
+		u.queue.setSealed(false)
+		u.delivery.close()
+		u.logs.close()
 	}
 }
 
-// Commit makes the Change take effect, without waiting for any delivery or pausing intake.
-func (p *Plan) Commit() error {
-	e := p.engine
-	defer e.changeMu.Unlock()
-	var errs []error
-	for _, s := range p.steps {
-		errs = append(errs, s.queue.grow(s.growth))
-		s.queue.configure(s.setup)
+// Commit makes the Change take effect, without waiting for any delivery or
+// pausing intake. It calls switchRoutes at the moment when the old queues and
+// the new ones all take items, and none of those that change starts a batch.
+func (p *Plan) Commit(switchRoutes func()) {
+	defer p.engine.changeMu.Unlock()
+	var replaced []*delivery
+	for _, q := range p.retired {
+		replaced = append(replaced, q.setDelivery(nil))
 	}
-	for _, id := range p.retire {
-		if q := e.find(id); q != nil {
-			q.replaced.Store(len(p.steps) > 0)
-			q.configure(nil)
-		}
+	for _, u := range p.updates {
+		u.queue.setPaused(true)
+		u.queue.warn("cannot put the queue's new logs to use", u.queue.addLogs(u.logs))
+		u.queue.setStorage(u.storage)
+		replaced = append(replaced, u.queue.setDelivery(u.delivery))
 	}
-	return errors.Join(errs...)
+
+	switchRoutes()
+
+	for _, u := range p.updates {
+		u.queue.setPaused(false)
+		p.engine.resizeLocked(u.queue)
+	}
+	for _, q := range p.retired {
+		p.engine.resizeLocked(q)
+		q.warnIfOrphaned()
+	}
+	for _, d := range replaced {
+		d.close()
+	}
 }
 
 // SweepOrphans removes the orphans that hold nothing and logs the others. It
-// is called once every stored queue has had its chance to be put to work.
-// In a cluster, the Engine follows the other nodes from then on.
+// is called once, after the first Change. In a cluster, the Engine follows the
+// other nodes from then on.
 func (e *Engine) SweepOrphans() {
-	defer e.followLater()
 	for _, q := range e.Queues() {
-		if q.Config() == nil {
-			e.reshape(q)
+		if !q.Configured() {
+			e.resize(q)
 			q.warnIfOrphaned()
 		}
 	}
+	e.followLater()
 }
 
 func (q *Queue) warnIfOrphaned() {
-	if q.orphaned() && q.engine.find(q.id) == q && !q.empty(true) {
-		q.engine.Logger.Warn("the queue is not configured but still holds items; put it back, or use hubctl move, export or clear", "queue", q.id)
+	if q.orphaned() && q.engine.find(q.id) == q && q.holdsAnything() {
+		const advice = "put it back, or use hubctl move, export or clear"
+		q.engine.Logger.Warn("the queue is not configured but still holds items; "+advice, "queue", q.id)
 	}
-}
-
-// configure switches the queue to a setup, or with nil makes it an orphan.
-func (q *Queue) configure(s *setup) {
-	spread := q.spreadFor(s)
-	q.mu.Lock()
-	old := q.setup
-	q.setup, q.spread, q.sealed = s, spread, false // A new path's subqueues fit only the new setup.
-	q.mu.Unlock()
-	var limit int64
-	if s != nil {
-		limit = int64(s.config.MaxSize) / int64(s.config.Concurrency)
-	}
-	q.dead.Limit(limit)
-	q.shareRate()
-	for _, sub := range q.subs {
-		sub.log.Limit(limit)
-		sub.declare()
-		if h := sub.holder.Load(); h != nil {
-			h.order()
-			h.loop.Land(stopGrace) // A request that hangs on the old settings does not hold up the new.
-		}
-	}
-	old.close()
-	q.engine.reshapeLocked(q)
-	q.warnIfOrphaned()
-}
-
-// timedSender reports how long each batch takes.
-type timedSender struct {
-	batcher.Sender
-	queue *Queue
-}
-
-// Send implements batcher.Sender.
-func (t timedSender) Send(ctx context.Context, items []queue.Item) batcher.Result {
-	if report := t.queue.engine.Sent; report != nil {
-		defer func(began time.Time) { report(t.queue.id, time.Since(began)) }(time.Now())
-	}
-	return t.Sender.Send(ctx, items)
 }

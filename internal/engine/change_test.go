@@ -1,15 +1,16 @@
 package engine_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"sync/atomic"
 	"testing"
 
+	"github.com/bulkhub/bulkhub/batcher"
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/engine"
-	"github.com/bulkhub/bulkhub/internal/testkit"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/queue/disk"
 	"github.com/bulkhub/bulkhub/schema"
@@ -27,12 +28,12 @@ type reloader struct {
 
 func newReloader(t *testing.T) *reloader {
 	logger := slog.New(slog.DiscardHandler)
-	r := &reloader{T: t, config: schema.DefaultQueue("q", testkit.NewSink(t).URL), competing: func() {}}
+	r := &reloader{T: t, config: schema.DefaultQueue("q", "http://127.0.0.1/"), competing: func() {}}
 	r.config.Concurrency, r.config.MinItems, r.config.MaxItems = 4, 1000, 1000 // It sends nothing.
 	local, err := disk.Open(disk.Options{Dir: t.TempDir(), NoSync: true, Logger: logger})
 	r.must(err)
 	r.Backend = local
-	r.engine, err = engine.Open(engine.Options{Backend: r, Logger: logger})
+	r.engine, err = openEngine(r)
 	r.must(err)
 	t.Cleanup(func() { r.must(errors.Join(r.engine.Close(), local.Close())) })
 	return r
@@ -59,7 +60,8 @@ func (r *reloader) Get(key string) ([]byte, error) {
 
 func (r *reloader) reload() *engine.Queue {
 	r.Helper()
-	r.must(r.engine.Apply(engine.Change{Put: []engine.Spec{{Config: r.config}}}))
+	failing := batcher.SenderFunc(func(context.Context, []queue.Item) batcher.Result { return batcher.Result{} })
+	r.must(apply(r.engine, engine.Change{Put: []engine.Spec{specOf(r.config, failing)}}))
 	q, err := r.engine.Queue("q")
 	r.must(err)
 	return q
@@ -71,7 +73,7 @@ func publishKeys(q *engine.Queue) error {
 		items[i].Data = fmt.Appendf(nil, `{"k":%d}`, i)
 	}
 	queue.Stamp(items, queue.NewIDs(len(items)))
-	return engine.Publish(items, q)
+	return store(q, items, engine.Published)
 }
 
 func TestPublishingDuringAChangeOfPathAndConcurrency(t *testing.T) {
@@ -110,18 +112,22 @@ func TestKeysStayInTheirSubqueuesThroughAReloadInAnOutage(t *testing.T) {
 	}
 }
 
-// The publisher has looked for subscribers just before the change, and so knows only the old one.
-func TestNoEventFallsBetweenAQueueAndItsReplacement(t *testing.T) {
-	for _, replaced := range []bool{false, true} {
+func TestAPinnedOrphanTakesItemsUntilItIsUnpinned(t *testing.T) {
+	for _, written := range []bool{false, true} {
 		r := newReloader(t)
-		old, change := r.reload(), engine.Change{Retire: []string{"q"}}
-		if r.config.ID = "renamed"; replaced {
-			change.Put = []engine.Spec{{Config: r.config}}
+		q := r.reload()
+		unpin := q.Pin()
+		r.must(apply(r.engine, engine.Change{Retire: []string{"q"}}))
+		if len(r.engine.Queues()) != 1 {
+			t.Fatal("the queue was removed while it was pinned")
 		}
-		r.must(r.engine.Apply(change))
-		p := engine.Publication{SkipRetired: true}
-		if err := p.Add([]queue.Item{{Data: []byte("1")}}, old); fault.Is(err, fault.Unavailable) != replaced {
-			t.Errorf("replaced is %v, and the publisher got %v", replaced, err)
+		if written {
+			r.must(publishKeys(q))
+		}
+		unpin()
+		r.engine.SweepOrphans()
+		if kept := len(r.engine.Queues()) == 1; kept != written {
+			t.Errorf("written is %v, but kept is %v", written, kept)
 		}
 	}
 }

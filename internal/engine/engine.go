@@ -1,6 +1,9 @@
-// Package engine runs queues: it deals what is published to their subqueues'
-// logs, gives each subqueue a delivery loop on the node that holds its lease,
-// and carries out operators' commands. It is the same on every queue.Backend.
+// Package engine runs queues. It partitions items over their subqueues' logs,
+// gives each subqueue a worker on the node that holds its lease, and carries
+// out operators' commands. It is the same on every queue.Backend.
+//
+// Locks are taken in this order: Engine.changeMu, Queue.capacityMu, Queue.mu,
+// and last Engine.mu or a subqueue's list of side logs.
 package engine
 
 import (
@@ -9,7 +12,6 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -18,13 +20,13 @@ import (
 	"github.com/bulkhub/bulkhub/queue"
 )
 
-// deadSuffix follows a queue's id in the name of its log of dead letters.
-const deadSuffix = "/dead"
-
 // Options configures an Engine.
 type Options struct {
 	Backend queue.Backend
 	Logger  *slog.Logger
+	// Requeue is the write path for items that a command takes from one place
+	// and stores in a queue. It returns nil once they are durable there.
+	Requeue func(queueID string, items []queue.Item, origin Origin) error
 	// Sent, if set, is told how long each attempt to deliver a batch took.
 	Sent func(queueID string, took time.Duration)
 }
@@ -34,75 +36,68 @@ type Engine struct {
 	Options
 	shared queue.Shared // nil on a lone node
 
-	changeMu  sync.Mutex          // held while the set or the shape of a queue changes
-	unsettled map[*Queue]struct{} // queues that wait to be reshaped
-	reshaper  *time.Timer
-	follower  *time.Timer
-	closed    bool
+	// changeMu is held while the set of queues, or a queue's settings or logs, change.
+	changeMu    sync.Mutex
+	toResize    map[*Queue]struct{} // the queues whose logs do not fit their settings yet
+	resizeTimer *time.Timer
+	followTimer *time.Timer
+	closed      bool
 
 	mu     sync.RWMutex
 	queues map[string]*Queue
 }
 
-// Open opens every stored queue as an orphan, until a Change puts it to work.
+// Open opens every stored queue as an orphan, which delivers nothing until a Change gives it a Spec.
 func Open(opts Options) (*Engine, error) {
-	e := &Engine{Options: opts, queues: map[string]*Queue{}, unsettled: map[*Queue]struct{}{}}
+	e := &Engine{Options: opts, queues: map[string]*Queue{}, toResize: map[*Queue]struct{}{}}
 	e.shared, _ = opts.Backend.(queue.Shared)
-	if err := e.adopt(); err != nil {
+	if err := e.openStoredLogs(); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
 	return e, nil
 }
 
-// adopt opens the stored logs that are not open yet.
-func (e *Engine) adopt() error {
+// openStoredLogs opens the stored logs that are not open yet.
+func (e *Engine) openStoredLogs() error {
 	logs, err := e.Backend.Logs()
 	if err != nil {
 		return err
 	}
 	e.changeMu.Lock()
 	defer e.changeMu.Unlock()
+	if e.closed {
+		return nil
+	}
 	for _, stored := range logs {
-		id, number := ownerOf(stored.Name)
-		if id == "" || e.closed {
-			continue
-		}
-		q := e.find(id)
-		if q != nil && q.path != stored.Path {
-			return fmt.Errorf("the queue %s is stored in two places, %q and %q (\"\" is the data folder); move one of them away", id, q.path, stored.Path)
-		}
-		if q == nil {
-			q = e.newQueue(id)
-		} else if number <= len(q.subs) {
-			continue
-		}
-		growth, err := q.prepareGrowth(stored.Path, number)
-		if err != nil {
-			return err
-		}
-		if err := q.grow(growth); err != nil {
+		if err := e.openStoredLog(stored); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// ownerOf returns the queue and the subqueue that a log belongs to, or "" if it belongs to none.
-func ownerOf(log string) (id string, number int) {
-	if strings.HasPrefix(log, ".") {
-		return "", 0
+func (e *Engine) openStoredLog(stored queue.LogOptions) error {
+	name := parseLogName(stored.Name)
+	if name.queue == "" {
+		return nil
 	}
-	return splitName(strings.TrimSuffix(log, deadSuffix))
-}
-
-// splitName turns "id" into id and 1, and "id.2" into id and 2.
-func splitName(name string) (id string, number int) {
-	if dot := strings.LastIndexByte(name, '.'); dot > 0 {
-		if n, err := strconv.ParseUint(name[dot+1:], 10, 16); err == nil && n > 0 {
-			return name[:dot], int(n)
+	q := e.find(name.queue)
+	if q == nil {
+		q = e.newQueue(name.queue)
+	} else if q.path != stored.Path {
+		return fmt.Errorf(`the queue %s is stored in two places, %q and %q ("" is the data folder); move one of them away`,
+			q.id, q.path, stored.Path)
+	}
+	if name.subqueue > len(q.subs) {
+		if err := q.growTo(stored.Path, name.subqueue); err != nil {
+			return err
 		}
 	}
-	return name, 1
+	if name.suffix == "" || name.suffix == deadSuffix {
+		return nil
+	}
+	_, err := q.subs[name.subqueue-1].sideLog(name.suffix)
+	return err
 }
 
 func (e *Engine) find(id string) *Queue {
@@ -123,7 +118,7 @@ func (e *Engine) Queue(id string) (*Queue, error) {
 	if q := e.find(id); q != nil {
 		return q, nil
 	}
-	if whole, _ := splitName(id); e.find(whole) != nil {
+	if whole, _ := splitSubqueueName(id); e.find(whole) != nil {
 		return nil, fault.New(fault.NotFound, "%q names a subqueue; use the whole queue, %q", id, whole)
 	}
 	return nil, fault.New(fault.NotFound, "there is no queue %q; `hubctl status` lists the queues", id)
@@ -131,7 +126,7 @@ func (e *Engine) Queue(id string) (*Queue, error) {
 
 // Subqueue returns the subqueue with a name such as "id" or "id.2".
 func (e *Engine) Subqueue(name string) (*Subqueue, error) {
-	id, number := splitName(name)
+	id, number := splitSubqueueName(name)
 	q, err := e.Queue(id)
 	if err != nil {
 		return nil, err
@@ -148,7 +143,7 @@ func (e *Engine) Close() error {
 	e.changeMu.Lock()
 	defer e.changeMu.Unlock()
 	e.closed = true
-	for _, timer := range []*time.Timer{e.reshaper, e.follower} {
+	for _, timer := range []*time.Timer{e.resizeTimer, e.followTimer} {
 		if timer != nil {
 			timer.Stop()
 		}

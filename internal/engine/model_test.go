@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/bulkhub/bulkhub/batcher"
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/internal/testkit"
@@ -37,7 +36,7 @@ func TestModel(t *testing.T) {
 			defer m.close()
 			steps := []func(){
 				m.publish, m.publish, m.publish, m.publish, m.publish, m.outage, m.reload, m.reload,
-				m.compare, m.pop, m.clear, m.exhume, m.move, m.restart, m.lightFuse,
+				m.compare, m.pop, m.clear, m.takeDead, m.move, m.restart, m.lightFuse,
 			}
 			for i := 0; i < 150 && !t.Failed(); i++ {
 				if steps[m.dice.IntN(len(steps))](); m.backend.blown() {
@@ -83,7 +82,7 @@ func (m *modelRun) randomConfig(id string) schema.Queue {
 func (m *modelRun) put(c schema.Queue) {
 	m.t.Logf("%s has concurrency %d and key %q", c.ID, c.Concurrency, c.Key)
 	m.configs[c.ID] = c
-	m.ok(m.engine.Apply(engine.Change{Put: []engine.Spec{{Config: c, NewSender: func() (batcher.Sender, error) { return m.sender(c.ID), nil }}}}))
+	m.ok(apply(m.engine, engine.Change{Put: []engine.Spec{specOf(c, m.sender(c.ID))}}))
 }
 
 // open requires what the last run left to be what the model has, or after a power cut to include it.
@@ -94,7 +93,7 @@ func (m *modelRun) open() {
 	m.ok(err)
 	m.backend = &fusedBackend{Backend: local}
 	m.backend.fuse.Store(math.MaxInt64)
-	m.engine, err = engine.Open(engine.Options{Backend: m.backend, Logger: logger})
+	m.engine, err = openEngine(m.backend)
 	m.ok(err)
 	stored := m.stored()
 	m.found = map[*engine.Queue]uint64{}
@@ -175,7 +174,7 @@ func (m *modelRun) stored() (events []*modelEvent) {
 				events = append(events, &modelEvent{id: it.ID, queue: q.ID(), subqueue: sub.Name(), place: it.At.Items})
 			}
 		}
-		for _, it := range m.list(q.DeadLetters(m.t.Context())) {
+		for _, it := range m.list(q.Dead().Items(m.t.Context())) {
 			events = append(events, &modelEvent{id: it.ID, queue: q.ID(), dead: true})
 		}
 	}
@@ -262,7 +261,7 @@ func (m *modelRun) pick() *engine.Queue {
 
 func (m *modelRun) publish() {
 	q, items := m.pick(), make([]queue.Item, 1+m.dice.IntN(12))
-	if q == nil || q.Config() == nil {
+	if q == nil || !q.Configured() {
 		return
 	}
 	queue.Stamp(items, queue.NewIDs(len(items)))
@@ -272,14 +271,14 @@ func (m *modelRun) publish() {
 			m.turns++
 			it, key := &items[i], fmt.Sprint(m.dice.IntN(5))
 			it.Kind, it.Data = queue.JSON, fmt.Appendf(nil, `{"k":%s,"n":%*d}`, key, m.dice.IntN(400), m.turns)
-			if q.Config().Key == "" {
+			if m.configs[q.ID()].Key == "" {
 				key = ""
 			}
 			m.bodies[it.ID] = string(it.Data)
 			m.events = append(m.events, &modelEvent{id: it.ID, queue: q.ID(), turn: m.turns, key: key})
 		}
 	})
-	if !m.ok(engine.Publish(items, q)) {
+	if !m.ok(store(q, items, engine.Published)) {
 		m.forget(q.ID(), false, items...)
 	}
 }
@@ -302,7 +301,7 @@ func (m *modelRun) reload() {
 	if m.dice.IntN(5) == 0 {
 		m.t.Logf("%s is orphaned", id)
 		delete(m.configs, id)
-		m.ok(m.engine.Apply(engine.Change{Retire: []string{id}}))
+		m.ok(apply(m.engine, engine.Change{Retire: []string{id}}))
 		return
 	}
 	c := m.randomConfig(id)
@@ -332,7 +331,7 @@ func (m *modelRun) halted(f func(*engine.Subqueue, []queue.Item)) {
 	if items := m.list(sub.Items(m.t.Context())); len(items) > 0 && !m.backend.blown() {
 		f(sub, items)
 	}
-	if q.Config() != nil && m.dice.IntN(4) > 0 {
+	if q.Configured() && m.dice.IntN(4) > 0 {
 		vanished(sub.Start(m.t.Context()))
 	}
 }
@@ -352,8 +351,8 @@ func (m *modelRun) clear() {
 		m.halted(func(sub *engine.Subqueue, items []queue.Item) {
 			m.t.Logf("clear %s", sub.Name())
 			q := sub.Queue()
-			if m.forget(q.ID(), false, items...); q.Config() == nil && m.waiting(q) == uint64(len(items)) {
-				m.forget(q.ID(), true, m.list(q.DeadLetters(m.t.Context()))...)
+			if m.forget(q.ID(), false, items...); !q.Configured() && m.waiting(q) == uint64(len(items)) {
+				m.forget(q.ID(), true, m.list(q.Dead().Items(m.t.Context()))...)
 			}
 			if n, err := sub.Clear(m.t.Context()); m.ok(err) && n != uint64(len(items)) {
 				m.t.Errorf("cleared %d of %d", n, len(items))
@@ -362,14 +361,14 @@ func (m *modelRun) clear() {
 	})
 }
 
-// exhume replays or purges one dead letter, or all.
-func (m *modelRun) exhume() {
+// takeDead replays or purges one dead letter, or all.
+func (m *modelRun) takeDead() {
 	q, one, replay := m.pick(), m.dice.IntN(2) == 0, m.dice.IntN(3) > 0
 	m.still(func() {
 		if q == nil {
 			return
 		}
-		dead := m.list(q.DeadLetters(m.t.Context()))
+		dead := m.list(q.Dead().Items(m.t.Context()))
 		if len(dead) == 0 {
 			return
 		}
@@ -379,9 +378,9 @@ func (m *modelRun) exhume() {
 			dead = slices.DeleteFunc(dead, func(it queue.Item) bool { return it.ID != ids[0] })
 		}
 		m.t.Logf("take %d dead letters from %s; replay: %v", len(dead), q.ID(), replay)
-		take := q.Purge
+		take := q.Dead().Purge
 		if replay {
-			take = q.Replay
+			take = q.Dead().Replay
 			m.locked(func() {
 				for _, it := range dead {
 					m.relocate(m.find(it.ID, q.ID(), true), q.ID())
@@ -398,7 +397,7 @@ func (m *modelRun) exhume() {
 
 func (m *modelRun) move() {
 	from, to := m.pick(), m.pick()
-	if from == nil || to == nil || from == to || to.Config() == nil {
+	if from == nil || to == nil || from == to || !to.Configured() {
 		return
 	}
 	m.t.Logf("move %s to %s", from.ID(), to.ID())

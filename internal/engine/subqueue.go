@@ -1,94 +1,43 @@
 package engine
 
 import (
-	"context"
-	"iter"
+	"errors"
+	"maps"
 	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 
-	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/base/lease"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/queue"
 )
 
-// Subqueue is one log of a queue, with one request in flight. Any node reads
-// and appends to it; what changes its cursor is a command to its holder.
+// Subqueue is one partition of a queue: a log, with one request in flight. Any
+// node may read it and append to it. Only its worker moves its cursors.
 type Subqueue struct {
-	queue   *Queue
-	index   int
-	name    string
-	log     queue.Log
-	release func()
-	holder  atomic.Pointer[holder] // set while this node has the lease
-	pins    atomic.Int32           // publications that may still append to it
+	queue *Queue
+	index int
+	name  string
+	path  string
+	log   queue.Log
+
+	releaseLease func()
+	worker       atomic.Pointer[worker] // set while this node has the lease
+	writers      atomic.Int32           // the transactions that may still append to it
+
+	// Side logs are named "NAME/SUFFIX", and hold items that have left the main log.
+	sideMu  sync.Mutex
+	side    map[string]queue.Log // by suffix
+	removed bool
 }
 
-type op string
-
-const (
-	opStatus op = "status"
-	opMode   op = "mode"
-	opFlush  op = "flush"
-	opHurry  op = "hurry" // flush, and cut a back-off short
-	opPop    op = "pop"
-	opClear  op = "clear"
-	opMove   op = "move"
-	opDrop   op = "drop"
-	opReplay op = "replay"
-	opPurge  op = "purge"
-)
-
-// command is a request to a holder, which may be on another node.
-type command struct {
-	Op    op
-	Mode  queue.Mode `json:",omitempty"`
-	To    string     `json:",omitempty"`
-	IDs   []queue.ID // nil for all
-	Dead  bool       `json:",omitempty"`
-	Bytes uint64     `json:",omitempty"`
-}
-
-type reply struct {
-	Status ctl.Subqueue `json:",omitzero"`
-	Item   *queue.Item  `json:",omitempty"`
-	Count  uint64       `json:",omitempty"`
-}
-
-func (s *Subqueue) call(ctx context.Context, c command) (r reply, err error) {
-	// In a cluster the Backend first brings the holder up to date, and keeps the lease here meanwhile.
-	if h := s.holder.Load(); h != nil && s.queue.engine.shared == nil {
-		return h.do(ctx, c)
+func openSubqueue(q *Queue, index int, path string) (*Subqueue, error) {
+	name := subqueueName(q.id, index)
+	log, err := q.engine.Backend.OpenLog(queue.LogOptions{Name: name, Path: path})
+	if err != nil {
+		return nil, err
 	}
-	return lease.Call[reply](ctx, s.queue.engine.Backend, s.name, c)
-}
-
-func (s *Subqueue) compete() error {
-	s.declare()
-	release, err := s.queue.engine.Backend.Compete(s.name, s.hold)
-	if err == nil {
-		s.release = release
-	}
-	return err
-}
-
-// busy reports whether items are on their way in or out.
-func (s *Subqueue) busy() bool {
-	h := s.holder.Load()
-	return s.pins.Load() > 0 || h != nil && !h.loop.Status().SendingSince.IsZero()
-}
-
-func (s *Subqueue) listed() bool {
-	q := s.queue
-	q.engine.changeMu.Lock() // A removal that is under way ends first.
-	defer q.engine.changeMu.Unlock()
-	return q.engine.find(q.id) == q && slices.Contains(q.Subqueues(), s)
-}
-
-func (s *Subqueue) occupied() bool { return s.pins.Load() > 0 || holdsItems(s.log) }
-
-func (s *Subqueue) remove() error {
-	s.release()
-	return removeLog(s.log)
+	return &Subqueue{queue: q, index: index, name: name, path: path, log: log, releaseLease: func() {}}, nil
 }
 
 // Name is "id" for the first subqueue and "id.2" for the second.
@@ -97,48 +46,102 @@ func (s *Subqueue) Name() string { return s.name }
 // Queue returns the queue that it belongs to.
 func (s *Subqueue) Queue() *Queue { return s.queue }
 
-// Status returns the subqueue's status.
-func (s *Subqueue) Status(ctx context.Context) (ctl.Subqueue, error) {
-	r, err := s.call(ctx, command{Op: opStatus})
-	return r.Status, err
-}
-
-// Stop stops sending, across restarts too, and returns once nothing is in flight.
-func (s *Subqueue) Stop(ctx context.Context) error { return s.setMode(ctx, queue.Stopped) }
-
-// Start resumes sending at once.
-func (s *Subqueue) Start(ctx context.Context) error { return s.setMode(ctx, queue.Running) }
-
-// StartOne resumes sending with one item a request, until Start.
-func (s *Subqueue) StartOne(ctx context.Context) error { return s.setMode(ctx, queue.OneByOne) }
-
-func (s *Subqueue) setMode(ctx context.Context, mode queue.Mode) error {
-	_, err := s.call(ctx, command{Op: opMode, Mode: mode})
-	return err
-}
-
-// Items yields the waiting items, first to last.
-func (s *Subqueue) Items(ctx context.Context) iter.Seq2[queue.Item, error] {
-	return itemsOf(ctx, s.log)
-}
-
-// Pop removes and returns the first item of a subqueue that is not sending.
-func (s *Subqueue) Pop(ctx context.Context) (queue.Item, error) {
-	r, err := s.call(ctx, command{Op: opPop})
+func (s *Subqueue) competeForLease() error {
+	s.declare()
+	release, err := s.queue.engine.Backend.Compete(s.name, s.startWorker)
 	if err != nil {
-		return queue.Item{}, err
+		return err
 	}
-	s.queue.engine.reshape(s.queue)
-	return *r.Item, nil
+	s.releaseLease = release
+	return nil
 }
 
-// Clear removes every item of a subqueue that is not sending, and returns how
-// many. An orphan whose last items go is removed, with its dead letters.
-func (s *Subqueue) Clear(ctx context.Context) (uint64, error) {
-	q := s.queue
-	r, err := s.call(ctx, command{Op: opClear})
-	if err == nil && q.orphaned() && q.empty(false) {
-		_, err = q.Purge(ctx, nil)
+// sideLog returns the side log with a suffix, and opens it the first time.
+func (s *Subqueue) sideLog(suffix string) (queue.Log, error) {
+	storage, _ := s.queue.settings()
+	s.sideMu.Lock()
+	defer s.sideMu.Unlock()
+	if s.removed {
+		return nil, fault.New(fault.Unavailable, "%s has just been removed; try again", s.name)
 	}
-	return r.Count, err
+	if log := s.side[suffix]; log != nil {
+		return log, nil
+	}
+	log, err := s.queue.engine.Backend.OpenLog(queue.LogOptions{Name: s.name + "/" + suffix, Path: s.path})
+	if err != nil {
+		return nil, err
+	}
+	log.Limit(storage.logLimit())
+	if s.side == nil {
+		s.side = map[string]queue.Log{}
+	}
+	s.side[suffix] = log
+	return log, nil
+}
+
+// logsWith returns the main log, and then the open side logs whose suffix has a prefix, by name.
+func (s *Subqueue) logsWith(prefix string) []queue.Log {
+	s.sideMu.Lock()
+	defer s.sideMu.Unlock()
+	logs := []queue.Log{s.log}
+	for _, suffix := range slices.Sorted(maps.Keys(s.side)) {
+		if strings.HasPrefix(suffix, prefix) {
+			logs = append(logs, s.side[suffix])
+		}
+	}
+	return logs
+}
+
+func (s *Subqueue) allLogs() []queue.Log { return s.logsWith("") }
+
+// waitingLogs returns the logs whose items wait for delivery. Items move from
+// the first to the others, so whoever looks at them in order misses none.
+func (s *Subqueue) waitingLogs() []queue.Log { return s.logsWith(deferredPrefix) }
+
+func (s *Subqueue) size() int64 {
+	s.sideMu.Lock()
+	defer s.sideMu.Unlock()
+	size := s.log.Size()
+	for _, log := range s.side {
+		size += log.Size()
+	}
+	return size
+}
+
+// hasWaiting reports whether items wait for delivery, or are on their way in.
+func (s *Subqueue) hasWaiting() bool {
+	// The main log is read before the side logs are listed, as an item may open one on its way out.
+	return s.writers.Load() > 0 || holdsItems(s.log) || slices.ContainsFunc(s.waitingLogs()[1:], holdsItems)
+}
+
+// inUse reports whether any of the logs holds items, or is about to.
+func (s *Subqueue) inUse() bool {
+	return s.hasWaiting() || slices.ContainsFunc(s.allLogs()[1:], holdsItems)
+}
+
+// busy reports whether items are on their way in or out.
+func (s *Subqueue) busy() bool {
+	w := s.worker.Load()
+	return s.writers.Load() > 0 || w != nil && w.sending()
+}
+
+// exists reports whether the subqueue is still part of a queue that the Engine has.
+func (s *Subqueue) exists() bool {
+	q := s.queue
+	q.engine.changeMu.Lock() // A removal that is under way ends first.
+	defer q.engine.changeMu.Unlock()
+	return q.engine.find(q.id) == q && slices.Contains(q.Subqueues(), s)
+}
+
+func (s *Subqueue) remove() error {
+	s.releaseLease()
+	s.sideMu.Lock()
+	s.removed = true
+	s.sideMu.Unlock()
+
+	var errs []error
+	for _, log := range slices.Backward(s.allLogs()) {
+		errs = append(errs, removeLog(log))
+	}
+	return errors.Join(errs...)
 }

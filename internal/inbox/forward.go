@@ -8,29 +8,30 @@ import (
 	"time"
 
 	"github.com/bulkhub/bulkhub/batcher"
-	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/base/signature"
-	"github.com/bulkhub/bulkhub/internal/engine"
+	"github.com/bulkhub/bulkhub/internal/ingest"
 	httpsink "github.com/bulkhub/bulkhub/internal/sink/http"
+	"github.com/bulkhub/bulkhub/internal/topology"
 	"github.com/bulkhub/bulkhub/queue"
+	"github.com/bulkhub/bulkhub/schema"
 )
 
 // queryHeader carries a request's query among a queued item's headers. No real header has a colon.
 const queryHeader = ":query"
 
-func (in *inbox) addForward(p *engine.Publication, s *sender, r record) error {
+func (in *inbox) addForward(write *ingest.Write, s *schema.Sender, r record) error {
 	if s.Forward == nil {
 		return nil
 	}
-	q, err := in.Engine.Queue(s.Forward.ID)
+	route, err := write.Queue(s.Forward.ID)
 	if err != nil {
-		return fault.New(fault.Unavailable, "the queue %s is being changed; try again", s.Forward.ID)
+		return err
 	}
 	header := relayed(r.header())
 	if query := r.tag(tagQuery); query != "" {
 		header[queryHeader] = []string{query}
 	}
-	return p.Add([]queue.Item{{ID: r.ID, Time: time.Now().UnixNano(), Data: r.Data, Meta: &queue.Meta{Method: r.Meta.Method, Header: header}}}, q)
+	return write.Add(route, []queue.Item{{ID: r.ID, Time: time.Now().UnixNano(), Data: r.Data, Meta: &queue.Meta{Method: r.Meta.Method, Header: header}}})
 }
 
 // relayed leaves out what concerns the way here, or the reply, which the sender
@@ -52,13 +53,13 @@ func relayed(header http.Header) http.Header {
 	return out
 }
 
-func (s *sender) forwardSpec() engine.Spec {
-	spec := engine.Spec{Config: *s.Forward, NewSender: func() (batcher.Sender, error) {
+func (s *sender) forwardSpec() topology.QueueSpec {
+	spec := topology.QueueSpec{Settings: *s.Forward, NewSender: func(string) (batcher.Sender, error) {
 		destination, err := httpsink.New(*s.Forward)
 		return relay{destination, s.verifier}, err
 	}}
 	if s.Verify != nil {
-		spec.Revision = s.Verify.Scheme + " " + s.Verify.Secrets.First()
+		spec.DependsOn = s.Verify.Scheme + " " + s.Verify.Secrets.First()
 	}
 	return spec
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/base/signature"
 	"github.com/bulkhub/bulkhub/internal/feature"
-	"github.com/bulkhub/bulkhub/internal/routing"
 	"github.com/bulkhub/bulkhub/internal/server"
+	"github.com/bulkhub/bulkhub/internal/topology"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
@@ -70,7 +70,7 @@ func Check(config *schema.Config) (problems schema.Problems) {
 	for _, name := range slices.Sorted(maps.Keys(config.Inbox.Senders)) {
 		s := config.Inbox.Senders[name]
 		if s.Publish != nil {
-			if err := routing.CheckTopic(s.Publish.Topic); err != nil {
+			if err := topology.CheckTopic(s.Publish.Topic); err != nil {
 				problems = append(problems, config.Problem([]string{"inbox", "senders", name, "publish"}, err))
 			}
 		}
@@ -109,10 +109,7 @@ func (f *Feature) Plan(config *schema.Config) (plan feature.Plan, err error) {
 	plan.Routes = append(in.apiRoutes(),
 		server.Route{Pattern: "/hooks/{sender}", Access: server.Public, Handle: in.receive},
 		server.Route{Pattern: "/hooks/{sender}/{rest...}", Access: server.Public, Handle: in.receive})
-	plan.Commit = func() error {
-		in.store.setMaxSize(maxSize)
-		return nil
-	}
+	plan.Commit = func() { in.store.setMaxSize(maxSize) }
 	return plan, nil
 }
 

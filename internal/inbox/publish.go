@@ -8,48 +8,66 @@ import (
 	"strings"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
-	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/internal/event/split"
-	"github.com/bulkhub/bulkhub/internal/intake"
+	"github.com/bulkhub/bulkhub/internal/ingest"
 	"github.com/bulkhub/bulkhub/internal/server"
-	"github.com/bulkhub/bulkhub/queue"
+	formsource "github.com/bulkhub/bulkhub/internal/source/form"
+	jsonsource "github.com/bulkhub/bulkhub/internal/source/json"
+	"github.com/bulkhub/bulkhub/schema"
 )
+
+// routingOf returns what the Write's topology says of a sender, so that a
+// request is never routed by one configuration into the queues of another.
+func routingOf(write *ingest.Write, sender string) schema.Sender {
+	if inbox := write.Topology().Config.Inbox; inbox != nil {
+		if s, listed := inbox.Senders[sender]; listed {
+			return s
+		}
+	}
+	return schema.Sender{Keep: true}
+}
 
 // addEvents gives a record, as events, to the queues that subscribe to its
 // sender's topic. unfit says why it can never be an event; err is a failure
-// that may pass. Either leaves the Publication empty, and fit for use.
-func (in *inbox) addEvents(p *engine.Publication, s *sender, r record) (n int, unfit, err error) {
+// that may pass. Either leaves the Write empty, and fit for use.
+func (in *inbox) addEvents(write *ingest.Write, s *schema.Sender, r record) (unfit, err error) {
 	if s.Publish == nil {
-		return 0, nil, nil
+		return nil, nil
 	}
-	n, err = in.parseInto(p, s, r)
+	err = in.parseInto(write, s, r)
+	if err != nil {
+		write.Reset()
+	}
 	if fault.Is(err, fault.Invalid) || fault.Is(err, fault.TooLarge) || fault.Is(err, fault.Encoding) {
-		return 0, err, nil
+		return err, nil
 	}
-	return n, nil, err
+	return nil, err
 }
 
-func (in *inbox) parseInto(p *engine.Publication, s *sender, r record) (int, error) {
+func (in *inbox) parseInto(write *ingest.Write, s *schema.Sender, r record) error {
 	body, err := in.decoded(r)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer body.Release()
-	events := intake.Events{IDs: intake.IDsFrom(r.ID)}
 	query := r.tag(tagQuery)
 	if s.Verify != nil { // No signature covers it.
 		query = ""
 	}
-	if events.Body, err = eventJSON(r.header(), query, body.Bytes); err != nil {
-		return 0, err
+	events, err := eventJSON(r.header(), query, body.Bytes)
+	if err != nil {
+		return err
 	}
-	if events.Meta, err = in.Router.MetaFor(s.Publish.Topic, r.header(), len(events.Body)); err != nil {
-		return 0, err
+	route, err := write.Topic(s.Publish.Topic)
+	if err != nil {
+		return err
 	}
-	if err := queue.Current(in.Backend); err != nil { // A node that was cut off may lack a new subscription.
-		return 0, err
+	if err := route.Inherit(r.header(), len(events)); err != nil {
+		return err
 	}
-	return events.AddTo(p, in.Router.Match(s.Publish.Topic)...)
+	write.IDs = ingest.DerivedIDs(r.ID.Append(nil)) // Its events have the same ids at each replay.
+	_, err = jsonsource.Add(write, route, split.Values, events)
+	return err
 }
 
 // decoded returns a copy of the body, since parsing may rewrite it, with gzip undone within the limits.
@@ -69,7 +87,7 @@ func eventJSON(header http.Header, query string, body []byte) ([]byte, error) {
 		return nil, fault.New(fault.Invalid, "the request has no body")
 	case len(body) == 0:
 		return split.Form(query)
-	case !intake.IsForm(header, body):
+	case !formsource.Is(header, body):
 		return body, nil
 	}
 	form := strings.TrimRight(string(body), "\r\n")

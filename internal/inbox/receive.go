@@ -11,9 +11,9 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
-	"github.com/bulkhub/bulkhub/internal/engine"
-	"github.com/bulkhub/bulkhub/internal/intake"
+	"github.com/bulkhub/bulkhub/internal/ingest"
 	"github.com/bulkhub/bulkhub/internal/server"
+	"github.com/bulkhub/bulkhub/internal/server/auth"
 	"github.com/bulkhub/bulkhub/queue"
 )
 
@@ -53,11 +53,13 @@ func (in *inbox) receive(w http.ResponseWriter, r *http.Request) error {
 	}
 	if err == nil {
 		r.Header["Host"] = []string{r.Host}
+		write := in.Writer.Begin(auth.Daemon)
+		defer write.Close()
 		stamped := []queue.Item{newRecord(name, r, body.Bytes).Item}
-		ids := intake.IDsFor(r, body.Bytes)
-		ids.Stamp(stamped)
+		write.IDs = ingest.RequestIDs(r, body.Bytes)
+		write.Stamp(stamped)
 		// A sender that hangs up must not cancel the tidying that others wait for.
-		err = in.accept(context.WithoutCancel(r.Context()), s, record{stamped[0]})
+		err = in.accept(context.WithoutCancel(r.Context()), write, s, record{stamped[0]})
 	}
 	if err != nil {
 		in.refuse(w, s, name, err)
@@ -79,30 +81,24 @@ func (in *inbox) readRaw(w http.ResponseWriter, r *http.Request) (server.Body, e
 	return in.PublicBodies.Read(w, r)
 }
 
-func (in *inbox) accept(ctx context.Context, s *sender, r record) error {
-	p := engine.Publication{SkipRetired: true}
-	defer p.Abort()
-	events, unfit, err := in.addEvents(&p, s, r)
+func (in *inbox) accept(ctx context.Context, write *ingest.Write, s *sender, r record) error {
+	routing := routingOf(write, r.sender())
+	unfit, err := in.addEvents(write, &routing, r)
 	if err != nil {
 		return err
 	}
-	unrouted := unfit == nil && p.Queues() == 0
-	if err := in.addForward(&p, s, r); err != nil {
+	if err := in.addForward(write, &routing, r); err != nil {
 		return err
 	}
-	if s.Keep || unfit != nil || p.Queues() == 0 {
-		err = in.store.add(ctx, r, p.Commit)
+	if routing.Keep || unfit != nil || write.Queues() == 0 {
+		err = in.store.add(ctx, r, write.Commit)
 	} else {
-		err = p.Commit()
+		err = write.Commit()
 	}
-	switch {
-	case err != nil:
-	case unfit != nil:
+	if err == nil && unfit != nil {
 		s.warnUnfit.Do(func() {
 			in.Logger.Warn("a webhook cannot be an event, and stays in the inbox", "sender", r.sender(), "error", unfit)
 		})
-	case unrouted && s.Publish != nil:
-		in.Router.CountUnrouted(s.Publish.Topic, events)
 	}
 	return err
 }

@@ -1,13 +1,13 @@
 package inbox
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/base/fault"
-	"github.com/bulkhub/bulkhub/internal/engine"
+	"github.com/bulkhub/bulkhub/internal/server/auth"
+	"github.com/bulkhub/bulkhub/schema"
 )
 
 // replay hands records to queues again, a page at a time, as their senders are now configured.
@@ -37,24 +37,24 @@ func (in *inbox) replay(ctx context.Context, which ctl.RecordSelection) (done ct
 	return done, nil
 }
 
-// replayPage makes one Publication of the records. With strict, one that no queue takes is an error.
+// replayPage makes one Write of the records. With strict, one that no queue takes is an error.
 func (in *inbox) replayPage(ctx context.Context, records []record, strict bool, done *ctl.Replayed) error {
-	p := engine.Publication{SkipRetired: true}
-	defer p.Abort()
+	write := in.Writer.Begin(auth.Daemon)
+	defer write.Close()
 	var taken uint64
 	var spent []uint64
 	for _, r := range records {
-		s := cmp.Or(in.senders[r.sender()], &sender{})
-		// A body that is no event would abort the whole Publication, so it is tried alone first.
-		trial := engine.Publication{SkipRetired: true}
-		_, unfit, err := in.addEvents(&trial, s, r)
+		s := new(routingOf(write, r.sender()))
+		// A body that is no event would abort the whole Write, so it is tried alone first.
+		trial := in.Writer.Begin(auth.Daemon)
+		unfit, err := in.addEvents(trial, s, r)
 		published := trial.Queues() > 0
-		trial.Abort()
+		trial.Close()
 		if published {
-			_, err = in.parseInto(&p, s, r)
+			err = in.parseInto(write, s, r)
 		}
 		if err == nil {
-			err = in.addForward(&p, s, r)
+			err = in.addForward(write, s, r)
 		}
 		switch {
 		case err != nil:
@@ -67,7 +67,7 @@ func (in *inbox) replayPage(ctx context.Context, records []record, strict bool, 
 			return errUntaken(s, r, unfit)
 		}
 	}
-	if err := p.Commit(); err != nil {
+	if err := write.Commit(); err != nil {
 		return err
 	}
 	done.Count, done.Skipped = done.Count+taken, done.Skipped+uint64(len(records))-taken
@@ -75,7 +75,7 @@ func (in *inbox) replayPage(ctx context.Context, records []record, strict bool, 
 	return err
 }
 
-func errUntaken(s *sender, r record, unfit error) error {
+func errUntaken(s *schema.Sender, r record, unfit error) error {
 	why := fmt.Sprintf("give inbox.senders.%s a `publish` or a `forward`, and reload", r.sender())
 	if unfit != nil {
 		why = fmt.Sprintf("it cannot be an event: %v", unfit)

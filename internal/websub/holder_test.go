@@ -72,7 +72,7 @@ func (r *rig) must(err error) {
 
 func (r *rig) restart() {
 	r.must(r.feature.Close())
-	r.must(r.feature.run(schema.WebSub{
+	r.must(r.feature.start(schema.WebSub{
 		URL: "https://hub.example.org/", Topics: []string{"*"}, MaxSubscriptions: 100, AllowNetworks: []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32")},
 	}))
 	r.holder = r.feature.running.Load().holder.Load()

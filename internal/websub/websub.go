@@ -46,26 +46,44 @@ func New(d *feature.Daemon) *Feature { return &Feature{daemon: d} }
 // Plan implements feature.Feature.
 func (f *Feature) Plan(config *schema.Config) (feature.Plan, error) {
 	if config.WebSub == nil {
-		return feature.Plan{Routes: f.apiRoutes(), Commit: f.Close}, nil
+		return feature.Plan{Routes: f.apiRoutes(), Commit: f.stop}, nil
 	}
 	at, err := hubPattern(config.WebSub.URL)
-	return feature.Plan{Routes: append(f.apiRoutes(), f.hubRoutes(at)...), Commit: func() error { return f.run(*config.WebSub) }}, err
+	if err != nil {
+		return feature.Plan{}, err
+	}
+	plan := feature.Plan{Routes: append(f.apiRoutes(), f.hubRoutes(at)...)}
+	s := f.running.Load()
+	if s == nil {
+		plan.Start = func() error { return f.start(*config.WebSub) }
+		plan.Abort = f.stop
+		return plan, nil
+	}
+	if reflect.DeepEqual(s.settings.Load().WebSub, *config.WebSub) {
+		return plan, nil
+	}
+	next, err := newSettings(*config.WebSub)
+	if err != nil {
+		return feature.Plan{}, err
+	}
+	// Closing settings only gives up idle connections.
+	plan.Commit = func() { _ = s.settings.Swap(next).close() }
+	plan.Abort = func() { _ = next.close() }
+	return plan, nil
 }
 
-// run starts the hub, or changes its settings with no pause in its work.
-func (f *Feature) run(config schema.WebSub) error {
-	s := f.running.Load()
-	if s != nil && reflect.DeepEqual(s.settings.Load().WebSub, config) {
-		return nil
+func (f *Feature) stop() {
+	if err := f.Close(); err != nil {
+		f.daemon.Logger.Warn("the WebSub hub did not stop cleanly", "error", err)
 	}
+}
+
+func (f *Feature) start(config schema.WebSub) error {
 	next, err := newSettings(config)
 	if err != nil {
 		return err
 	}
-	if s != nil {
-		return s.settings.Swap(next).close()
-	}
-	s = &service{backend: f.daemon.Backend, logger: f.daemon.Logger, weigh: rate.Sometimes{Interval: time.Second}}
+	s := &service{backend: f.daemon.Backend, logger: f.daemon.Logger, weigh: rate.Sometimes{Interval: time.Second}}
 	s.settings.Store(next)
 	s.metrics = newMetrics(func() (sum ctl.WebSub) {
 		if h := s.holder.Load(); h != nil {

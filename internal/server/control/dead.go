@@ -23,7 +23,7 @@ func deadLetters(w http.ResponseWriter, r *http.Request, q *engine.Queue) error 
 	if err != nil {
 		return err
 	}
-	letters := q.DeadLetters(r.Context())
+	letters := q.Dead().Items(r.Context())
 	if ids != nil {
 		letters = only(letters, ids, q.ID())
 	}
@@ -55,7 +55,7 @@ func only(letters iter.Seq2[queue.Item, error], ids []queue.ID, queueID string) 
 	}
 }
 
-func removeDead(remove func(*engine.Queue, context.Context, []queue.ID) (uint64, error)) handler[*engine.Queue] {
+func removeDead(remove func(engine.DeadLetters, context.Context, []queue.ID) (uint64, error)) handler[*engine.Queue] {
 	return func(w http.ResponseWriter, r *http.Request, q *engine.Queue) error {
 		var which ctl.Selection
 		if err := server.ReadJSON(r, maxRequest, &which); err != nil {
@@ -68,7 +68,7 @@ func removeDead(remove func(*engine.Queue, context.Context, []queue.ID) (uint64,
 		if err != nil {
 			return err
 		}
-		n, err := remove(q, r.Context(), ids)
+		n, err := remove(q.Dead(), r.Context(), ids)
 		return replyCount(w, n, err)
 	}
 }

@@ -78,10 +78,7 @@ func (m *Monitor) Watch(d *feature.Daemon) {
 
 // Plan implements feature.Feature.
 func (m *Monitor) Plan(config *schema.Config) (feature.Plan, error) {
-	return feature.Plan{Routes: m.routes, Commit: func() error {
-		m.prefer(config.Queues)
-		return nil
-	}}, nil
+	return feature.Plan{Routes: m.routes, Commit: func() { m.prefer(config.Queues) }}, nil
 }
 
 // Close implements feature.Feature.

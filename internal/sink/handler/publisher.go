@@ -2,181 +2,158 @@ package handlersink
 
 import (
 	"context"
-	"crypto/sha256"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/bulkhub/bulkhub/batcher"
 	"github.com/bulkhub/bulkhub/internal/base/fault"
-	"github.com/bulkhub/bulkhub/internal/engine"
-	"github.com/bulkhub/bulkhub/internal/routing"
+	"github.com/bulkhub/bulkhub/internal/ingest"
+	"github.com/bulkhub/bulkhub/internal/server/auth"
 	"github.com/bulkhub/bulkhub/internal/sink/script"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
-// step handles one or more of the first items. Its error is no item's fault.
-type step func(context.Context, []queue.Item) ([]outcome, error)
+// handleFunc handles one or more of the first items. Its error is no item's fault.
+type handleFunc func(context.Context, []queue.Item) ([]handled, error)
 
-// outcome is what a handler made of one event.
-type outcome struct {
+// handled is what a handler made of one event.
+type handled struct {
 	published []script.Event
 	err       error
 	retry     bool
 }
 
 // publisher is the Sender of a handler that publishes. What a whole batch
-// publishes is one Publication, which is durable before the batch is settled.
+// publishes is one Write, which is durable before the batch is settled.
 type publisher struct {
-	sub    *Subscription
-	handle step
+	sub      *subscription
+	revision string
+	handle   handleFunc
 }
 
 // Send implements batcher.Sender.
 func (p *publisher) Send(ctx context.Context, items []queue.Item) batcher.Result {
-	outcomes, err := p.handle(ctx, items)
+	// A handler publishes only into a topology that it is part of. A reload may
+	// change a handler together with the subscribers of what it publishes.
+	write := p.sub.writer.Begin(auth.Daemon)
+	defer write.Close()
+	if self := write.Topology().Target(p.sub.ID); self == nil || self.Revision != p.revision {
+		return batcher.Result{Outcome: batcher.Outcome{Verdict: batcher.NotTried}}
+	}
+	if err := write.Stale(); err != nil {
+		return cannotPublish(err, 0)
+	}
+	results, err := p.handle(ctx, items)
 	if err != nil {
 		return batcher.Result{Outcome: batcher.Outcome{Reason: err.Error()}}
 	}
-	delivered := batcher.Outcome{Verdict: batcher.Delivered}
-	result := batcher.Result{Outcome: delivered, Taken: len(outcomes)}
-	b := brood{sub: p.sub, born: time.Now().UnixNano()}
-	for i, o := range outcomes {
-		if o.err == nil {
-			o.err = b.add(&items[i], o.published)
+	children := childEvents{write: write, subscriptionID: p.sub.ID}
+	for i := range results {
+		if results[i].err == nil {
+			results[i].err = children.add(&items[i], results[i].published)
 		}
-		if o.err == nil {
+	}
+	if err := children.commit(); err != nil {
+		return cannotPublish(err, len(results))
+	}
+	return resultOf(results)
+}
+
+func cannotPublish(err error, taken int) batcher.Result {
+	outcome := batcher.Outcome{Verdict: batcher.Retry, Reason: "cannot publish: " + err.Error()}
+	if fault.Is(err, fault.TooLarge) || fault.Is(err, fault.Invalid) { // Waiting would not help.
+		outcome.Verdict = batcher.Invalid
+	}
+	return batcher.Result{Outcome: outcome, Taken: taken}
+}
+
+func resultOf(results []handled) batcher.Result {
+	delivered := batcher.Outcome{Verdict: batcher.Delivered}
+	result := batcher.Result{Outcome: delivered, Taken: len(results)}
+	for i, r := range results {
+		if r.err == nil {
 			continue
 		}
+		outcome := batcher.Outcome{Verdict: batcher.Rejected, Reason: r.err.Error()}
+		if r.retry {
+			outcome.Verdict = batcher.Retry
+		}
 		if result.Each == nil {
-			result.Each = slices.Repeat([]batcher.Outcome{delivered}, len(outcomes))
+			result.Outcome, result.Each = outcome, slices.Repeat([]batcher.Outcome{delivered}, len(results))
 		}
-		if result.Outcome = (batcher.Outcome{Verdict: batcher.Rejected, Reason: o.err.Error()}); o.retry {
-			result.Verdict = batcher.Retry
-		}
-		result.Each[i] = result.Outcome
-	}
-	if err := b.commit(); err != nil {
-		result.Each, result.Outcome = nil, batcher.Outcome{Reason: "cannot publish: " + err.Error()}
-		if fault.Is(err, fault.TooLarge) { // For a queue's whole max_size, so waiting would not help.
-			result.Verdict = batcher.Invalid
-		}
+		result.Each[i] = outcome
 	}
 	return result
 }
 
-// route is where the events with one type and one list of tags go.
-type route struct {
-	topic  schema.Topic
-	queues []*engine.Queue
-	// branches is how many events each counts for: one for each queue that may publish in its turn.
-	branches int
-}
+// childEvents collects the events that one batch publishes.
+type childEvents struct {
+	write          *ingest.Write
+	subscriptionID string
 
-// brood is what one batch publishes.
-type brood struct {
-	sub    *Subscription
-	born   int64
 	items  []queue.Item
-	routes []*route // for each of items
-	last   *route
-	meta   *queue.Meta // the latest, which neighbours share
+	routes []*ingest.Route // for each of items
+
+	// Neighbours mostly have the same route and Meta, and then share them.
+	lastRoute *ingest.Route
+	lastMeta  *queue.Meta
 }
 
 // add takes all of one event's children, or returns why none can be published.
-func (b *brood) add(parent *queue.Item, children []script.Event) (err error) {
-	if len(children) == 0 {
+func (c *childEvents) add(parent *queue.Item, events []script.Event) error {
+	if len(events) == 0 {
 		return nil
 	}
-	first := len(b.items)
-	defer func() {
-		if err != nil {
-			b.items, b.routes = b.items[:first], b.routes[:first]
-		}
-	}()
-	// A retry gives the same ids, by which a destination can drop the duplicates.
-	sum := sha256.Sum256(append(parent.ID.Append(make([]byte, 0, 128)), b.sub.ID...))
-	branches, bytes := 0, 0
-	for i, child := range children {
-		it := queue.Item{ID: queue.DerivedID(sum[:]).Plus(i), Time: b.born, Kind: queue.JSON, Data: child.Data}
-		to, err := b.routeFor(schema.Topic{Type: child.Type, Tags: child.Tags}, &it)
-		if err != nil {
-			return fmt.Errorf("cannot publish type %.60q: %w", child.Type, err)
-		}
-		b.items, b.routes = append(b.items, it), append(b.routes, to)
-		branches, bytes = branches+to.branches, bytes+len(child.Data)
-	}
-	lineage, err := routing.LineageOf(parent.Meta).Next(branches, bytes)
+	first := len(c.items)
+	lineage, err := c.route(parent, events)
 	if err != nil {
+		c.items, c.routes = c.items[:first], c.routes[:first]
 		return err
 	}
-	for i, child := range children {
-		if b.meta == nil || routing.LineageOf(b.meta) != lineage || !slices.Equal(b.meta.Tags, child.Tags) {
-			b.meta = lineage.Meta(child.Tags)
+	// A retry gives the same ids, by which a destination can drop the duplicates.
+	c.write.IDs = ingest.DerivedIDs(parent.ID.Append(make([]byte, 0, 32)), []byte(c.subscriptionID))
+	c.write.Stamp(c.items[first:])
+	for i := first; i < len(c.items); i++ {
+		if i == 0 || c.routes[i] != c.routes[i-1] || ingest.LineageOf(c.lastMeta) != lineage {
+			c.lastMeta = c.routes[i].Meta(lineage)
 		}
-		b.items[first+i].Meta = b.meta
+		c.items[i].Meta = c.lastMeta
 	}
 	return nil
 }
 
-// routeFor fails for an item that one of its queues could never deliver.
-func (b *brood) routeFor(t schema.Topic, it *queue.Item) (*route, error) {
-	if b.last == nil || b.last.topic.Type != t.Type || !slices.Equal(b.last.topic.Tags, t.Tags) {
-		if err := routing.CheckTopic(t); err != nil {
-			return nil, err
+// route appends the children and their routes, and returns their Lineage.
+func (c *childEvents) route(parent *queue.Item, events []script.Event) (ingest.Lineage, error) {
+	branches, bytes := 0, 0
+	for _, e := range events {
+		c.items = append(c.items, queue.Item{Kind: queue.JSON, Data: e.Data})
+		route, err := c.routeOf(schema.Topic{Type: e.Type, Tags: e.Tags})
+		if err == nil {
+			err = route.Check(c.items[len(c.items)-1:])
 		}
-		b.last = &route{topic: t, queues: b.sub.Router.Match(t)}
-		for _, q := range b.last.queues {
-			if config := q.Config(); config != nil && config.URLs == nil {
-				b.last.branches++
-			}
+		if err != nil {
+			return ingest.Lineage{}, fmt.Errorf("cannot publish type %.60q: %w", e.Type, err)
 		}
-		b.last.branches = max(1, b.last.branches)
+		c.routes = append(c.routes, route)
+		branches += route.Branches()
+		bytes += len(e.Data)
 	}
-	for _, q := range b.last.queues {
-		if config := q.Config(); config != nil {
-			if err := engine.Accepts(config, it); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return b.last, nil
+	return ingest.LineageOf(parent.Meta).Next(branches, bytes)
 }
 
-// commit gives each queue its items in their order, encoded once for neighbours that get the same ones.
-func (b *brood) commit() error {
-	var queues []*engine.Queue
-	shares := map[*engine.Queue][]int32{}
-	for i, to := range b.routes {
-		for _, q := range to.queues {
-			if shares[q] == nil {
-				queues = append(queues, q)
-			}
-			shares[q] = append(shares[q], int32(i))
-		}
+func (c *childEvents) routeOf(topic schema.Topic) (*ingest.Route, error) {
+	if last := c.lastRoute; last != nil && last.Topic().Type == topic.Type && slices.Equal(last.Topic().Tags, topic.Tags) {
+		return last, nil
 	}
-	p := engine.Publication{SkipRetired: true}
-	for items := make([]queue.Item, 0, len(b.items)); len(queues) > 0; items = items[:0] {
-		share, n := shares[queues[0]], 1
-		for n < len(queues) && slices.Equal(shares[queues[n]], share) {
-			n++
-		}
-		for _, i := range share {
-			items = append(items, b.items[i])
-		}
-		if err := p.Add(items, queues[:n]...); err != nil {
-			return err
-		}
-		queues = queues[n:]
-	}
-	if err := p.Commit(); err != nil {
+	var err error
+	c.lastRoute, err = c.write.Topic(topic)
+	return c.lastRoute, err
+}
+
+func (c *childEvents) commit() error {
+	if err := c.write.AddEach(c.routes, c.items); err != nil {
 		return err
 	}
-	for _, to := range b.routes {
-		if len(to.queues) == 0 {
-			b.sub.Router.CountUnrouted(to.topic, 1)
-		}
-	}
-	return nil
+	return c.write.Commit()
 }

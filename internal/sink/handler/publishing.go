@@ -17,73 +17,80 @@ import (
 	"github.com/bulkhub/bulkhub/handler"
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/base/redact"
-	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/internal/sink/script"
+	"github.com/bulkhub/bulkhub/internal/topology"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
-func transmogrify(sub *Subscription, config *settings) engine.Spec {
+func transmogrify(sub *subscription, config *settings) topology.QueueSpec {
 	source := config.required("script", "a JavaScript function(sub_tags, pub_tags, data)")
 	config.refuseRest("transmogrify takes only script")
-	return publishing(sub, func() (step, error) {
+	return publishing(sub, func() (handleFunc, error) {
 		compiled, err := script.Compile(strings.TrimPrefix(source, "\ufeff"))
 		if fault.Is(err, fault.Invalid) {
 			err = schema.Problems{configProblem("script", err.Error())}
 		}
-		return func(ctx context.Context, items []queue.Item) ([]outcome, error) {
+		return func(ctx context.Context, items []queue.Item) ([]handled, error) {
 			inputs := make([]script.Input, len(items))
 			for i := range items {
 				inputs[i] = script.Input{Tags: tagsOf(&items[i]), Data: items[i].Data}
 			}
-			outputs, err := compiled.Run(ctx, sub.Topic.Tags, inputs)
-			outcomes := make([]outcome, len(outputs))
+			outputs, err := compiled.Run(ctx, sub.Tags, inputs)
+			results := make([]handled, len(outputs))
 			for i, out := range outputs {
-				if outcomes[i].published = out.Published; out.Failure != "" {
-					outcomes[i].err = errors.New(out.Failure)
+				results[i].published = out.Published
+				if out.Failure != "" {
+					results[i].err = errors.New(out.Failure)
 				}
 			}
-			return outcomes, err
+			return results, err
 		}, err
 	})
 }
 
-func zabbixToHubotSay(sub *Subscription, config *settings) engine.Spec {
+func zabbixToHubotSay(sub *subscription, config *settings) topology.QueueSpec {
 	config.refuseRest("zabbix-to-hubot-say takes no config")
 	convert := eachOf(func(_ context.Context, it *queue.Item) ([]script.Event, error) {
 		name := gjson.GetBytes(it.Data, "trigger.name")
 		if name.Type != gjson.String {
-			return nil, errors.New(`zabbix-to-hubot-say needs a string at trigger.name, as in {"trigger":{"name":"Disk full"}}`)
+			return nil, errors.New(
+				`zabbix-to-hubot-say needs a string at trigger.name, as in {"trigger":{"name":"Disk full"}}`)
 		}
 		return []script.Event{{Type: "hubot-say", Tags: tagsOf(it), Data: []byte(`{"message":` + name.Raw + `}`)}}, nil
 	})
-	return publishing(sub, func() (step, error) { return convert, nil })
+	return publishing(sub, func() (handleFunc, error) { return convert, nil })
 }
 
-// custom runs a program's own handler, trusting it with nothing that it could spoil.
+// custom runs a program's own handler, and gives it copies of whatever it could spoil.
 func custom(build handler.Builder) maker {
-	return func(sub *Subscription, config *settings) engine.Spec {
-		return publishing(sub, func() (step, error) {
-			masker := redact.New((&schema.Config{Subscriptions: []schema.Subscription{{Handler: sub.Handler}}}).Secrets()...)
-			h, err := guarded(masker, func() (handler.Handler, error) {
-				return build(handler.Subscription{
-					ID: sub.ID, Type: sub.Topic.Type, Tags: slices.Clone(sub.Topic.Tags), Config: config.restJSON(), Configured: sub.Configured,
-				})
-			})
-			if err != nil {
-				return nil, schema.Problems{configProblem("", err.Error())}
-			}
-			return eachOf(func(ctx context.Context, it *queue.Item) ([]script.Event, error) {
-				events, err := guarded(masker, func() ([]handler.Event, error) {
-					return h.Handle(ctx, handler.Event{ID: it.ID.String(), Type: sub.Topic.Type, Tags: slices.Clone(tagsOf(it)), Data: slices.Clone(it.Data)})
-				})
-				if err != nil {
-					return nil, err
-				}
-				return copied(events)
-			}), nil
-		})
+	return func(sub *subscription, config *settings) topology.QueueSpec {
+		return publishing(sub, func() (handleFunc, error) { return buildCustom(build, sub, config) })
 	}
+}
+
+func buildCustom(build handler.Builder, sub *subscription, config *settings) (handleFunc, error) {
+	withHandler := schema.Config{Subscriptions: []schema.Subscription{{Handler: *sub.Handler}}}
+	masker := redact.New(withHandler.Secrets()...)
+	h, err := guarded(masker, func() (handler.Handler, error) {
+		return build(handler.Subscription{
+			ID: sub.ID, Type: sub.Type.First(), Types: slices.Clone(sub.Type), Tags: slices.Clone(sub.Tags),
+			Config: config.restJSON(), Configured: sub.Configured,
+		})
+	})
+	if err != nil {
+		return nil, schema.Problems{configProblem("", err.Error())}
+	}
+	return eachOf(func(ctx context.Context, it *queue.Item) ([]script.Event, error) {
+		event := handler.Event{
+			ID: it.ID.String(), Type: sub.typeOf(it), Tags: slices.Clone(tagsOf(it)), Data: slices.Clone(it.Data),
+		}
+		published, err := guarded(masker, func() ([]handler.Event, error) { return h.Handle(ctx, event) })
+		if err != nil {
+			return nil, err
+		}
+		return copied(published)
+	}), nil
 }
 
 // copied checks a handler's events, and lets it reuse their memory.
@@ -115,7 +122,8 @@ func guarded[T any](masker *redact.Masker, call func() (T, error)) (result T, er
 			err = fmt.Errorf("the handler panicked: %v, at %s", cause, panicSite())
 		}
 		if err != nil {
-			err = failure{fmt.Sprintf("%.1000s", strings.Join(strings.Fields(masker.Text(fmt.Sprint(err))), " ")), err}
+			oneLine := strings.Join(strings.Fields(masker.Text(fmt.Sprint(err))), " ")
+			err = failure{fmt.Sprintf("%.1000s", oneLine), err}
 		}
 	}()
 	return call()
@@ -126,7 +134,9 @@ func panicSite() string {
 	stack := make([]uintptr, 16)
 	frames := runtime.CallersFrames(stack[:runtime.Callers(3, stack)])
 	for {
-		if frame, more := frames.Next(); !more || !strings.HasPrefix(strings.TrimPrefix(frame.Function, "internal/"), "runtime") {
+		frame, more := frames.Next()
+		inRuntime := strings.HasPrefix(strings.TrimPrefix(frame.Function, "internal/"), "runtime")
+		if !more || !inRuntime {
 			return fmt.Sprintf("%s:%d", filepath.Base(frame.File), frame.Line)
 		}
 	}
@@ -138,14 +148,14 @@ const (
 	batchBytes = 4 << 20
 )
 
-// eachOf makes a step of a function that takes one event.
-func eachOf(handle func(context.Context, *queue.Item) ([]script.Event, error)) step {
-	return func(ctx context.Context, items []queue.Item) (outcomes []outcome, _ error) {
+// eachOf makes a handleFunc of a function that takes one event.
+func eachOf(handle func(context.Context, *queue.Item) ([]script.Event, error)) handleFunc {
+	return func(ctx context.Context, items []queue.Item) (results []handled, _ error) {
 		began, size := time.Now(), 0
 		for i := range items {
 			published, err := handle(ctx, &items[i])
 			retry := err != nil && (errors.Is(err, handler.ErrRetry) || ctx.Err() != nil)
-			outcomes = append(outcomes, outcome{published, err, retry})
+			results = append(results, handled{published, err, retry})
 			for _, e := range published {
 				size += len(e.Data)
 			}
@@ -153,17 +163,18 @@ func eachOf(handle func(context.Context, *queue.Item) ([]script.Event, error)) s
 				break
 			}
 		}
-		return outcomes, nil
+		return results, nil
 	}
 }
 
 // publishing is a handler whose only effect on the daemon is to publish.
-func publishing(sub *Subscription, prepare func() (step, error)) engine.Spec {
-	return engine.Spec{Config: localQueue(sub.ID), NewSender: func() (batcher.Sender, error) {
+func publishing(sub *subscription, prepare func() (handleFunc, error)) topology.QueueSpec {
+	newSender := func(revision string) (batcher.Sender, error) {
 		handle, err := prepare()
 		if err != nil {
 			return nil, err
 		}
-		return &publisher{sub, handle}, nil
-	}}
+		return &publisher{sub, revision, handle}, nil
+	}
+	return topology.QueueSpec{Settings: localQueue(sub.ID), NewSender: newSender, Republishes: true}
 }

@@ -9,23 +9,25 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 	"unicode"
 
 	"github.com/tidwall/gjson"
 
 	"github.com/bulkhub/bulkhub/batcher"
-	"github.com/bulkhub/bulkhub/internal/engine"
-	"github.com/bulkhub/bulkhub/internal/routing"
+	"github.com/bulkhub/bulkhub/internal/ingest"
 	httpsink "github.com/bulkhub/bulkhub/internal/sink/http"
+	"github.com/bulkhub/bulkhub/internal/topology"
 	"github.com/bulkhub/bulkhub/queue"
 )
 
-func passThrough(sub *Subscription, config *settings) engine.Spec {
-	return sending(sub, config, "callback", http.MethodPost, func(data []byte) ([]byte, error) { return data, nil })
+func passThrough(sub *subscription, config *settings) topology.QueueSpec {
+	unchanged := func(event []byte) ([]byte, error) { return event, nil }
+	return sending(sub, config, "callback", http.MethodPost, unchanged)
 }
 
-func hubotSay(sub *Subscription, config *settings) engine.Spec {
+func hubotSay(sub *subscription, config *settings) topology.QueueSpec {
 	defaults := [][2]string{{"room", config.text("room")}, {"type", config.text("type")}}
 	return sending(sub, config, "hubot_url", http.MethodGet, func(data []byte) ([]byte, error) {
 		if data[0] != '{' || gjson.GetBytes(data, "message").Type != gjson.String {
@@ -40,18 +42,21 @@ func hubotSay(sub *Subscription, config *settings) engine.Spec {
 
 // withDefault gives a value to a member that is absent, null or empty. The object has other members.
 func withDefault(object []byte, name, value string) []byte {
-	old := gjson.GetBytes(object, name)
+	old, quoted := gjson.GetBytes(object, name), gjson.AppendJSONString(nil, value)
 	switch {
 	case value == "" || old.String() != "":
 		return object
 	case old.Exists():
-		return bytes.Join([][]byte{object[:old.Index], gjson.AppendJSONString(nil, value), object[old.Index+len(old.Raw):]}, nil)
+		return slices.Concat(object[:old.Index], quoted, object[old.Index+len(old.Raw):])
 	}
-	return bytes.Join([][]byte{object[:len(object)-1], []byte(`,"` + name + `":`), gjson.AppendJSONString(nil, value), []byte("}")}, nil)
+	return slices.Concat(object[:len(object)-1], []byte(`,"`+name+`":`), quoted, []byte("}"))
 }
 
-// sending is a handler that makes one request of each event, once shape has had its say.
-func sending(sub *Subscription, config *settings, urlKey, method string, shape func([]byte) ([]byte, error)) engine.Spec {
+// prepareFunc returns what is sent for an event, or why nothing can be.
+type prepareFunc func(event []byte) ([]byte, error)
+
+// sending is a handler that makes one request of each event.
+func sending(sub *subscription, config *settings, urlKey, method string, prepare prepareFunc) topology.QueueSpec {
 	method = cmp.Or(strings.ToUpper(config.text("method")), method)
 	if method != http.MethodGet && method != http.MethodPost {
 		config.report("method", "must be GET or POST")
@@ -60,20 +65,25 @@ func sending(sub *Subscription, config *settings, urlKey, method string, shape f
 	if q.SignSecrets != nil && method == http.MethodGet { // A valid signature would then vouch for any query.
 		config.report("sign_secret", "signs a request's body, and a GET has none; add method: POST")
 	}
-	return engine.Spec{Config: q, NewSender: func() (batcher.Sender, error) {
-		to, err := httpsink.New(q)
+	var dial httpsink.DialFunc
+	if sub.guard != nil {
+		dial = sub.guard.Dial
+	}
+	return topology.QueueSpec{Settings: q, NewSender: func(string) (batcher.Sender, error) {
+		to, err := httpsink.NewDialing(q, dial)
 		if err != nil {
 			return nil, err
 		}
-		return &callback{to, method, []string{sub.ID}, shape}, nil
+		return &callback{to: to, sub: sub, idHeader: []string{sub.ID}, method: method, prepare: prepare}, nil
 	}}
 }
 
 type callback struct {
-	to           *httpsink.Sender
-	method       string
-	subscription []string
-	shape        func([]byte) ([]byte, error)
+	to       *httpsink.Sender
+	sub      *subscription
+	idHeader []string
+	method   string
+	prepare  prepareFunc
 }
 
 var jsonType = []string{"application/json"}
@@ -85,7 +95,8 @@ func (c *callback) Send(ctx context.Context, items []queue.Item) batcher.Result 
 		return batcher.Result{Outcome: batcher.Outcome{Verdict: batcher.Rejected, Reason: err.Error()}, Taken: 1}
 	}
 	result := c.to.Do(ctx, request)
-	if request.Query != "" && (result.Status == http.StatusRequestURITooLong || result.Status == http.StatusRequestHeaderFieldsTooLarge) {
+	tooLong := result.Status == http.StatusRequestURITooLong || result.Status == http.StatusRequestHeaderFieldsTooLarge
+	if tooLong && request.Query != "" {
 		result.Verdict = batcher.TooLarge // Here the query is the body, and no retry would shorten it.
 	}
 	return result
@@ -94,23 +105,26 @@ func (c *callback) Send(ctx context.Context, items []queue.Item) batcher.Result 
 func (c *callback) request(it *queue.Item) (r httpsink.Request, err error) {
 	data, err := compact(it.Data)
 	if err == nil {
-		data, err = c.shape(data)
+		data, err = c.prepare(data)
 	}
 	if err != nil {
 		return r, err
 	}
 	r = httpsink.Request{Method: c.method, ID: it.ID.String(), Header: http.Header{
 		"Accept":                    jsonType,
-		"X-Hookhub-Subscription-Id": c.subscription,
+		"X-Hookhub-Subscription-Id": c.idHeader,
+		"X-Bulkhub-Type":            {c.sub.typeOf(it)},
 		"X-Hookhub-Tags":            {tagsHeader(tagsOf(it))},
-		routing.LineageHeader:       {routing.LineageOf(it.Meta).String()},
+		ingest.LineageHeader:        {ingest.LineageOf(it.Meta).String()},
 	}}
 	if c.method == http.MethodGet {
 		r.Query, err = queryOf(data)
 		return r, err
 	}
 	sum := md5.Sum(data)
-	r.Body, r.Header["Content-Type"], r.Header["Content-Md5"] = data, jsonType, []string{base64.StdEncoding.EncodeToString(sum[:])}
+	r.Body = data
+	r.Header["Content-Type"] = jsonType
+	r.Header["Content-Md5"] = []string{base64.StdEncoding.EncodeToString(sum[:])}
 	return r, nil
 }
 
@@ -124,6 +138,14 @@ func compact(data []byte) ([]byte, error) {
 		return nil, errors.New("the event is not one JSON value: " + err.Error())
 	}
 	return out.Bytes(), nil
+}
+
+// typeOf returns an event's type. One that was published straight to the queue has the subscription's.
+func (s *subscription) typeOf(it *queue.Item) string {
+	if it.Meta != nil && it.Meta.Type != "" {
+		return it.Meta.Type
+	}
+	return s.Type.First()
 }
 
 func tagsOf(it *queue.Item) []string {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/bulkhub/bulkhub/internal/event/split"
+	"github.com/bulkhub/bulkhub/internal/source/form"
 )
 
 func TestQueryOf(t *testing.T) {
@@ -35,7 +35,7 @@ func TestQueryOf(t *testing.T) {
 func TestAQueryReadsBackAtAnEndpoint(t *testing.T) {
 	const object = `{"z":"1 + 1","list":["a","b"],"nested":{"deep":{"k":"v&w=\"x\""}}}`
 	query, _ := queryOf([]byte(object))
-	if got, err := split.Form(query); string(got) != object {
+	if got, err := form.Query(query); string(got) != object {
 		t.Errorf("%s gave %s (%v)", query, got, err)
 	}
 }

@@ -8,9 +8,8 @@ import (
 	"time"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
-	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/internal/event/split"
-	"github.com/bulkhub/bulkhub/internal/intake"
+	"github.com/bulkhub/bulkhub/internal/ingest"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -46,13 +45,12 @@ func (d *door) bulk(w http.ResponseWriter, r *http.Request, to target) error {
 	defer body.Release() // Its share of the budget stands for the reply too, until the client has read that.
 	b := newBulk(to.config, given, query.Get("filter_path"))
 	defer b.release()
-	var p engine.Publication
-	err = b.read(body.Bytes, intake.IDsFor(r, body.Bytes), func(items []queue.Item) error { return p.Add(items, to.queue) })
-	if err != nil {
-		p.Abort()
+	to.write.IDs = ingest.RequestIDs(r, body.Bytes)
+	add := func(items []queue.Item) error { return to.write.Add(to.route, items) }
+	if err := b.read(body.Bytes, to.write.Stamp, add); err != nil {
 		return err
 	}
-	if err := p.Commit(); err != nil {
+	if err := to.write.Commit(); err != nil {
 		return err
 	}
 	if n := b.reply.refused; n > 0 { // Some shippers drop these without a word.
@@ -106,7 +104,7 @@ func (b *bulk) release() {
 }
 
 // read gives add the items to store, a chunk at a time. An error fails the whole request.
-func (b *bulk) read(body []byte, ids intake.IDs, add func([]queue.Item) error) error {
+func (b *bulk) read(body []byte, stamp func([]queue.Item), add func([]queue.Item) error) error {
 	scanner := split.NewScanner(split.Actions, body)
 	scanner.Failed = func(place int, a split.Action, err error) {
 		if len(b.failed) <= maxRefused {
@@ -118,7 +116,7 @@ func (b *bulk) read(body []byte, ids intake.IDs, add func([]queue.Item) error) e
 		if b.items, err = scanner.Next(b.items[:0], chunk); err != nil {
 			return err
 		}
-		ids.Stamp(b.items)
+		stamp(b.items)
 		b.line = nil // A run's ids are consecutive only within a chunk.
 		b.rewritten = b.rewritten[:0]
 		kept := b.items[:0]

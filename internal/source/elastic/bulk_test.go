@@ -13,7 +13,7 @@ import (
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/event/split"
-	"github.com/bulkhub/bulkhub/internal/intake"
+	"github.com/bulkhub/bulkhub/internal/ingest"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -37,7 +37,7 @@ func process(t *testing.T, index, query, body string) (stored []queue.Item, resu
 	}
 	b := newBulk(noIndexQueue, given, values.Get("filter_path"))
 	defer b.release()
-	if err := b.read([]byte(body), intake.IDs{}, func(items []queue.Item) error {
+	if err := b.read([]byte(body), new(ingest.Write).Stamp, func(items []queue.Item) error {
 		for _, it := range items {
 			it.Data = slices.Clone(it.Data)
 			stored = append(stored, it)
@@ -166,7 +166,7 @@ func TestNothingIsAllocatedForAnAction(t *testing.T) {
 	if allocations := testing.AllocsPerRun(3, func() {
 		b := newBulk(noIndexQueue, given, "")
 		defer b.release()
-		if err := b.read(body, intake.IDs{}, func([]queue.Item) error { return nil }); err != nil {
+		if err := b.read(body, new(ingest.Write).Stamp, func([]queue.Item) error { return nil }); err != nil {
 			t.Fatal(err)
 		}
 		b.reply.write(httptest.NewRecorder(), 0)

@@ -12,16 +12,15 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
-	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/internal/feature"
-	"github.com/bulkhub/bulkhub/internal/intake"
+	"github.com/bulkhub/bulkhub/internal/ingest"
 	"github.com/bulkhub/bulkhub/internal/server"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
 // door is what the routes share.
 type door struct {
-	engine  *engine.Engine
+	writer  *ingest.Writer
 	bodies  *server.Bodies
 	logger  *slog.Logger
 	refused *prometheus.CounterVec
@@ -31,7 +30,8 @@ type door struct {
 
 // target is a bulk queue, with its settings at the start of a request.
 type target struct {
-	queue  *engine.Queue
+	write  *ingest.Write
+	route  *ingest.Route
 	config *schema.Queue
 }
 
@@ -40,7 +40,7 @@ type handler func(http.ResponseWriter, *http.Request, target) error
 // Routes returns the routes.
 func Routes(daemon *feature.Daemon) feature.Routes {
 	d := &door{
-		engine: daemon.Engine, bodies: daemon.Bodies, logger: daemon.Logger,
+		writer: daemon.Writer, bodies: daemon.Bodies, logger: daemon.Logger,
 		refused: promauto.With(daemon.Metrics).NewCounterVec(prometheus.CounterOpts{
 			Name: "bulkhub_bulk_actions_refused_total",
 			Help: "Actions that a _bulk route refused one by one, and so never stored.",
@@ -69,13 +69,15 @@ var product = []string{"Elasticsearch"}
 func (d *door) serve(h handler) func(http.ResponseWriter, *http.Request) error {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		w.Header()["X-Elastic-Product"] = product // The official clients refuse a reply without it.
-		q, config, err := intake.Target(d.engine, r.PathValue("id"))
-		if err == nil && !config.Bulk() {
+		write := d.writer.Begin(server.CallerOf(w))
+		defer write.Close()
+		route, err := write.Queue(r.PathValue("id"))
+		if err == nil && !route.Input().Bulk {
 			err = fault.New(fault.Invalid, "the queue %[1]s does not stand in for Elasticsearch: publish with POST /queues/%[1]s, "+
-				"or give it format: elasticsearch", config.ID)
+				"or give it format: elasticsearch", r.PathValue("id"))
 		}
 		if err == nil {
-			err = h(w, r, target{q, config})
+			err = h(w, r, target{write, route, route.Input().Settings})
 		}
 		if err != nil {
 			writeError(w, err)

@@ -1,98 +1,135 @@
-// Package endpoint serves /publish/{id}, which gives an endpoint's type and
-// tags to whatever is published there, and the routes that manage endpoints.
+// Package endpoint serves /publish, where events are given a type and tags: an
+// endpoint's, or those in the query.
 package endpoint
 
 import (
 	"net/http"
-	"strconv"
+	"net/url"
+	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/base/fault"
-	"github.com/bulkhub/bulkhub/internal/base/redact"
 	"github.com/bulkhub/bulkhub/internal/feature"
-	"github.com/bulkhub/bulkhub/internal/registry"
-	"github.com/bulkhub/bulkhub/internal/routing"
+	"github.com/bulkhub/bulkhub/internal/ingest"
 	"github.com/bulkhub/bulkhub/internal/server"
+	jsonsource "github.com/bulkhub/bulkhub/internal/source/json"
+	"github.com/bulkhub/bulkhub/internal/topology"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
-// Set is the daemon's endpoints. It is a feature.Feature.
-type Set struct {
-	daemon  *feature.Daemon
-	records *registry.Registry
+type source struct{ *feature.Daemon }
+
+// Routes returns the routes, and registers their metric.
+func Routes(d *feature.Daemon) feature.Routes {
+	d.Metrics.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{
+		Name: "bulkhub_unrouted_total", Help: "Events that matched no subscription, and so were not stored.",
+	}, func() float64 { return float64(d.Writer.Unrouted()) }))
+	s := source{d}
+	return feature.Routes{
+		{Pattern: "GET /publish/{id}", AccessFor: AccessFor, Handle: s.publishToEndpoint},
+		{Pattern: "POST /publish/{id}", AccessFor: AccessFor, Handle: s.publishToEndpoint},
+		{Pattern: "POST /publish", Access: server.Publish, Handle: s.publishByType},
+	}
 }
 
-// Open reads the registered endpoints.
-func Open(d *feature.Daemon) (*Set, error) {
-	records, err := registry.Open(d, registry.Kind{Noun: "endpoint", Check: checkNew, Show: func(r *registry.Record) any { return show(r) }})
+// AccessFor opens a route under /publish/{id} to anyone if the id is a secret.
+// It looks at the id's form alone, so a refusal does not say whether it exists.
+func AccessFor(r *http.Request) server.Access {
+	if topology.IsSecretID(r.PathValue("id")) {
+		return server.Public
+	}
+	return server.Publish
+}
+
+func (s source) publishToEndpoint(w http.ResponseWriter, r *http.Request) error {
+	id := r.PathValue("id")
+	write := s.Writer.Begin(server.CallerOf(w))
+	defer write.Close()
+	route, err := write.Endpoint(id)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	d.Metrics.MustRegister(prometheus.NewCounterFunc(
-		prometheus.CounterOpts{Name: "bulkhub_unrouted_total", Help: "Events that matched no subscription, and so were not stored."},
-		func() float64 { return float64(d.Router.Unrouted()) }))
-	return &Set{d, records}, nil
+	if r.Method != http.MethodPost {
+		w.Header().Set("Cache-Control", "no-store") // A cache that answered a GET would lose its event.
+	}
+	if r.Method == http.MethodHead { // That comes from link checkers and monitors.
+		w.WriteHeader(http.StatusNoContent)
+		return nil
+	}
+	if !topology.IsSecretID(id) {
+		return publish(w, r, s.Bodies, write, route)
+	}
+	err = publish(w, r, s.PublicBodies, write, route)
+	if fault.Is(err, fault.Internal) { // It may name the daemon's files, and the caller is a stranger.
+		s.Logger.Error("cannot store what was published", "type", route.Topic().Type, "error", err)
+		return fault.New(fault.Internal, "the events could not be stored; hubd's log says why")
+	}
+	return err
 }
 
-// Check finds the mistakes in the configured endpoints.
-func Check(config *schema.Config) (problems schema.Problems) {
-	for i, e := range config.Endpoints {
-		if err := routing.CheckTopic(schema.Topic{Type: e.Type, Tags: e.Tags}); err != nil {
-			problems = append(problems, config.Problem([]string{"endpoints", strconv.Itoa(i)}, err))
+func (s source) publishByType(w http.ResponseWriter, r *http.Request) error {
+	topic, err := topicOf(r)
+	if err != nil {
+		return err
+	}
+	write := s.Writer.Begin(server.CallerOf(w))
+	defer write.Close()
+	route, err := write.Topic(topic)
+	if err != nil {
+		return err
+	}
+	return publish(w, r, s.Bodies, write, route)
+}
+
+// topicOf reads ?type=T&tags=a,b. It refuses any other parameter, since an
+// event whose tags are misspelt would miss its subscribers without a word.
+func topicOf(r *http.Request) (schema.Topic, error) {
+	const example = "as in /publish?type=order.paid&tags=customer-7,eu"
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return schema.Topic{}, fault.New(fault.Invalid, "cannot read the query: %v", err)
+	}
+	for name := range query {
+		if name != "type" && name != "tags" && name != "split" {
+			return schema.Topic{}, fault.New(fault.Invalid, "unknown parameter %.60q; give type and tags, %s", name, example)
 		}
 	}
-	return problems
-}
-
-func checkNew(r *registry.Record) error {
-	if r.Handler != nil {
-		return fault.New(fault.Invalid, "an endpoint has no handler; for a subscription, use POST /subscription")
+	if len(query["type"]) != 1 {
+		return schema.Topic{}, fault.New(fault.Invalid, "give the events one type, %s", example)
 	}
-	return nil
-}
-
-func show(r *registry.Record) ctl.Endpoint {
-	if r.Configured {
-		return ctl.Endpoint{Registered: r.Shown()}
-	}
-	return ctl.Endpoint{Registered: r.Shown(), Created: new(r.Created)}
-}
-
-// list leaves only enough of a secret id to tell endpoints apart, unless it is asked to reveal them.
-func (s *Set) list(w http.ResponseWriter, r *http.Request) error {
-	all := registry.List(s.records, show)
-	if r.URL.Query().Get("reveal") != "true" {
-		for i, e := range all {
-			if isSecret(e.ID) {
-				all[i].ID = e.ID[:len("01234567-")] + redact.Mask
-			}
+	topic := schema.Topic{Type: query.Get("type")}
+	for _, list := range query["tags"] {
+		if list != "" {
+			topic.Tags = append(topic.Tags, strings.Split(list, ",")...)
 		}
 	}
-	return server.Reply(w, all, nil)
+	return topic, nil
 }
 
-// Plan implements feature.Feature.
-func (s *Set) Plan(config *schema.Config) (feature.Plan, error) {
-	var configured []*registry.Record
-	for _, e := range config.Endpoints {
-		configured = append(configured, &registry.Record{
-			ID: e.ID, Configured: true, Registration: ctl.Registration{Type: e.Type, Tags: e.Tags, Description: e.Description},
-		})
+func publish(w http.ResponseWriter, r *http.Request, bodies *server.Bodies, write *ingest.Write, route *ingest.Route) error {
+	body, err := bodies.Read(w, r)
+	if err != nil {
+		return err
 	}
-	return feature.Plan{
-		Routes: append(s.records.Routes(),
-			server.Route{Pattern: "GET /api/endpoints", Handle: s.list},
-			server.Route{Pattern: "GET /publish/{id}", AccessFor: accessFor, Handle: s.publish},
-			server.Route{Pattern: "POST /publish/{id}", AccessFor: accessFor, Handle: s.publish},
-		),
-		Commit: func() error { s.records.Configure(configured); return nil },
-	}, nil
-}
-
-// Close implements feature.Feature.
-func (s *Set) Close() error {
-	s.records.Close()
+	defer body.Release()
+	if len(body.Bytes) == 0 && route.Endpoint == nil {
+		return fault.New(fault.Invalid, "the request has no body; send the event as JSON")
+	}
+	events, mode, err := eventsOf(r, body.Bytes)
+	if err != nil {
+		return err
+	}
+	if err := route.Inherit(r.Header, len(events)); err != nil {
+		return err
+	}
+	write.IDs = ingest.RequestIDs(r, events)
+	if _, err := jsonsource.Add(write, route, mode, events); err != nil {
+		return err
+	}
+	if err := write.Commit(); err != nil {
+		return err
+	}
+	w.WriteHeader(http.StatusNoContent)
 	return nil
 }

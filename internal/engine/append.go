@@ -1,0 +1,245 @@
+package engine
+
+import (
+	"cmp"
+	"hash/crc32"
+	"slices"
+	"sync"
+
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/queue"
+)
+
+// Origin says where the items of a Transaction come from.
+type Origin uint8
+
+// The origins.
+const (
+	// Published items are new. Only they may make a drop_oldest queue drop.
+	Published Origin = iota
+	// Moved items come from another queue, and Imported ones from an export.
+	Moved
+	Imported
+	// Replayed items were the queue's own dead letters, so they need no room under max_size.
+	Replayed
+	// Resent items were delivered before, and retained.
+	Resent
+)
+
+// keepPlain is how much of one transaction stays in memory uncompressed, for a reader that is caught up.
+const keepPlain = 4 << 20
+
+// Transaction is items on their way into one or more logs. It is for one
+// goroutine, and ends with Commit or Abort. Package ingest is its only user.
+type Transaction struct {
+	Origin Origin
+
+	parts   []part
+	byQueue map[*Queue]int // indexes parts, from the second Add on
+	others  []logAppend
+	bytes   uint64
+}
+
+// part is one queue's items, partitioned by the layout that the queue had when it joined.
+type part struct {
+	queue         *Queue
+	storage       Storage
+	keyPartitions int
+	subs          []*Subqueue
+	blocks        [][]*queue.Block // for each of subs
+}
+
+// logAppend is blocks for a log that belongs to no queue.
+type logAppend struct {
+	log    queue.Log
+	blocks []*queue.Block
+}
+
+// Add encodes items, which have their ids and times, for each of the queues,
+// and keeps none of them. Nothing is stored yet. No queue may be given twice.
+func (t *Transaction) Add(items []queue.Item, queues ...*Queue) error {
+	t.indexParts()
+	t.parts = slices.Grow(t.parts, max(0, len(queues)-len(t.parts)))
+	var whole []*queue.Block // encoded once for all the queues that have one subqueue
+	for _, q := range queues {
+		p, err := t.partFor(q)
+		if err != nil {
+			return err
+		}
+		if len(p.subs) > 1 {
+			p.partition(items, t.encode)
+			continue
+		}
+		if whole == nil {
+			whole = t.encode(items)
+		}
+		if p.blocks[0] == nil {
+			p.blocks[0] = slices.Clip(whole)
+		} else {
+			p.blocks[0] = append(p.blocks[0], whole...)
+		}
+	}
+	return nil
+}
+
+// AddToLog has blocks appended to a log that belongs to no queue, together with the rest.
+func (t *Transaction) AddToLog(log queue.Log, blocks []*queue.Block) {
+	t.others = append(t.others, logAppend{log, blocks})
+}
+
+// Queues returns how many queues have been given items so far.
+func (t *Transaction) Queues() int { return len(t.parts) }
+
+// indexParts adds the parts of earlier calls to byQueue. Most transactions have one call, and need no index.
+func (t *Transaction) indexParts() {
+	if t.byQueue == nil && len(t.parts) > 0 {
+		t.byQueue = make(map[*Queue]int, len(t.parts))
+	}
+	for i := len(t.byQueue); i < len(t.parts); i++ {
+		t.byQueue[t.parts[i].queue] = i
+	}
+}
+
+func (t *Transaction) partFor(q *Queue) (*part, error) {
+	if i, found := t.byQueue[q]; found {
+		return &t.parts[i], nil
+	}
+	p, err := q.newPart()
+	if err != nil {
+		return nil, err
+	}
+	t.parts = append(t.parts, p)
+	return &t.parts[len(t.parts)-1], nil
+}
+
+func (t *Transaction) encode(items []queue.Item) []*queue.Block {
+	blocks := queue.Encode(items)
+	for _, b := range blocks {
+		t.bytes += b.Amount.Bytes + b.Amount.Items
+		if t.bytes > keepPlain {
+			b.Shed()
+		}
+	}
+	return blocks
+}
+
+// newPart counts a writer on each subqueue that may get items, so that they stay until the Transaction ends.
+func (q *Queue) newPart() (part, error) {
+	q.mu.RLock()
+	defer q.mu.RUnlock()
+	if q.sealed {
+		return part{}, fault.New(fault.Unavailable, "the queue %s is being changed or closed; try again", q.id)
+	}
+	subs := q.subs[:max(q.storage.Concurrency, q.keyPartitions)]
+	for _, sub := range subs {
+		sub.writers.Add(1)
+	}
+	return part{q, q.storage, q.keyPartitions, subs, make([][]*queue.Block, len(subs))}, nil
+}
+
+var partitionBuffers = sync.Pool{New: func() any { return new([][]queue.Item) }}
+
+// partition divides items among the subqueues: by key where there is one, else round-robin.
+func (p *part) partition(items []queue.Item, encode func([]queue.Item) []*queue.Block) {
+	pooled := partitionBuffers.Get().(*[][]queue.Item)
+	defer partitionBuffers.Put(pooled)
+	for len(*pooled) < len(p.subs) {
+		*pooled = append(*pooled, nil)
+	}
+	perSubqueue := (*pooled)[:len(p.subs)]
+
+	count := uint64(len(items))
+	next := int((p.queue.roundRobin.Add(count) - count) % uint64(p.storage.Concurrency))
+	for i := range items {
+		to := p.subqueueFor(&items[i], next)
+		perSubqueue[to] = append(perSubqueue[to], items[i])
+		next++
+		if next == p.storage.Concurrency {
+			next = 0
+		}
+	}
+	for to, its := range perSubqueue {
+		p.blocks[to] = append(p.blocks[to], encode(its)...)
+		clear(its)
+		perSubqueue[to] = its[:0]
+	}
+}
+
+// subqueueFor hashes an item's key. The hash is part of the disk format, since backlogs were partitioned by it.
+func (p *part) subqueueFor(it *queue.Item, withoutKey int) int {
+	if p.storage.Key == nil {
+		return withoutKey
+	}
+	key, found := p.storage.Key(it)
+	if !found {
+		return withoutKey
+	}
+	hash := crc32.ChecksumIEEE(key) * 0x9e3779b1
+	return int(uint64(hash) * uint64(p.keyPartitions) >> 32)
+}
+
+// Abort drops what was added, and leaves the Transaction fit for new items. After Commit it does nothing.
+func (t *Transaction) Abort() {
+	for i := range t.parts {
+		for _, sub := range t.parts[i].subs {
+			sub.writers.Add(-1)
+		}
+	}
+	*t = Transaction{Origin: t.Origin}
+}
+
+// pendingAppend is an append to one log. Its queue is nil if the log belongs to none.
+type pendingAppend struct {
+	queue  *Queue
+	commit queue.Commit
+	items  uint64
+}
+
+// Commit checks that every queue has room, appends to all the logs side by
+// side, and returns nil only once everything is durable. After an error of the
+// storage, some of it may be stored.
+func (t *Transaction) Commit() error {
+	defer t.Abort()
+	unlock, err := t.reserveCapacity()
+	if err != nil {
+		return err
+	}
+	appends := t.startAppends()
+	unlock()
+
+	for _, a := range appends {
+		_, failure := a.commit.Wait()
+		err = cmp.Or(err, failure)
+		if failure == nil && a.queue != nil {
+			a.queue.count.countIn(t.Origin, a.items)
+		}
+	}
+	return err
+}
+
+func (t *Transaction) startAppends() []pendingAppend {
+	appends := make([]pendingAppend, 0, len(t.parts)+len(t.others))
+	for _, p := range t.parts {
+		for i, blocks := range p.blocks {
+			var items uint64
+			for _, b := range blocks {
+				items += b.Amount.Items
+			}
+			if items > 0 {
+				appends = append(appends, pendingAppend{p.queue, p.subs[i].log.Append(blocks), items})
+			}
+		}
+	}
+	for _, other := range t.others {
+		appends = append(appends, pendingAppend{commit: other.log.Append(other.blocks)})
+	}
+	return appends
+}
+
+func (c *counters) countIn(origin Origin, items uint64) {
+	if origin == Replayed || origin == Resent {
+		c.replayed.Add(items)
+	} else {
+		c.published.Add(items)
+	}
+}

@@ -1,0 +1,153 @@
+package engine
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/bulkhub/bulkhub/queue"
+)
+
+// layout is the logs that a queue has now. After a change of settings it may
+// have more subqueues than they ask for, until those are empty.
+type layout struct {
+	path          string
+	subs          []*Subqueue // replaced, never changed in place
+	dead          queue.Log   // nil until the first logs are added
+	keyPartitions int         // items with a key are hashed over this many of the first subqueues
+	sealed        bool        // the queue takes no items: it is gone, or about to change its path
+}
+
+// newLogs are logs that are open, but not yet part of their queue.
+type newLogs struct {
+	path string
+	dead queue.Log // set for a new queue or a new path; these logs then replace the old
+	subs []*Subqueue
+}
+
+// openLogs opens what the queue lacks to have n subqueues under a path.
+func (q *Queue) openLogs(path string, n int) (newLogs, error) {
+	logs := newLogs{path: path}
+	have := len(q.subs)
+	if q.dead == nil || q.path != path {
+		dead, err := q.engine.Backend.OpenLog(queue.LogOptions{Name: q.id + "/" + deadSuffix, Path: path})
+		if err != nil {
+			return newLogs{}, err
+		}
+		logs.dead, have = dead, 0
+	}
+	for index := have; index < n; index++ {
+		sub, err := openSubqueue(q, index, path)
+		if err != nil {
+			logs.close()
+			return newLogs{}, err
+		}
+		logs.subs = append(logs.subs, sub)
+	}
+	return logs, nil
+}
+
+// close ignores errors, since nothing was written to the logs.
+func (l newLogs) close() {
+	if l.dead != nil {
+		_ = l.dead.Close()
+	}
+	for _, sub := range l.subs {
+		_ = sub.log.Close()
+	}
+}
+
+// addLogs puts new logs to use, and lists the queue if it is new.
+func (q *Queue) addLogs(logs newLogs) error {
+	var errs []error
+	kept := q.subs
+	if logs.dead != nil && q.dead != nil {
+		errs = append(errs, q.removeLogs())
+		kept = nil
+	}
+	q.mu.Lock()
+	q.path, q.subs = logs.path, slices.Concat(kept, logs.subs)
+	if logs.dead != nil {
+		q.dead = logs.dead
+	}
+	q.mu.Unlock()
+
+	for _, sub := range logs.subs {
+		errs = append(errs, sub.competeForLease())
+	}
+	q.engine.mu.Lock()
+	q.engine.queues[q.id] = q
+	q.engine.mu.Unlock()
+	return errors.Join(errs...)
+}
+
+// growTo gives the queue n subqueues under a path.
+func (q *Queue) growTo(path string, n int) error {
+	logs, err := q.openLogs(path, n)
+	if err != nil {
+		return err
+	}
+	return q.addLogs(logs)
+}
+
+func (q *Queue) removeLogs() error {
+	errs := []error{removeLog(q.dead)}
+	for _, sub := range q.subs {
+		errs = append(errs, sub.remove())
+	}
+	return errors.Join(errs...)
+}
+
+// removeLog only closes a log that another node has just appended to. openStoredLogs finds it again.
+func removeLog(log queue.Log) error {
+	if err := log.Remove(); err != nil {
+		return errors.Join(err, log.Close())
+	}
+	return nil
+}
+
+// size is the storage that the queue uses, in bytes.
+func (q *Queue) size() int64 {
+	size := q.deadLog().Size()
+	for _, sub := range q.Subqueues() {
+		size += sub.size()
+	}
+	return size
+}
+
+// hasWaiting reports whether items wait in the queue, or are on their way there.
+func (l *layout) hasWaiting() bool { return slices.ContainsFunc(l.subs, (*Subqueue).hasWaiting) }
+
+// inUse reports whether any of the logs holds items, or is about to.
+func (l *layout) inUse() bool {
+	// A dead letter is stored before its item is settled, so the subqueues are looked at first.
+	return slices.ContainsFunc(l.subs, (*Subqueue).inUse) || holdsItems(l.dead)
+}
+
+func (q *Queue) holdsAnything() bool {
+	q.mu.RLock()
+	defer q.mu.RUnlock()
+	return q.inUse()
+}
+
+// holdsItems is also true of a log that cannot be read.
+func holdsItems(log queue.Log) bool {
+	waiting, err := queue.Waiting(log)
+	return err != nil || waiting.Items > 0
+}
+
+// sealIfEmpty reports whether the queue holds nothing, and then keeps it so.
+func (q *Queue) sealIfEmpty() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.inUse() {
+		return false
+	}
+	q.sealed = true
+	return true
+}
+
+func (q *Queue) setSealed(sealed bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.sealed = sealed
+}
