@@ -49,26 +49,37 @@ type Client struct {
 
 // New returns a client. It connects at the first call.
 func New(target Target) (*Client, error) {
-	transport := &http.Transport{IdleConnTimeout: 30 * time.Second, TLSHandshakeTimeout: dialTimeout, ReadBufferSize: streamBuffer}
+	transport := &http.Transport{
+		IdleConnTimeout:     30 * time.Second,
+		TLSHandshakeTimeout: dialTimeout,
+		ReadBufferSize:      streamBuffer,
+	}
 	c := &Client{target: target, base: "http://localhost", http: &http.Client{
 		Transport: transport,
 		// A redirect would turn an order into a GET, or carry the token elsewhere.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
 	if target.Server == "" {
-		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return dialSocket(ctx, target.Socket) }
+		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return dialSocket(ctx, target.Socket)
+		}
 		return c, nil
 	}
 	// The URL is not quoted, since it may hold a password.
 	u, err := url.Parse(target.Server)
-	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" || u.User != nil || strings.ContainsAny(target.Server, "?#") {
-		return nil, fault.New(fault.Invalid, "the server must be a URL such as https://hub.example.org:7000, with no password or query; the token goes in $HUB_TOKEN")
+	if err != nil || !isServerURL(u) || strings.ContainsAny(target.Server, "?#") {
+		return nil, fault.New(fault.Invalid, "the server must be a URL such as https://hub.example.org:7000, "+
+			"with no password or query; the token goes in $HUB_TOKEN")
 	}
 	c.base = strings.TrimRight(u.String(), "/")
 	transport.Proxy = http.ProxyFromEnvironment
 	transport.DialContext = (&net.Dialer{Timeout: dialTimeout}).DialContext
 	transport.TLSClientConfig = &tls.Config{RootCAs: target.RootCAs, MinVersion: tls.VersionTLS12}
 	return c, nil
+}
+
+func isServerURL(u *url.URL) bool {
+	return (u.Scheme == "http" || u.Scheme == "https") && u.Host != "" && u.User == nil
 }
 
 // Target returns what the client was made with.
@@ -100,7 +111,8 @@ func Path(segments ...string) string {
 func (c *Client) Call(ctx context.Context, method, path string, in, out any) error {
 	if method == http.MethodGet {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, readTimeout, fault.New(fault.Timeout, "hubd at %s did not answer in %s; look at its log", c.where(), readTimeout))
+		late := fault.New(fault.Timeout, "hubd at %s did not answer in %s; look at its log", c.where(), readTimeout)
+		ctx, cancel = context.WithTimeoutCause(ctx, readTimeout, late)
 		defer cancel()
 	}
 	body, err := c.open(ctx, method, path, in)
@@ -124,21 +136,33 @@ func call[T any](ctx context.Context, c *Client, method, path string, in any) (o
 	return out, err
 }
 
+// ndjson is a request's body that is sent as it is.
+type ndjson []byte
+
+func encodeBody(in any) (body []byte, contentType string, err error) {
+	switch in := in.(type) {
+	case nil:
+		return nil, "", nil
+	case ndjson:
+		return in, "application/x-ndjson", nil
+	default:
+		body, err = json.Marshal(in)
+		return body, "application/json", err
+	}
+}
+
 // open returns the body of a 2xx reply.
 func (c *Client) open(ctx context.Context, method, path string, in any) (io.ReadCloser, error) {
-	var body []byte
-	if in != nil {
-		var err error
-		if body, err = json.Marshal(in); err != nil {
-			return nil, err
-		}
+	body, contentType, err := encodeBody(in)
+	if err != nil {
+		return nil, err
 	}
 	req, err := http.NewRequestWithContext(ctx, method, c.base+path, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
 	if in != nil {
-		req.Header.Set("Content-Type", "application/json")
+		req.Header.Set("Content-Type", contentType)
 	}
 	if c.target.Token != "" {
 		req.Header.Set("Authorization", "Bearer "+c.target.Token)
@@ -152,7 +176,8 @@ func (c *Client) open(ctx context.Context, method, path string, in any) (io.Read
 	}
 	defer func() { _ = resp.Body.Close() }()
 	var refusal Error
-	if json.NewDecoder(io.LimitReader(resp.Body, maxErrorSize)).Decode(&refusal) != nil || refusal.Code == "" || refusal.Message == "" {
+	err = json.NewDecoder(io.LimitReader(resp.Body, maxErrorSize)).Decode(&refusal)
+	if err != nil || refusal.Code == "" || refusal.Message == "" {
 		return nil, c.foreign(fmt.Sprintf("it said %d %s", resp.StatusCode, http.StatusText(resp.StatusCode)))
 	}
 	if refusal.Code == fault.Unauthorized {
@@ -169,7 +194,8 @@ func (c *Client) where() string {
 }
 
 func (c *Client) foreign(how string) error {
-	return fault.New(fault.Unavailable, "%s does not answer as hubd does (%s); check the address, and any proxy in between", c.where(), how)
+	return fault.New(fault.Unavailable,
+		"%s does not answer as hubd does (%s); check the address, and any proxy in between", c.where(), how)
 }
 
 // explain turns a failure of the connection into advice.
@@ -185,7 +211,8 @@ func (c *Client) explain(ctx context.Context, err error) error {
 	var format string
 	switch {
 	case socket && errors.Is(err, fs.ErrNotExist):
-		format = "no hubd is running at %s: there is no such socket. Start hubd, or say where it is with --config FILE, --socket PATH or --server URL"
+		format = "no hubd is running at %s: there is no such socket. " +
+			"Start hubd, or say where it is with --config FILE, --socket PATH or --server URL"
 	case socket && errors.Is(err, syscall.ECONNREFUSED):
 		format = "no hubd is running at %s: nothing listens there, so it was probably killed. Start hubd again"
 	case socket && errors.Is(err, fs.ErrPermission):
@@ -194,8 +221,10 @@ func (c *Client) explain(ctx context.Context, err error) error {
 		format = "nothing listens at %s. Start hubd, or compare the URL with `listen` in its configuration"
 	case untrusted:
 		format = "the certificate of %s is from an unknown authority. Name that authority with --ca-file"
-	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE):
-		format = "the connection to %s broke before the reply was complete. See `hubctl status` and hubd's log for what took effect"
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF),
+		errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE):
+		format = "the connection to %s broke before the reply was complete. " +
+			"See `hubctl status` and hubd's log for what took effect"
 	default:
 		return fault.New(fault.Unavailable, "cannot reach hubd at %s: %v", c.where(), err)
 	}

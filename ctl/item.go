@@ -1,6 +1,9 @@
 package ctl
 
-import "time"
+import (
+	"net/http"
+	"time"
+)
 
 // Kind says what an item's bytes are.
 type Kind string
@@ -15,7 +18,7 @@ const (
 	Action Kind = "action"
 )
 
-// Item is a waiting event or a dead letter.
+// Item is a waiting event, a retained one or a dead letter.
 type Item struct {
 	ID string `json:"id"`
 	// Time is when the event arrived or, for a dead letter, when it was rejected.
@@ -25,6 +28,26 @@ type Item struct {
 	Reason  string    `json:"reason,omitempty"`
 	Arrived time.Time `json:"arrived,omitzero"`
 	Kind    Kind      `json:"kind"`
+	// Delivered belongs to retained items.
+	Delivered time.Time `json:"delivered,omitzero"`
+	// Type and Tags are what the event was published with.
+	Type string   `json:"type,omitempty"`
+	Tags []string `json:"tags,omitempty"`
+	// Hops and Fanout say through how many handlers the event came, and how far they multiplied it.
+	Hops   int `json:"hops,omitempty"`
+	Fanout int `json:"fanout,omitempty"`
+	// Method, Path, Query and Headers describe a request that is relayed.
+	Method  string      `json:"method,omitempty"`
+	Path    string      `json:"path,omitempty"`
+	Query   string      `json:"query,omitempty"`
+	Headers http.Header `json:"headers,omitempty"`
+	// Sender is the inbox's name for where the request came from, and Verified says that its signature was checked.
+	Sender   string `json:"sender,omitempty"`
+	Verified bool   `json:"verified,omitzero"`
+	// Topic belongs to a WebSub update.
+	Topic string `json:"topic,omitempty"`
+	// Size is the length of the whole body. It is set only where a preview has cut the body.
+	Size int `json:"size,omitempty"`
 	// Text holds the bytes if they are UTF-8, and Binary if they are not.
 	Text   string `json:"body,omitempty"`
 	Binary []byte `json:"body_base64,omitempty"`

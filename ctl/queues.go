@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"iter"
 	"net/http"
-	"net/url"
 	"strconv"
 )
 
@@ -16,6 +15,10 @@ type SubqueueDetail struct {
 	// Dead counts the dead letters of the whole queue.
 	Dead    uint64 `json:"dead"`
 	Warning string `json:"warning,omitempty"`
+	// Retained, Nodes and Disk are the whole queue's too.
+	Retained uint64 `json:"retained,omitempty"`
+	Nodes    []Node `json:"nodes,omitempty"`
+	Disk     *Disk  `json:"disk,omitempty"`
 	// Subqueues names all the subqueues of the queue, this one included.
 	Subqueues []string `json:"subqueues"`
 }
@@ -26,7 +29,10 @@ func (q *Queue) Details() []SubqueueDetail {
 	details := make([]SubqueueDetail, len(q.Subqueues))
 	for i, s := range q.Subqueues {
 		names[i] = s.Name
-		details[i] = SubqueueDetail{s, q.ID, q.Dead, q.Warning, names}
+		details[i] = SubqueueDetail{
+			Subqueue: s, Queue: q.ID, Dead: q.Dead, Warning: q.Warning,
+			Retained: q.Retained, Nodes: q.Nodes, Disk: q.Disk, Subqueues: names,
+		}
 	}
 	return details
 }
@@ -44,18 +50,6 @@ const (
 // Count is the reply to an order that takes items out: how many it took.
 type Count struct {
 	Count uint64 `json:"count"`
-}
-
-// MoveRequest names the queue to move items into.
-type MoveRequest struct {
-	To string `json:"to"`
-}
-
-// Selection picks dead letters, by their IDs or All. One that does neither is
-// refused, so that an empty list can never mean everything.
-type Selection struct {
-	IDs []string `json:"ids,omitempty"`
-	All bool     `json:"all,omitempty"`
 }
 
 // Token is the reply that carries the admin token.
@@ -106,22 +100,18 @@ func (c *Client) Drain(ctx context.Context, id string) error {
 
 // Export streams a whole queue, as lines that Decode to Items.
 func (c *Client) Export(ctx context.Context, id string) iter.Seq2[[]byte, error] {
-	return c.Lines(ctx, Path("api", "queues", id, "items"))
+	return c.Items(ctx, id, Selection{}, Page{})
 }
 
 // Move moves every waiting item of one queue into another.
 func (c *Client) Move(ctx context.Context, from, to string) (uint64, error) {
-	return c.count(ctx, Path("api", "queues", from, "move"), MoveRequest{to})
+	return c.count(ctx, Path("api", "queues", from, "move"), MoveRequest{To: to})
 }
 
 // DeadLetters streams a queue's dead letters, oldest first, as lines that
 // Decode to Items. No ids means all of them, and a limit of 0 means none is set.
 func (c *Client) DeadLetters(ctx context.Context, id string, ids []string, limit int) iter.Seq2[[]byte, error] {
-	query := url.Values{"id": ids}
-	if limit != 0 {
-		query.Set("limit", strconv.Itoa(limit))
-	}
-	return c.Lines(ctx, Path("api", "queues", id, "dead")+"?"+query.Encode())
+	return c.Dead(ctx, id, Selection{IDs: ids}, Page{Limit: limit})
 }
 
 // Replay puts dead letters back in their queue.
