@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"net/url"
 	"time"
 
 	"github.com/bulkhub/bulkhub/schema"
@@ -73,7 +74,16 @@ func (c *Client) DeleteEndpoint(ctx context.Context, id string) error {
 
 // Subscriptions lists the subscriptions, in the order that Endpoints does.
 func (c *Client) Subscriptions(ctx context.Context) ([]Subscription, error) {
-	return call[[]Subscription](ctx, c, http.MethodGet, "/api/subscriptions", nil)
+	return c.FindSubscriptions(ctx, "", nil)
+}
+
+// FindSubscriptions lists those that take events of a type, unless that is empty, and that have all the tags.
+func (c *Client) FindSubscriptions(ctx context.Context, eventType string, tags []string) ([]Subscription, error) {
+	query := url.Values{"tag": tags}
+	if eventType != "" {
+		query.Set("type", eventType)
+	}
+	return call[[]Subscription](ctx, c, http.MethodGet, "/api/subscriptions?"+query.Encode(), nil)
 }
 
 // Subscription returns one subscription.

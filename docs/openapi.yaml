@@ -171,13 +171,26 @@ paths:
           application/json: {schema: {}}
           application/x-www-form-urlencoded: {schema: {type: object}}
       responses: *routed
+  /publish:
+    post:
+      tags: [Publishing]
+      operationId: publishByType
+      summary: Publish JSON or a form with a type and tags, and no endpoint
+      security: [{publishToken: []}, {adminToken: []}]
+      parameters:
+        - {name: type, in: query, required: true, schema: {type: string}}
+        - {name: tags, in: query, description: Separated by commas., schema: {type: string}}
+        - {name: split, in: query, schema: {type: string, enum: [array]}}
+        - $ref: "#/components/parameters/IdempotencyKey"
+        - $ref: "#/components/parameters/ContentEncoding"
+      requestBody: {required: true, content: {application/json: {schema: {}}}}
+      responses: *routed
 
   /endpoint:
     post:
       tags: [Registering]
       operationId: addEndpoint
       summary: Make an endpoint
-      security: &register [{adminToken: []}, {}]
       requestBody: &registration {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Registration"}}}}
       responses: &newId
         "200": {description: The new id., content: {application/json: {schema: {type: string, format: uuid}}}}
@@ -187,7 +200,6 @@ paths:
       tags: [Registering]
       operationId: listEndpointIds
       summary: List the ids of endpoints
-      security: *register
       responses: &ids
         "200": {description: The ids., content: {application/json: {schema: &strings {type: array, items: {type: string}}}}}
         default: *error
@@ -197,7 +209,6 @@ paths:
       tags: [Registering]
       operationId: getEndpoint
       summary: Show an endpoint
-      security: *register
       responses:
         "200": {description: The endpoint., content: {application/json: {schema: {$ref: "#/components/schemas/Endpoint"}}}}
         default: *error
@@ -205,7 +216,6 @@ paths:
       tags: [Registering]
       operationId: deleteEndpoint
       summary: Delete an endpoint that is not in the configuration file
-      security: *register
       responses: &deleted
         "204": {description: Deleted.}
         default: *error
@@ -214,15 +224,18 @@ paths:
       tags: [Registering]
       operationId: addSubscription
       summary: Make a subscription, and its queue
-      security: *register
+      security: &register [{registerToken: []}, {adminToken: []}]
       requestBody: *registration
       responses: *newId
   /subscriptions:
     get:
       tags: [Registering]
       operationId: listSubscriptionIds
-      summary: List the ids of subscriptions
+      summary: List the ids of the caller's subscriptions
       security: *register
+      parameters: &subscriptionFilter
+        - {name: type, in: query, description: Only those that take events of this type., schema: {type: string}}
+        - {name: tag, in: query, description: Only those that have each of these tags., schema: *strings}
       responses: *ids
   /subscription/{id}:
     parameters: [$ref: "#/components/parameters/Id"]
@@ -233,6 +246,16 @@ paths:
       security: *register
       responses:
         "200": {description: The subscription., content: {application/json: {schema: {$ref: "#/components/schemas/Subscription"}}}}
+        default: *error
+    put:
+      tags: [Registering]
+      operationId: setSubscription
+      summary: Make a subscription with this id, or replace it in place
+      description: Its backlog, order and dead letters stay. An id that is in other use gets 409.
+      security: *register
+      requestBody: *registration
+      responses:
+        "200": {description: The id., content: {application/json: {schema: {type: string}}}}
         default: *error
     delete:
       tags: [Registering]
@@ -255,7 +278,9 @@ paths:
     get:
       tags: [Registering]
       operationId: listSubscriptions
-      summary: List subscriptions
+      summary: List the caller's subscriptions
+      security: *register
+      parameters: *subscriptionFilter
       responses:
         "200": {description: The subscriptions., content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Subscription"}}}}}
         default: *error
@@ -632,7 +657,8 @@ paths:
 components:
   securitySchemes:
     adminToken: {type: http, scheme: bearer, description: "auth.admin_token, or what `hubctl token` prints."}
-    publishToken: {type: http, scheme: bearer, description: auth.publish_token}
+    publishToken: {type: http, scheme: bearer, description: "auth.publish_token, or one of auth.tokens that can publish."}
+    registerToken: {type: http, scheme: bearer, description: One of auth.tokens that can register.}
 
   parameters:
     Id: {name: id, in: path, required: true, schema: {type: string}}
@@ -741,9 +767,15 @@ components:
       type: object
       required: [type]
       properties:
-        type: {type: string}
+        type: &types
+          description: A subscription may list several types, and each may end in *.
+          oneOf: [{type: string}, *strings]
         tags: *strings
         description: {type: string}
+        where: &where {type: string, description: A condition that the events must meet.}
+        remove: &remove {type: array, items: {type: string}, description: The paths of fields to remove.}
+        set: &set {type: object, description: Paths and the constant values to give them.}
+        retain: &retain {type: string, example: 48h, description: How long a subscription keeps delivered events.}
         handler:
           type: object
           description: A subscription needs one, and an endpoint has none.
@@ -754,8 +786,11 @@ components:
       properties:
         id: {type: string}
         description: {type: string}
-        type: {type: string}
+        type: *types
         tags: *strings
+        where: *where
+        remove: *remove
+        set: *set
         configured: {type: boolean, description: It comes from the configuration file.}
     Endpoint:
       allOf:
@@ -768,6 +803,8 @@ components:
           properties:
             handler_name: {type: string}
             handler_config: {type: object, description: With secrets masked.}
+            retain: *retain
+            owner: {type: string, description: "The name of the token that registered it, unless that was the admin's."}
             problem: {type: string, description: Why this daemon cannot run it.}
 
     Record:

@@ -17,9 +17,9 @@ import (
 	"github.com/bulkhub/bulkhub/internal/testkit"
 )
 
-// registerAt posts a registration with no token, and returns the new id.
+// registerAt posts a registration as the admin, and returns the new id.
 func registerAt(d *testkit.Daemon, route, format string, args ...any) (id string) {
-	d.Post(route, fmt.Sprintf(format, args...)).Want(200).JSON(&id)
+	d.Admin("POST", route, fmt.Sprintf(format, args...)).Want(200).JSON(&id)
 	return id
 }
 
@@ -94,7 +94,8 @@ func TestOnlyAUUIDAdmitsAStrangerToAnEndpoint(t *testing.T) {
 	const publisher, unknown = "Authorization: Bearer pub", "00000000-0000-4000-8000-000000000000"
 	for _, route := range []string{"POST /endpoint", "POST /subscription", "GET /endpoints", "GET /subscriptions", "DELETE /endpoint/named", "GET /api/endpoints", "GET /api/subscriptions"} {
 		method, path, _ := strings.Cut(route, " ")
-		testkit.Do(t, method, d.URL+path, `{"type":"t"}`, publisher).Want(401)
+		testkit.Do(t, method, d.URL+path, `{"type":"t"}`).Want(401)
+		testkit.Do(t, method, d.URL+path, `{"type":"t"}`, publisher).Want(403)
 		testkit.Do(t, method, d.PublicURL+path, `{"type":"t"}`).Want(404)
 	}
 	var id string
@@ -139,8 +140,8 @@ func TestBadRegistrationsChangeNothing(t *testing.T) {
 		`{"type":"t","tags":"a"}`:             "tags: found a JSON string in place of an array",
 		`{"type":"t","tags":["a\r\nX-Y: z"]}`: "tag 1 must be",
 	} {
-		d.Post("/endpoint", body).Want(400, cause)
-		d.Post("/subscription", body).Want(400, cause)
+		d.Admin("POST", "/endpoint", body).Want(400, cause)
+		d.Admin("POST", "/subscription", body).Want(400, cause)
 	}
 	for body, cause := range map[string]string{
 		`{"type":"t"}`:                                          "the handler is missing",
@@ -158,10 +159,10 @@ func TestBadRegistrationsChangeNothing(t *testing.T) {
 		callback(`"path":"elsewhere"`):                          "only in the configuration file",
 		callback(`"aws_sigv4":"aws:amz:eu-west-1:es"`):          "only in the configuration file",
 	} {
-		d.Post("/subscription", body).Want(400, cause)
+		d.Admin("POST", "/subscription", body).Want(400, cause)
 	}
-	d.Post("/endpoint", handler("transmogrify", `{}`)).Want(400, "POST /subscription")
-	d.Post("/endpoint", strings.Repeat(" ", 513<<10)).Want(413)
+	d.Admin("POST", "/endpoint", handler("transmogrify", `{}`)).Want(400, "POST /subscription")
+	d.Admin("POST", "/endpoint", strings.Repeat(" ", 513<<10)).Want(413)
 	for _, path := range []string{"/endpoints", "/subscriptions", "/api/queues"} {
 		if got := d.Admin("GET", path, "").Want(200).Body; !strings.Contains(got, "[]") {
 			t.Errorf("%s has %s", path, got)
@@ -199,9 +200,9 @@ func TestPassThroughIsSignedAndSaysWhereItComesFrom(t *testing.T) {
 	}
 	d.Admin("GET", "/api/queues/"+other, "").Want(200, `"published":0`)
 
-	d.Get("/endpoint/"+endpoint).Want(200, `"description":"both","type":"t","tags":["b","a"],"created":"2`)
-	d.Get("/subscriptions").Want(200, fmt.Sprintf(`[%q,%q]`, id, other))
-	shown := d.Get("/subscription/"+id).Want(200, `"handler_name":"pass-through"`, `"username":"u"`).Body +
+	d.Admin("GET", "/endpoint/"+endpoint, "").Want(200, `"description":"both","type":"t","tags":["b","a"],"created":"2`)
+	d.Admin("GET", "/subscriptions", "").Want(200, fmt.Sprintf(`[%q,%q]`, id, other))
+	shown := d.Admin("GET", "/subscription/"+id, "").Want(200, `"handler_name":"pass-through"`, `"username":"u"`).Body +
 		d.Admin("GET", "/api/subscriptions", "").Want(200, id).Body + d.MustCtl("status", "--json") + d.MustCtl("last-error", id) + d.Logs()
 	if strings.Contains(shown, "hush") || strings.Contains(shown, secret[6:]) {
 		t.Errorf("a secret is shown:\n%s", shown)
@@ -250,6 +251,8 @@ func TestSubscriptionsWithHubctl(t *testing.T) {
 			t.Errorf("%s lacks %q:\n%s", args, want, got)
 		}
 	}
+	d.MustCtl("subscription", "set", callback, "--type", "out", "--type", "other.*", "--callback", sink.URL, "--retain", "7d")
+	d.Admin("GET", "/subscription/"+callback, "").Want(200, `"type":["out","other.*"]`, `"retain":"168h0m0s"`)
 	if r := d.Ctl("endpoint", "delete", "fixed"); r.Code != 1 || !strings.Contains(r.Stderr, "hubctl reload") {
 		t.Errorf("got %+v", r)
 	}
@@ -259,7 +262,7 @@ func TestSubscriptionsWithHubctl(t *testing.T) {
 	d.Post("/publish/"+endpoint, "1").Want(204)
 	d.WaitCount(callback, 1)
 	d.MustCtl("subscription", "delete", callback)
-	d.Get("/subscription/" + callback).Want(404)
+	d.Admin("GET", "/subscription/"+callback, "").Want(404)
 	d.Post("/publish/"+endpoint, "2").Want(204)
 	d.WaitCount(script, 0)
 	d.Restart()

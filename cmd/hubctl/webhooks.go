@@ -4,18 +4,11 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"io"
-	"os"
+	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
-	"github.com/tidwall/gjson"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/schema"
@@ -28,135 +21,179 @@ type registered[T any] struct {
 	get    func(*ctl.Client, context.Context, string) (T, error)
 	add    func(*ctl.Client, context.Context, ctl.Registration) (string, error)
 	remove func(*ctl.Client, context.Context, string) error
-	// fields returns names and values. The first listColumns make a row of the list.
-	fields func(T) [][2]string
+	// describe returns what is shown. The first listColumns make a row of the list.
+	describe func(T) []property
 }
+
+type property struct{ name, value string }
 
 const listColumns = 6
 
-func commonFields(r ctl.Registered, own [2]string, more ...[2]string) [][2]string {
+// properties puts the one that is particular to the kind among the columns, and leaves out optional ones that are empty.
+func properties(r ctl.Registered, own property, optional ...property) []property {
 	source := "api"
 	if r.Configured {
 		source = "file"
 	}
-	return append([][2]string{{"id", r.ID}, {"type", strings.Join(r.Type, ",")}, {"tags", strings.Join(r.Tags, ",")}, own, {"source", source}, {"description", r.Description}}, more...)
+	var set []byte
+	if r.Set != nil {
+		set, _ = json.Marshal(r.Set) // It was read from JSON.
+	}
+	shaping := []property{{"where", r.Where}, {"remove", strings.Join(r.Remove, ",")}, {"set", string(set)}}
+	return append([]property{
+		{"id", r.ID}, {"type", strings.Join(r.Type, ",")}, {"tags", strings.Join(r.Tags, ",")}, own,
+		{"source", source}, {"description", r.Description},
+	}, slices.DeleteFunc(append(shaping, optional...), func(p property) bool { return p.value == "" })...)
+}
+
+func describeEndpoint(e ctl.Endpoint) []property {
+	created := ""
+	if e.Created != nil {
+		created = e.Created.Format(time.RFC3339)
+	}
+	return properties(e.Registered, property{"created", created})
+}
+
+func describeSubscription(s ctl.Subscription) []property {
+	retain := ""
+	if s.Retain > 0 {
+		retain = s.Retain.Duration().String()
+	}
+	return properties(s.Registered, property{"handler", s.HandlerName}, property{"config", string(s.HandlerConfig)},
+		property{"retain", retain}, property{"owner", s.Owner}, property{"problem", s.Problem})
 }
 
 func endpointCommand(a *app) *cobra.Command {
 	kind := registered[ctl.Endpoint]{
-		noun: "endpoint", list: (*ctl.Client).Endpoints, get: (*ctl.Client).Endpoint, add: (*ctl.Client).AddEndpoint, remove: (*ctl.Client).DeleteEndpoint,
-		fields: func(e ctl.Endpoint) [][2]string {
-			created := ""
-			if e.Created != nil {
-				created = e.Created.Format(time.RFC3339)
-			}
-			return commonFields(e.Registered, [2]string{"created", created})
-		},
+		noun: "endpoint", list: (*ctl.Client).Endpoints, get: (*ctl.Client).Endpoint,
+		add: (*ctl.Client).AddEndpoint, remove: (*ctl.Client).DeleteEndpoint, describe: describeEndpoint,
 	}
-	return kind.command(a, "List, show, add or delete the addresses under /publish/", &cobra.Command{
+	add := &cobra.Command{
 		Use:     "add --type TYPE",
 		Short:   "Add an endpoint and print its id, which lets whoever knows it publish",
 		Example: "  hubctl endpoint add --type zabbix --tags alerts,env:prod",
-	}, nil)
+	}
+	kind.completeAdd(a, add, newRegistrationFlags(add))
+	return parent(&cobra.Command{
+		Use: "endpoint", Short: "List, show, add or delete the addresses under /publish/",
+		Example: add.Example + "\n  hubctl endpoint list",
+	}, kind.listCommand(a), kind.showCommand(a), add, kind.deleteCommand(a))
 }
 
 func subscriptionCommand(a *app) *cobra.Command {
+	var wanted schema.Topic
 	kind := registered[ctl.Subscription]{
-		noun: "subscription", list: (*ctl.Client).Subscriptions, get: (*ctl.Client).Subscription,
+		noun: "subscription", get: (*ctl.Client).Subscription, describe: describeSubscription,
 		add: (*ctl.Client).AddSubscription, remove: (*ctl.Client).DeleteSubscription,
-		fields: func(s ctl.Subscription) [][2]string {
-			fields := commonFields(s.Registered, [2]string{"handler", s.HandlerName}, [2]string{"config", string(s.HandlerConfig)})
-			if s.Problem != "" {
-				fields = append(fields, [2]string{"problem", s.Problem})
-			}
-			return fields
+		list: func(c *ctl.Client, ctx context.Context) ([]ctl.Subscription, error) {
+			return c.FindSubscriptions(ctx, wanted.Type, wanted.Tags)
 		},
 	}
+	list := kind.listCommand(a)
+	list.Flags().StringVar(&wanted.Type, "type", "", "only those that take events of this `type`")
+	list.Flags().StringSliceVar(&wanted.Tags, "tags", nil, "only those that have all these `tags`")
 	add := &cobra.Command{
 		Use:   "add --type TYPE (--callback URL | --script FILE | --handler NAME)",
 		Short: "Add a subscription and print its id, which is also its queue's",
 		Example: `  hubctl subscription add --type zabbix --tags alerts --callback http://127.0.0.1:8080/alerts
-  hubctl subscription add --type order --script split.js
-  hubctl subscription add --type hubot-say --handler hubot-say --handler-config '{"hubot_url":"http://127.0.0.1:8080/hubot/say"}'
+  hubctl subscription add --type 'order.*' --type refund --script split.js
   hubctl subscription add --type order --handler pass-through --handler-config @with-secrets.json`,
 	}
-	var h handlerFlags
-	add.Flags().StringVar(&h.callback, "callback", "", "`URL` to pass each event to; the handler is then pass-through")
-	add.Flags().StringVar(&h.script, "script", "", "JavaScript `file`, or - for standard input; the handler is then transmogrify")
-	add.Flags().StringVar(&h.name, "handler", "", "the handler's `name`")
-	add.Flags().StringVar(&h.config, "handler-config", "", "the handler's config: a `JSON` object, @FILE, or @- for standard input")
-	add.MarkFlagsOneRequired("callback", "script", "handler")
-	add.MarkFlagsMutuallyExclusive("callback", "script")
-	return kind.command(a, "List, show, add or delete subscriptions", add, h.handler)
+	kind.completeAdd(a, add, newSubscriptionFlags(add))
+	return parent(&cobra.Command{
+		Use: "subscription", Short: "List, show, add, replace or delete subscriptions",
+		Example: add.Example + "\n  hubctl subscription list",
+	}, list, kind.showCommand(a), add, setSubscriptionCommand(a), kind.deleteCommand(a))
 }
 
-// command gives add its common flags and its work. handler is nil for an endpoint.
-func (k registered[T]) command(a *app, short string, add *cobra.Command, handler func() (*schema.Handler, error)) *cobra.Command {
-	var r ctl.Registration
-	add.Flags().StringArrayVar((*[]string)(&r.Type), "type", nil, "the `type` of the events")
-	add.Flags().StringSliceVar(&r.Tags, "tags", nil, "`tags`, separated by commas")
-	add.Flags().StringVar(&r.Description, "description", "", "a note for people")
-	_ = add.MarkFlagRequired("type") // The flag exists.
+func setSubscriptionCommand(a *app) *cobra.Command {
+	set := &cobra.Command{
+		Use:   "set ID --type TYPE (--callback URL | --script FILE | --handler NAME)",
+		Short: "Create a subscription with your own id, or replace all its settings; its backlog stays",
+		Example: "  hubctl subscription set customer-7 --type 'order.*' --tags customer-7 " +
+			"--callback http://127.0.0.1:8080/hook",
+		Args: arguments(1, 1),
+	}
+	flags := newSubscriptionFlags(set)
+	set.RunE = a.run(func(ctx context.Context, c *ctl.Client, args []string) error {
+		r, err := flags.registration()
+		if err != nil {
+			return err
+		}
+		if err := c.SetSubscription(ctx, args[0], r); err != nil {
+			return err
+		}
+		return printID(a, args[0])
+	})
+	return set
+}
+
+func (k registered[T]) completeAdd(a *app, add *cobra.Command, flags *registrationFlags) {
 	add.Args = arguments(0, 0)
-	add.RunE = a.run(func(ctx context.Context, c *ctl.Client, _ []string) (err error) {
-		if handler != nil {
-			if r.Handler, err = handler(); err != nil {
-				return err
-			}
+	add.RunE = a.run(func(ctx context.Context, c *ctl.Client, _ []string) error {
+		r, err := flags.registration()
+		if err != nil {
+			return err
 		}
 		id, err := k.add(c, ctx, r)
 		if err != nil {
 			return err
 		}
-		return a.print(map[string]string{"id": id}, func() { a.line("%s", id) })
+		return printID(a, id)
 	})
-	return parent(&cobra.Command{Use: k.noun, Short: short, Example: add.Example + "\n  hubctl " + k.noun + " list"},
-		k.listCommand(a), k.showCommand(a), add, k.deleteCommand(a))
+}
+
+func printID(a *app, id string) error {
+	return a.print(map[string]string{"id": id}, func() { a.line("%s", id) })
 }
 
 func (k registered[T]) listCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use: "list", Short: "List the " + k.noun + "s", Example: "  hubctl " + k.noun + " list --json", Args: arguments(0, 0),
+		Use: "list", Short: "List the " + k.noun + "s", Example: "  hubctl " + k.noun + " list --json",
+		Args: arguments(0, 0),
 		RunE: a.run(func(ctx context.Context, c *ctl.Client, _ []string) error {
 			all, err := k.list(c, ctx)
 			if err != nil {
 				return err
 			}
-			return a.print(all, func() {
-				if len(all) == 0 {
-					a.note("there are no %ss; see `hubctl %[1]s add --help`", k.noun)
-					return
-				}
-				rows := make([][]string, 1+len(all))
-				for i, one := range all {
-					fields := k.fields(one)
-					for _, field := range fields[:listColumns] {
-						if i == 0 {
-							rows[0] = append(rows[0], strings.ToUpper(field[0]))
-						}
-						rows[i+1] = append(rows[i+1], cmp.Or(field[1], "-"))
-					}
-					if last := fields[len(fields)-1]; last[0] == "problem" {
-						a.note("%s does not run: %s", fields[0][1], last[1])
-					}
-				}
-				a.table(rows)
-			})
+			return a.print(all, func() { k.printTable(a, all) })
 		}),
 	}
 }
 
+func (k registered[T]) printTable(a *app, all []T) {
+	if len(all) == 0 {
+		a.note("there are no %ss; see `hubctl %[1]s add --help`", k.noun)
+		return
+	}
+	rows := make([][]string, 1+len(all))
+	for i, one := range all {
+		shown := k.describe(one)
+		for _, p := range shown[:listColumns] {
+			if i == 0 {
+				rows[0] = append(rows[0], strings.ToUpper(p.name))
+			}
+			rows[i+1] = append(rows[i+1], cmp.Or(p.value, "-"))
+		}
+		if last := shown[len(shown)-1]; last.name == "problem" {
+			a.note("%s does not run: %s", shown[0].value, last.value)
+		}
+	}
+	a.table(rows)
+}
+
 func (k registered[T]) showCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use: "show ID", Short: "Show one " + k.noun, Example: "  hubctl " + k.noun + " show ID", Args: arguments(1, 1),
+		Use: "show ID", Short: "Show one " + k.noun, Example: "  hubctl " + k.noun + " show ID",
+		Args: arguments(1, 1),
 		RunE: a.run(func(ctx context.Context, c *ctl.Client, args []string) error {
 			one, err := k.get(c, ctx, args[0])
 			if err != nil {
 				return err
 			}
 			return a.print(one, func() {
-				for _, field := range k.fields(one) {
-					a.line("%s: %s", field[0], cmp.Or(field[1], "-"))
+				for _, p := range k.describe(one) {
+					a.line("%s: %s", p.name, cmp.Or(p.value, "-"))
 				}
 			})
 		}),
@@ -165,7 +202,8 @@ func (k registered[T]) showCommand(a *app) *cobra.Command {
 
 func (k registered[T]) deleteCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use: "delete ID", Short: "Delete one " + k.noun + "; events that wait are kept", Example: "  hubctl " + k.noun + " delete ID", Args: arguments(1, 1),
+		Use: "delete ID", Short: "Delete one " + k.noun + "; events that wait are kept",
+		Example: "  hubctl " + k.noun + " delete ID", Args: arguments(1, 1),
 		RunE: a.run(func(ctx context.Context, c *ctl.Client, args []string) error {
 			if err := k.remove(c, ctx, args[0]); err != nil {
 				return err
@@ -173,49 +211,4 @@ func (k registered[T]) deleteCommand(a *app) *cobra.Command {
 			return a.print(map[string]string{"deleted": args[0]}, func() { a.line("Deleted %s %s", k.noun, args[0]) })
 		}),
 	}
-}
-
-// handlerFlags are the ways to name a subscription's handler and to configure it.
-type handlerFlags struct{ name, config, callback, script string }
-
-func (f *handlerFlags) handler() (_ *schema.Handler, err error) {
-	text := cmp.Or(f.config, "{}")
-	if file, ok := strings.CutPrefix(text, "@"); ok {
-		if text, err = readText(file); err != nil {
-			return nil, fmt.Errorf("--handler-config: %w", err)
-		}
-	}
-	var config map[string]json.RawMessage
-	if json.Unmarshal([]byte(text), &config) != nil || config == nil {
-		return nil, errors.New(`--handler-config must be a JSON object, such as '{"timeout":"10s"}'`)
-	}
-	h := &schema.Handler{Name: f.name}
-	if f.callback != "" {
-		h.Name, config["callback"] = cmp.Or(f.name, "pass-through"), gjson.AppendJSONString(nil, f.callback)
-	}
-	if f.script != "" {
-		if text, err = readText(f.script); err != nil {
-			return nil, fmt.Errorf("--script: %w", err)
-		}
-		h.Name, config["script"] = cmp.Or(f.name, "transmogrify"), gjson.AppendJSONString(nil, text)
-	}
-	h.Config, err = json.Marshal(config)
-	return h, err
-}
-
-// readText reads a small file, or with "-" standard input, in UTF-8 or as its BOM says.
-func readText(file string) (_ string, err error) {
-	in := os.Stdin
-	if file != "-" {
-		if in, err = os.Open(file); err != nil {
-			return "", err
-		}
-		defer in.Close()
-	}
-	// The daemon refuses less than this, and names its limit.
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), 1<<20))
-	if err == nil && !utf8.Valid(text) { // JSON would replace the bad bytes without a word.
-		err = fmt.Errorf("%s is not UTF-8; save it as UTF-8", file)
-	}
-	return string(text), err
 }

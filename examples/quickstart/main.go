@@ -20,6 +20,9 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"al.essio.dev/pkg/shellescape"
+	"golang.org/x/term"
+
 	"github.com/bulkhub/bulkhub/internal/testkit/proc"
 )
 
@@ -61,7 +64,8 @@ Press Ctrl-C to stop.
 `
 
 func main() {
-	exit := flag.Bool("exit", false, "stop once the sample events have arrived")
+	exit := flag.Bool("exit", !term.IsTerminal(int(os.Stdin.Fd())),
+		"stop once the sample events have arrived; this is the default when the input is not a terminal")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, os.Stdout, *exit)
@@ -102,7 +106,8 @@ func run(ctx context.Context, out io.Writer, exit bool) error {
 		return err
 	}
 	url += "/queues/events"
-	fmt.Fprintf(out, "\nhubd is running on %s:\n\n%s\nPublishing %d events, one a request, to %s\n\n", file, yaml, samples, url)
+	fmt.Fprintf(out, "\nhubd is running on %s:\n\n%s\n", file, yaml)
+	fmt.Fprintf(out, "Publishing %d events, one a request, to %s\n\n", samples, url)
 
 	for n := range samples {
 		if err := publish(url, fmt.Sprintf(`{"order":%d,"status":"paid"}`, 1001+n)); err != nil {
@@ -113,7 +118,7 @@ func run(ctx context.Context, out io.Writer, exit bool) error {
 		return err
 	}
 
-	fmt.Fprintf(out, next, quote(bin), quote(filepath.Join(dir, "hub-data", "hubd.sock")), url)
+	fmt.Fprintf(out, next, shellescape.Quote(bin), shellescape.Quote(filepath.Join(dir, "hub-data", "hubd.sock")), url)
 	select {
 	case <-ctx.Done():
 	case <-hubd.Done(): // Ctrl-C reaches it too
@@ -158,6 +163,3 @@ func (rc *receiver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	fmt.Fprintf(rc.out, "receiver: got a batch of %d\n    %s\n", len(events), strings.Join(events, "\n    "))
 	rc.events.Add(int64(len(events)))
 }
-
-// quote makes text one word for a shell.
-func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

@@ -3,7 +3,7 @@
 //
 //	go run ./examples/webhooks
 //	go run ./cmd/hubd
-//	examples/webhooks/pass-through.sh
+//	HUB_TOKEN=$(go run ./cmd/hubctl token) examples/webhooks/pass-through.sh
 package main
 
 import (

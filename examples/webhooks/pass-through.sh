@@ -3,10 +3,11 @@
 set -eu
 HUB=${HUB:-http://127.0.0.1:7000}
 RECEIVER=${RECEIVER:-http://127.0.0.1:8080}
+AUTH="Authorization: Bearer ${HUB_TOKEN:-$(hubctl token)}" # Registering needs a token.
 
-endpoint=$(curl -sSf "$HUB/endpoint" -d '{"type": "deploy", "tags": ["shop", "env:prod"]}' | tr -d '"')
+endpoint=$(curl -sSf -H "$AUTH" "$HUB/endpoint" -d '{"type": "deploy", "tags": ["shop", "env:prod"]}' | tr -d '"')
 
-curl -sSf "$HUB/subscription" -d '{
+curl -sSf -H "$AUTH" "$HUB/subscription" -d '{
   "type": "deploy",
   "tags": ["env:prod"],
   "handler": {"name": "pass-through", "config": {"callback": "'"$RECEIVER"'/deployed"}}

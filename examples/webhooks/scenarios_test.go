@@ -57,7 +57,10 @@ func runKilling(t *testing.T, d *testkit.Daemon, script, receiverURL string) (ki
 	}
 	shell := testkit.Command{
 		Path: "sh", Args: []string{"-c", `curl() { sh "$STEP" "$@"; }; . "./$0"`, script},
-		Env: []string{"STEP=" + filepath.Join(bin, "curl.sh"), "HUB=" + d.URL, "RECEIVER=" + receiverURL, "no_proxy=127.0.0.1"},
+		Env: []string{
+			"STEP=" + filepath.Join(bin, "curl.sh"), "HUB=" + d.URL, "HUB_TOKEN=" + d.Token(),
+			"RECEIVER=" + receiverURL, "no_proxy=127.0.0.1",
+		},
 	}.Start(t)
 	for {
 		select {

@@ -3,10 +3,11 @@
 set -eu
 HUB=${HUB:-http://127.0.0.1:7000}
 RECEIVER=${RECEIVER:-http://127.0.0.1:8080}
+AUTH="Authorization: Bearer ${HUB_TOKEN:-$(hubctl token)}" # Registering needs a token.
 
-endpoint=$(curl -sSf "$HUB/endpoint" -d '{"type": "order", "tags": ["shop"]}' | tr -d '"')
+endpoint=$(curl -sSf -H "$AUTH" "$HUB/endpoint" -d '{"type": "order", "tags": ["shop"]}' | tr -d '"')
 
-curl -sSf "$HUB/subscription" -d '{
+curl -sSf -H "$AUTH" "$HUB/subscription" -d '{
   "type": "order",
   "handler": {
     "name": "transmogrify",
@@ -16,7 +17,7 @@ curl -sSf "$HUB/subscription" -d '{
   }
 }'
 
-curl -sSf "$HUB/subscription" -d '{
+curl -sSf -H "$AUTH" "$HUB/subscription" -d '{
   "type": "pick",
   "handler": {"name": "pass-through", "config": {"callback": "'"$RECEIVER"'/warehouse"}}
 }'

@@ -3,12 +3,13 @@
 set -eu
 HUB=${HUB:-http://127.0.0.1:7000}
 RECEIVER=${RECEIVER:-http://127.0.0.1:8080}
+AUTH="Authorization: Bearer ${HUB_TOKEN:-$(hubctl token)}" # Registering needs a token.
 
-endpoint=$(curl -sSf "$HUB/endpoint" -d '{"type": "zabbix", "tags": ["alerts"]}' | tr -d '"')
+endpoint=$(curl -sSf -H "$AUTH" "$HUB/endpoint" -d '{"type": "zabbix", "tags": ["alerts"]}' | tr -d '"')
 
-curl -sSf "$HUB/subscription" -d '{"type": "zabbix", "handler": {"name": "zabbix-to-hubot-say"}}'
+curl -sSf -H "$AUTH" "$HUB/subscription" -d '{"type": "zabbix", "handler": {"name": "zabbix-to-hubot-say"}}'
 
-curl -sSf "$HUB/subscription" -d '{
+curl -sSf -H "$AUTH" "$HUB/subscription" -d '{
   "type": "hubot-say",
   "handler": {"name": "hubot-say", "config": {"hubot_url": "'"$RECEIVER"'/hubot/say", "room": "#ops"}}
 }'

@@ -148,8 +148,7 @@ func (m *Manager) swap(b *builder, plan *engine.Plan, alongside func()) {
 	for _, id := range b.change.Retire {
 		old.retired = append(old.retired, old.Target(id).Queue.Pin())
 	}
-	old.next = next
-	next.users.Store(2) // It is the current one, and old has users.
+	old.replaceWith(next)
 	plan.Commit(func() {
 		m.current.Store(next)
 		old.Release()

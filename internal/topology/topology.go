@@ -123,6 +123,12 @@ func (t *Topology) deleteTarget(id string) {
 	}
 }
 
+// replaceWith counts next's first two users: it is about to be the current Topology, and t still has users.
+func (t *Topology) replaceWith(next *Topology) {
+	t.next = next
+	next.users.Store(2)
+}
+
 // tryAcquire fails if the Topology has been replaced, and its last user has left.
 func (t *Topology) tryAcquire() bool {
 	for {
