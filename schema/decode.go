@@ -9,10 +9,8 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
-	"strings"
 	"sync"
 
-	"golang.org/x/net/http/httpguts"
 	"gopkg.in/yaml.v3"
 )
 
@@ -23,12 +21,14 @@ type decoder struct {
 	dir        string // what relative paths start from
 	references references
 
+	source   []string // the file's lines
 	lines    lineIndex
 	included map[string]string // the content of each ${file:…}
 	// unknown holds the keys whose value is wrong or unresolved. No rule
 	// between keys is applied to them: it would only add noise.
 	unknown  map[string]bool
 	problems Problems
+	notices  Problems
 }
 
 func newDecoder(file string, refs references) *decoder {
@@ -49,6 +49,11 @@ func (d *decoder) report(key, format string, args ...any) {
 
 func (d *decoder) reportAt(line int, key, format string, args ...any) {
 	d.problems = append(d.problems, Problem{d.file, line, key, fmt.Sprintf(format, args...)})
+}
+
+// notice records something that is allowed, but may not be what was meant.
+func (d *decoder) notice(key, format string, args ...any) {
+	d.notices = append(d.notices, Problem{d.file, d.lines.of(key), key, fmt.Sprintf(format, args...)})
 }
 
 func (d *decoder) err() error {
@@ -191,6 +196,9 @@ func (d *decoder) list(n *yaml.Node, v reflect.Value, r *rule, key string) bool 
 			if !d.decode(target(child), v.Index(i), r.elem, at) {
 				d.report(at, "is empty")
 			}
+			if d.unknown[at] {
+				d.unknown[key] = true
+			}
 		}
 	}
 	return true
@@ -218,14 +226,20 @@ func (d *decoder) constants(n *yaml.Node, key string) Constants {
 }
 
 func (d *decoder) scalar(n *yaml.Node, v reflect.Value, r *rule, key string) bool {
+	if v.Kind() == reflect.String {
+		d.checkComment(n, key, r.secret)
+	}
 	text, known := d.text(n, key)
+	if known && r.isURL {
+		d.checkURL(text, key)
+	}
 	switch {
-	case !known:
+	case !known || d.unknown[key] && r.isURL:
 		if v.Kind() == reflect.String {
 			v.SetString(text)
 		}
 	case text == "" && (isNull(n) || n.Value == ""):
-		return false
+		return d.unknown[key] // A value that was reported as lost is not also missing.
 	case text == "":
 		// An empty variable must not quietly switch a token off or move the data.
 		if !r.secret && r.fallback == "" && v.Kind() == reflect.String {
@@ -260,56 +274,6 @@ func (d *decoder) text(n *yaml.Node, key string) (string, bool) {
 }
 
 var plainTags = []string{"!!str", "!!int", "!!float", "!!bool", "!!null"}
-
-// headers reads a map, or a list of "Name: value". Without its quotes such an
-// item is a map too.
-func (d *decoder) headers(n *yaml.Node, key string) http.Header {
-	var h http.Header
-	add := func(name, value, at string) {
-		switch value = strings.Trim(value, " \t"); {
-		case !httpguts.ValidHeaderFieldName(name):
-			d.report(at, "a header's name may hold only letters, digits and marks such as - and _")
-		case !httpguts.ValidHeaderFieldValue(value):
-			d.report(at, "a header's value may not hold a line break or a control character")
-		case h == nil:
-			h = http.Header{}
-			fallthrough
-		default:
-			h.Add(name, value)
-		}
-	}
-	addMap := func(n *yaml.Node, key string) {
-		entries, _ := d.entries(n, key)
-		for _, e := range entries {
-			at := join(key, printable(e.name))
-			d.lines[at] = e.line
-			value, _ := d.text(e.value, at)
-			add(e.name, value, at)
-		}
-	}
-	if n.Kind != yaml.SequenceNode {
-		if n.Kind == yaml.MappingNode || isNull(n) {
-			addMap(n, key)
-		} else {
-			d.report(key, `must be a list of "Name: value", or a map`)
-		}
-		return h
-	}
-	for i, child := range n.Content {
-		at := item(key, i)
-		d.lines[at] = child.Line
-		if child = target(child); child.Kind == yaml.MappingNode {
-			addMap(child, at)
-		} else if line, known := d.text(child, at); known {
-			if name, value, ok := strings.Cut(line, ":"); ok {
-				add(name, value, at)
-			} else {
-				d.report(at, `must be "Name: value"`)
-			}
-		}
-	}
-	return h
-}
 
 // setDefaults gives v, and the structs within it, the JSON Schema's defaults.
 func setDefaults(v reflect.Value, r *rule) {

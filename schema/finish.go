@@ -1,11 +1,12 @@
 package schema
 
 import (
-	"cmp"
 	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/bulkhub/bulkhub/internal/event/field"
 )
 
 // The defaults that depend on other keys. The rest are in the JSON Schema.
@@ -24,13 +25,38 @@ func (d *decoder) relate(parent string, keys []string, format string, args ...an
 	}
 }
 
+// setting is a key, and whether the file gives it a value that has an effect.
+type setting struct {
+	key   string
+	given bool
+}
+
+// forbidKeys reports each setting that is given. because lists the keys whose values rule the settings out.
+func (d *decoder) forbidKeys(parent string, because []string, message string, settings ...setting) {
+	for _, s := range settings {
+		if s.given {
+			d.relate(parent, append([]string{s.key}, because...), "%s", message)
+		}
+	}
+}
+
+// checkFieldPath reports a value, if there is one, that is not the path of a field.
+func (d *decoder) checkFieldPath(path, key string) {
+	if path == "" || d.unknown[key] {
+		return
+	}
+	if _, err := field.Parse(path); err != nil {
+		d.report(key, "%v", err)
+	}
+}
+
 // together reports either key of a pair that is set without the other.
 func (d *decoder) together(parent, key, value, otherKey, otherValue string) {
-	if value == "" {
-		key, value, otherKey, otherValue = otherKey, otherValue, key, value
-	}
 	if value != "" && otherValue == "" {
 		d.relate(parent, []string{key, otherKey}, "needs %s too", otherKey)
+	}
+	if value == "" && otherValue != "" {
+		d.relate(parent, []string{otherKey, key}, "needs %s too", key)
 	}
 }
 
@@ -45,9 +71,12 @@ func (d *decoder) finish(c *Config) {
 		d.relate("", []string{"cluster", "auth", "auth.admin_token"}, "needs auth.admin_token, the same on every node")
 	}
 
+	d.finishAuth(&c.Auth)
+
 	queues, endpoints := owners{}, owners{}
 	for i := range c.Queues {
 		d.finishQueue(&c.Queues[i], item("queues", i))
+		d.checkBulkKeys(&c.Queues[i], item("queues", i))
 		d.claim(queues, c.Queues[i].ID, item("queues", i)+".id")
 	}
 	for i, s := range c.Subscriptions {
@@ -102,74 +131,6 @@ func (d *decoder) claim(taken owners, id, key string) {
 		return
 	}
 	taken[id] = key
-}
-
-// fillIn sets the defaults that depend on the format and the destination.
-func (q *Queue) fillIn() {
-	if q.TakesActions() {
-		q.Format = NDJSON
-	}
-	if q.Bulk() {
-		q.MaxItems = cmp.Or(q.MaxItems, bulkMaxItems)
-	}
-	q.MaxItems = cmp.Or(q.MaxItems, 1)
-	if strings.HasSuffix(q.AWSSigV4, ":aoss") {
-		q.DocumentID = cmp.Or(q.DocumentID, "none")
-	}
-	q.DocumentID = cmp.Or(q.DocumentID, AutoID)
-}
-
-func (d *decoder) finishQueue(q *Queue, key string) {
-	maxItemsKeys := []string{"min_items", "max_items"}
-	if q.MaxItems == 0 {
-		maxItemsKeys = append(maxItemsKeys, "url", "format")
-	}
-	q.Key = dottedPath(q.Key)
-	d.finishSigV4(q, key)
-	q.fillIn()
-	if q.MinItems > q.MaxItems {
-		d.relate(key, maxItemsKeys, "is more than max_items, which is %d; raise max_items", q.MaxItems)
-	}
-	if q.Retry.Min > q.Retry.Max {
-		d.relate(key, []string{"retry.min", "retry.max"}, "is longer than retry.max, which is %v", q.Retry.Max)
-	}
-	if q.Subscribe != nil && q.TakesActions() {
-		d.relate(key, []string{"subscribe", "format"},
-			"this queue takes _bulk action lines, which events lack; use format: elasticsearch")
-	}
-	if q.Index != "" && q.Format != Elasticsearch {
-		d.relate(key, []string{"index", "format"}, "needs format: elasticsearch")
-	}
-	d.together(key, "tls_cert_file", q.TLSCertFile, "tls_key_file", q.TLSKeyFile)
-	if q.AWSSigV4 != "" || q.Username == "" { // Basic auth allows an empty password.
-		d.together(key, "username", q.Username, "password", q.Password)
-	}
-	if q.OAuth2 != nil && (q.Username != "" || q.AWSSigV4 != "") {
-		d.relate(key, []string{"oauth2"}, "cannot go with username or aws_sigv4: each sets the Authorization header")
-	}
-}
-
-func (d *decoder) finishSender(name string, s Sender, queues owners) {
-	key := "inbox.senders." + name
-	if s.Verify != nil && s.Verify.Scheme == "standard" {
-		malformed := func(secret string) bool { return rules().queue.keys["sign_secret"].elem.check(secret, nil) != nil }
-		if slices.ContainsFunc(s.Verify.Secrets, malformed) {
-			d.relate(key+".verify", []string{"secret"}, "for this scheme it must be whsec_ and then base64, as the sender gave it")
-		}
-	}
-	q := s.Forward
-	if q == nil {
-		return
-	}
-	q.ID, q.Format, key = "inbox."+name, Custom, key+".forward"
-	if err := CheckID(q.ID); err != nil {
-		d.report(key, "its queue would be named %s, but %v", q.ID, err)
-	}
-	if q.Bulk() {
-		d.relate(key, []string{"url"}, "a webhook is no _bulk body; use publish, and a queue with format: elasticsearch that subscribes")
-	}
-	d.finishQueue(q, key)
-	d.claim(queues, q.ID, key)
 }
 
 func (d *decoder) finishLease(l *Lease) {

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"gopkg.in/yaml.v3"
+
+	"github.com/bulkhub/bulkhub/internal/base/redact"
 )
 
 // ParseDelivery returns the queue of a handler that sends to url: format
@@ -115,6 +117,7 @@ func (d *decoder) jsonMembers(entries []entry, key, literal string) map[string]j
 	for _, e := range entries {
 		at := join(key, printable(e.name))
 		d.lines[at] = e.line
+		d.checkComment(e.value, at, redact.Sensitive(e.name))
 		if literal != "" && e.name == literal && e.value.ShortTag() == "!!str" {
 			object[e.name] = marshal(e.value.Value)
 		} else {
@@ -138,7 +141,11 @@ func (d *decoder) jsonValue(n *yaml.Node, key string) json.RawMessage {
 		return marshal(list)
 	}
 	text, _ := d.text(n, key)
-	switch tag := n.ShortTag(); {
+	if strings.HasSuffix(key, ".config.callback") || strings.HasSuffix(key, ".config.url") {
+		d.checkURL(text, key)
+	}
+	tag := n.ShortTag()
+	switch {
 	case tag == "!!null":
 		return marshal(nil)
 	case tag == "!!bool":

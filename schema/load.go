@@ -24,6 +24,7 @@ type origin struct {
 	dir       string
 	lines     lineIndex
 	included  map[string]string
+	notices   Problems
 	ownSocket bool
 	noSecrets bool
 
@@ -80,13 +81,20 @@ func (d *decoder) config(data []byte) (*Config, error) {
 	if err := d.err(); err != nil {
 		return nil, err
 	}
-	c.File, c.origin.noSecrets = d.file, d.references == leave
-	c.origin.dir, c.origin.lines, c.origin.included = d.dir, d.lines, d.included
+	c.File = d.file
+	c.origin.noSecrets = d.references == leave
+	c.origin.dir = d.dir
+	c.origin.lines = d.lines
+	c.origin.included = d.included
+	c.origin.notices = d.notices
 	if len(d.included) > 0 {
 		c.origin.text = bytes.Clone(data)
 	}
 	return c, nil
 }
+
+// Notices returns what the file holds that is allowed, but may not be what its writer meant.
+func (c *Config) Notices() Problems { return c.origin.notices }
 
 // NoSecrets reports whether c was loaded with that option.
 func (c *Config) NoSecrets() bool { return c.origin.noSecrets }
@@ -114,6 +122,9 @@ func DefaultQueue(id, url string) Queue {
 
 // ForURL returns a configuration whose one queue, "default", sends to url.
 func ForURL(url string) (*Config, error) {
+	if certain, err := urlSlip(url); certain {
+		return nil, fault.New(fault.Invalid, "--url %v", err)
+	}
 	if err := rules().queue.keys["url"].elem.check(url, nil); err != nil {
 		return nil, fault.New(fault.Invalid, "--url %v", err)
 	}
@@ -122,7 +133,13 @@ func ForURL(url string) (*Config, error) {
 	if q.Bulk() {
 		q.Format = Elasticsearch
 		if !q.NamesIndex() {
-			return nil, fault.New(fault.Invalid, "--url names no index; put one before /_bulk, as in http://localhost:9200/events/_bulk")
+			return nil, fault.New(fault.Invalid,
+				"--url names no index; put one before /_bulk, as in http://localhost:9200/events/_bulk")
+		}
+		d := newDecoder("", verbatim)
+		d.checkIndexInURL(&q, "")
+		if len(d.problems) > 0 {
+			return nil, fault.New(fault.Invalid, "--url %s", d.problems[0].Message)
 		}
 	}
 	c := Default()
@@ -161,7 +178,8 @@ func SocketOf(file string) (string, error) {
 			}
 		}
 	}
-	if read("control_socket", &c.ControlSocket); c.ControlSocket == "" {
+	read("control_socket", &c.ControlSocket)
+	if c.ControlSocket == "" {
 		read("data_dir", &c.DataDir)
 	}
 	if err := d.err(); err != nil {
@@ -203,7 +221,8 @@ func (c *Config) Refresh() (fresh *Config, err error) {
 	}
 	d := newDecoder(c.File, resolve)
 	d.dir = c.origin.dir
-	if fresh, err = d.config(c.origin.text); err != nil {
+	fresh, err = d.config(c.origin.text)
+	if err != nil {
 		return nil, err
 	}
 	if err := fresh.Override(c.origin.listen, c.origin.dataDir); err != nil {

@@ -11,8 +11,10 @@ import (
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 )
 
-// Each file has one mistake. hunter2 stands for a secret, wherever it lands.
-var mistakes = []struct{ text, want string }{
+// mistake is a file with one problem. hunter2 stands for a secret, wherever it lands.
+type mistake struct{ text, want string }
+
+var mistakes = []mistake{
 	{oneQueue("max_itmes: 5"), "f:4: queues[0].max_itmes: unknown key; did you mean max_items?"},
 	{oneQueue("maxItems: 5"), "did you mean max_items?"},
 	{"queues:\n- id: a\n  ulr: http://a", "f:3: queues[0].ulr: unknown key; did you mean url?"},
@@ -104,10 +106,16 @@ func aliasBomb() string {
 
 func TestMistakes(t *testing.T) {
 	t.Setenv("EMPTY", "")
+	wantMistakes(t, mistakes)
+}
+
+func wantMistakes(t *testing.T, mistakes []mistake) {
+	t.Helper()
 	for _, m := range mistakes {
 		_, err := Parse([]byte(m.text), "f", Options{})
 		ps, _ := errors.AsType[Problems](err)
-		if len(ps) != 1 || !strings.Contains(err.Error(), m.want) || strings.Contains(err.Error(), "hunter2") || !fault.Is(err, fault.Invalid) {
+		named := len(ps) == 1 && strings.Contains(err.Error(), m.want)
+		if !named || strings.Contains(err.Error(), "hunter2") || !fault.Is(err, fault.Invalid) {
 			t.Errorf("%.200q\ngot  %v\nwant %s", m.text, err, m.want)
 		}
 	}

@@ -147,11 +147,11 @@ func (q *Queue) NamesIndex() bool {
 	return q.Index != "" || before != ""
 }
 
-// bulkPath returns the URL's path less a final /_bulk, and whether it had one.
+// bulkPath returns the URL's escaped path less a final /_bulk, and whether it had one.
 func (q *Queue) bulkPath() (string, bool) {
 	u, err := url.Parse(q.URLs.First())
 	if err != nil {
 		return "", false
 	}
-	return strings.CutSuffix(strings.TrimRight(u.Path, "/"), "/_bulk")
+	return strings.CutSuffix(strings.TrimRight(u.EscapedPath(), "/"), "/_bulk")
 }

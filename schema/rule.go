@@ -44,6 +44,7 @@ type rule struct {
 	advice   string
 	secret   bool
 	isPath   bool
+	isURL    bool
 	choices  []any
 	min, max *big.Rat
 	above    *big.Rat
@@ -83,6 +84,7 @@ func newRule(s *jsonschema.Schema) *rule {
 	r.advice = cmp.Or(s.Comment, r.advice)
 	r.secret = r.secret || s.WriteOnly
 	r.isPath = r.isPath || s.Format == "file-path"
+	r.isURL = r.isURL || s.Format == "http-url"
 	r.choices = append(r.choices, s.Enum...)
 	r.min, r.max = cmp.Or(s.Minimum, r.min), cmp.Or(s.Maximum, r.max)
 	r.above = cmp.Or(s.ExclusiveMinimum, r.above)
@@ -121,7 +123,8 @@ func (r *rule) check(value any, unit func(float64) string) error {
 			bounds = append(bounds, words+unit(f))
 		}
 	}
-	if bound("more than ", r.above); r.above == nil {
+	bound("more than ", r.above)
+	if r.above == nil {
 		bound("at least ", r.min)
 	}
 	bound("at most ", r.max)

@@ -3,11 +3,12 @@ package schema
 import (
 	"cmp"
 	"encoding/base64"
-	"encoding/json"
 	"maps"
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/bulkhub/bulkhub/internal/base/redact"
 )
@@ -122,15 +123,24 @@ func (s *secrets) addURL(text string) {
 
 // addHandler takes whatever looks like a credential, or a URL with one, among a handler's settings.
 func (s *secrets) addHandler(h Handler) {
-	var settings map[string]any
-	if json.Unmarshal(h.Config, &settings) != nil {
-		return
-	}
-	for name, value := range settings {
-		text, _ := value.(string)
-		s.addURL(text)
-		if redact.Sensitive(name) {
-			s.add(text)
+	s.addSetting("", gjson.ParseBytes(h.Config))
+}
+
+// addSetting looks inside lists and maps too. A list's items go by the name of the list.
+func (s *secrets) addSetting(name string, value gjson.Result) {
+	switch {
+	case value.IsObject():
+		for key, member := range value.Map() {
+			s.addSetting(key, member)
+		}
+	case value.IsArray():
+		for _, element := range value.Array() {
+			s.addSetting(name, element)
+		}
+	case value.Type == gjson.String:
+		s.addURL(value.Str)
+		if redact.Sensitive(name) && name != "token_url" {
+			s.add(value.Str)
 		}
 	}
 }

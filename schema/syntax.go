@@ -2,12 +2,11 @@ package schema
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"regexp"
-	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -38,86 +37,48 @@ func (d *decoder) parse(data []byte) *yaml.Node {
 		d.reportAt(0, "", "%v; save the file as UTF-8", err)
 		return nil
 	}
+	d.source = strings.Split(string(text), "\n")
 	// Pasted from a web page, these look like spaces, but YAML takes them for part of a key.
 	if at := pastedSpace.FindIndex(text); at != nil {
-		d.reportAt(1+bytes.Count(text[:at[0]], []byte("\n")), "", "this line has a no-break space beside its key; use ordinary spaces")
+		line := 1 + bytes.Count(text[:at[0]], []byte("\n"))
+		d.reportAt(line, "", "this line has a no-break space beside its key; use ordinary spaces")
 		return nil
 	}
-	root := &yaml.Node{Kind: yaml.MappingNode}
-	for stream, found := yaml.NewDecoder(bytes.NewReader(text)), false; ; {
+	root := d.onlyDocument(text)
+	if root == nil {
+		return nil
+	}
+	if _, ok := d.measure(root, map[*yaml.Node]extent{}); !ok {
+		return nil
+	}
+	return root
+}
+
+// onlyDocument returns the one document that is not empty, or nil after reporting why it cannot.
+func (d *decoder) onlyDocument(text []byte) *yaml.Node {
+	var root *yaml.Node
+	stream := yaml.NewDecoder(bytes.NewReader(text))
+	for {
 		var doc yaml.Node
-		switch err := stream.Decode(&doc); {
+		err := stream.Decode(&doc)
+		switch {
 		case errors.Is(err, io.EOF):
-			if _, ok := d.measure(root, map[*yaml.Node]extent{}); !ok {
-				return nil
-			}
-			return root
+			return cmp.Or(root, &yaml.Node{Kind: yaml.MappingNode})
 		case err != nil:
-			line, message := explain(err, strings.Split(string(text), "\n"))
+			line, message := explain(err, d.source)
 			d.reportAt(line, "", "%s", message)
 			return nil
 		case isNull(doc.Content[0]):
-		case found:
+		case root != nil:
 			d.reportAt(doc.Line, "", "a second YAML document starts here; remove the --- line")
 			return nil
 		default:
-			root, found = doc.Content[0], true
+			root = doc.Content[0]
 		}
 	}
 }
 
-var (
-	yamlError   = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
-	yamlAlias   = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
-	tabIndent   = regexp.MustCompile(`^[ -]*\t\s*[^\s#]`)
-	pastedSpace = regexp.MustCompile(`(?m)^[ -]*(\x{a0}[ \x{a0}-]*[a-z_0-9]+:|[a-z_0-9]+:\x{a0})`)
-	bareRef     = regexp.MustCompile(`[{\[,]\s*([\w-]+:\s+)?\$\{`)
-	controlChar = regexp.MustCompile(`[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]`)
-)
-
-// explain names the line and the likely cause of a syntax error. The parser
-// often gives the line where the enclosing block began, or none.
-func explain(err error, lines []string) (line int, message string) {
-	m := yamlError.FindStringSubmatch(err.Error())
-	from, _ := strconv.Atoi(m[1])
-	message = m[2]
-	find := func(match func(string) bool) bool {
-		for line = max(from, 1); line <= len(lines); line++ {
-			if match(lines[line-1]) {
-				return true
-			}
-		}
-		return false
-	}
-	says := func(words string) bool { return strings.Contains(message, words) }
-
-	if alias := yamlAlias.FindStringSubmatch(message); alias != nil {
-		// The name stays out of the message: it may be a password that starts with *.
-		find(func(l string) bool { return strings.Contains(l, "*"+alias[1]) })
-		return line, "a value that starts with * is an alias, and no anchor has this name; put text in quotes"
-	}
-	switch {
-	case (says("UTF-8") || says("Unicode")) && find(func(l string) bool { return !utf8.ValidString(l) }):
-		return line, "this line is not UTF-8; save the file as UTF-8"
-	case says("control characters") && find(controlChar.MatchString):
-		return line, "this line holds a control character; save the file as UTF-8 text"
-	case (says("tab character") || says("any token")) && find(tabIndent.MatchString):
-		return line, "this line is indented with a tab; YAML needs spaces"
-	case says("any token") && find(func(l string) bool { return strings.HasPrefix(l, "```") }):
-		return line, "this line is a Markdown fence; remove it"
-	case says("expected ','") && find(bareRef.MatchString):
-		return line, `inside { } or [ ], a reference needs quotes: "${NAME}"`
-	case says("any token"):
-		message += "; put a value that starts with @, ` or % in quotes"
-	case says("mapping values"):
-		message += `; check the indentation, and put a value that holds ": " in quotes`
-	case says("escape") || says("hexdecimal"):
-		message += "; put text with backslashes in 'single quotes'"
-	case says("expected key") || says("expected '-'"):
-		message += "; check the indentation and the quotes from here down"
-	}
-	return max(from, 1), "not valid YAML: " + message
-}
+var pastedSpace = regexp.MustCompile(`(?m)^[ -]*(\x{a0}[ \x{a0}-]*[a-z_0-9]+:|[a-z_0-9]+:\x{a0})`)
 
 // extent is the size of a node with its aliases written out.
 type extent struct{ weight, depth int }
@@ -140,7 +101,8 @@ func (d *decoder) measure(n *yaml.Node, anchors map[*yaml.Node]extent) (extent, 
 		}
 		total = extent{total.weight + size.weight, max(total.depth, size.depth+1)}
 		if total.weight > maxWeight || total.depth > maxDepth {
-			d.reportAt(child.Line, "", "with its aliases written out, the file has more than %d values or %d levels", maxWeight, maxDepth)
+			d.reportAt(child.Line, "", "with its aliases written out, the file has more than %d values or %d levels",
+				maxWeight, maxDepth)
 			return total, false
 		}
 	}

@@ -26,7 +26,7 @@ func greet(out io.Writer, config *schema.Config, at hub.Addresses, needsToken bo
 	if config.TLS.CertFile != "" {
 		curl += " --insecure" // The certificate is for a name, and this is an address.
 	}
-	if needsToken {
+	if needsToken || len(config.Queues) == 0 { // With no queue the sample registers, which always needs one.
 		curl += ` -H "Authorization: Bearer $(` + hubctl + ` token)"`
 	}
 	fmt.Fprintf(&b, "  %s %s\n  %s status\n", curl, sampleRequest(config, at.URL), hubctl)
@@ -39,10 +39,10 @@ func sampleRequest(config *schema.Config, url string) string {
 		return `-d '{"type":"greeting"}' ` + shellescape.Quote(url+"/endpoint")
 	}
 	q := &config.Queues[0]
-	body, path := event, "/queues/"+q.ID
+	url += "/queues/" + q.ID
 	if q.TakesActions() || q.Bulk() && !q.NamesIndex() {
-		body, path = `{"create":{"_index":"hello"}}`+"\n"+event+"\n", path+"/_bulk"
-		return "--data-binary $'" + strings.ReplaceAll(body, "\n", `\n`) + "' " + shellescape.Quote(url+path)
+		const action = `{"create":{"_index":"hello"}}\n` + event + `\n`
+		return "--data-binary $'" + action + "' " + shellescape.Quote(url+"/_bulk")
 	}
-	return "-d '" + body + "' " + shellescape.Quote(url+path)
+	return "-d '" + event + "' " + shellescape.Quote(url)
 }

@@ -4,7 +4,9 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -48,7 +50,8 @@ starts with no queues. SIGHUP reloads the file. SIGTERM and SIGINT stop it.`,
 		RunE:          func(cmd *cobra.Command, _ []string) error { return run(cmd, &f) },
 	}
 	root.PersistentFlags().StringVarP(&f.config, "config", "c", "", "configuration `file`")
-	root.Flags().StringVar(&f.url, "url", "", "run with no file and one queue, \"default\", that delivers to this `URL`")
+	root.Flags().StringVar(&f.url, "url", "",
+		"run with no file and one queue, \"default\", that delivers to this `URL`")
 	root.Flags().StringVar(&f.listen, "listen", "", "`address` to listen on, instead of the file's")
 	root.Flags().StringVar(&f.dataDir, "data-dir", "", "`folder` for the data, instead of the file's")
 	root.Flags().BoolVar(&f.jsonLogs, "log-json", false, "write logs as JSON lines")
@@ -72,7 +75,8 @@ starts with no queues. SIGHUP reloads the file. SIGTERM and SIGINT stop it.`,
 // noFile refuses arguments. The usual one is a file that lacks its flag.
 func noFile(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
-		return fmt.Errorf("unknown argument %q; name a configuration with --config FILE, or see `%s --help`", args[0], cmd.CommandPath())
+		return fmt.Errorf("unknown argument %q; name a configuration with --config FILE, or see `%s --help`",
+			args[0], cmd.CommandPath())
 	}
 	return nil
 }
@@ -85,21 +89,34 @@ func checkCommand(f *flags) *cobra.Command {
 		Example: "  hubd check --config hub.yaml\n  hubd check --config hub.yaml --no-secrets",
 		Args:    noFile,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if f.find(); f.config == "" {
-				return errors.New("there is no ./hub.yaml or /etc/bulkhub/hub.yaml; name a file with --config")
-			}
-			config, err := schema.Load(f.config, opts)
-			if err == nil {
-				err = hub.Check(config)
-			}
-			if err == nil {
-				_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s is valid\n", f.config)
-			}
-			return err
+			return checkFile(cmd.OutOrStdout(), f, opts)
 		},
 	}
-	check.Flags().BoolVar(&opts.NoSecrets, "no-secrets", false, "leave ${…} unresolved and certificates unread, for CI")
+	check.Flags().BoolVar(&opts.NoSecrets, "no-secrets", false,
+		"leave ${…} unresolved and certificates unread, for CI")
 	return check
+}
+
+// checkFile returns a file's problems. If there are none, it prints the notices and says so.
+func checkFile(out io.Writer, f *flags, opts schema.Options) error {
+	f.find()
+	if f.config == "" {
+		return errors.New("there is no ./hub.yaml or /etc/bulkhub/hub.yaml; name a file with --config")
+	}
+	config, err := schema.Load(f.config, opts)
+	if err != nil {
+		return err
+	}
+	if err := hub.Check(config); err != nil {
+		return err
+	}
+	var report strings.Builder
+	for _, notice := range hub.Notices(config) {
+		notice.Message = "note: " + notice.Message
+		report.WriteString(notice.Error() + "\n")
+	}
+	_, err = fmt.Fprintf(out, "%s%s is valid\n", &report, f.config)
+	return err
 }
 
 func (f *flags) find() {
@@ -109,7 +126,8 @@ func (f *flags) find() {
 }
 
 func (f *flags) load() (config *schema.Config, err error) {
-	switch f.find(); {
+	f.find()
+	switch {
 	case f.url != "":
 		config, err = schema.ForURL(f.url)
 	case f.config != "":
@@ -121,4 +139,13 @@ func (f *flags) load() (config *schema.Config, err error) {
 		return nil, err
 	}
 	return config, config.Override(f.listen, f.dataDir)
+}
+
+// reload reads the file again. A daemon that began without one takes a file that has since appeared in a usual place.
+func (f *flags) reload() (*schema.Config, error) {
+	f.find()
+	if f.config == "" {
+		return nil, errors.New("hubd runs with no file; restart it with --config FILE")
+	}
+	return f.load()
 }

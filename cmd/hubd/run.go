@@ -14,7 +14,6 @@ import (
 
 	"github.com/bulkhub/bulkhub/hub"
 	"github.com/bulkhub/bulkhub/internal/base/version"
-	"github.com/bulkhub/bulkhub/schema"
 )
 
 func run(cmd *cobra.Command, f *flags) error {
@@ -33,12 +32,7 @@ func run(cmd *cobra.Command, f *flags) error {
 	if err != nil {
 		return err
 	}
-	h, err := hub.Open(ctx, config, hub.Options{Logger: logger, Load: func() (*schema.Config, error) {
-		if f.find(); f.config == "" {
-			return nil, errors.New("hubd runs with no file; restart it with --config FILE")
-		}
-		return f.load()
-	}})
+	h, err := hub.Open(ctx, config, hub.Options{Logger: logger, Load: f.reload})
 	if err != nil && ctx.Err() != nil {
 		logger.Info("stopped while starting", "error", err)
 		return nil
@@ -54,7 +48,8 @@ func run(cmd *cobra.Command, f *flags) error {
 		return errors.Join(err, h.Close())
 	}
 	greet(cmd.OutOrStdout(), config, at, h.NeedsToken())
-	logger.Info("started", "version", version.String(), "config", config.File, "data_dir", config.DataDir, "queues", len(config.Queues))
+	logger.Info("started", "version", version.String(),
+		"config", config.File, "data_dir", config.DataDir, "queues", len(config.Queues))
 	if !config.Fsync {
 		logger.Warn("fsync is off: a power cut can lose events that were acknowledged")
 	}
