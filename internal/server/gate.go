@@ -3,6 +3,7 @@ package server
 import (
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/server/auth"
+	"github.com/bulkhub/bulkhub/internal/server/bodies"
 )
 
 // Gate admits requests to the routes.
@@ -25,3 +26,15 @@ var (
 	FromDashboard = auth.FromDashboard
 	Loopback      = auth.Loopback
 )
+
+// These are defined in package bodies.
+type (
+	Bodies = bodies.Budget
+	Body   = bodies.Body
+)
+
+// ReadTimeout is defined in package bodies.
+const ReadTimeout = bodies.ReadTimeout
+
+// LimitReply is defined in package bodies.
+var LimitReply = bodies.LimitReply

@@ -25,25 +25,7 @@ func appendMasked(dst []byte, v gjson.Result, name string, inHeaders bool) []byt
 	isHeaders := strings.EqualFold(name, "headers")
 	switch {
 	case v.IsObject(), v.IsArray():
-		brackets := "[]"
-		if v.IsObject() {
-			brackets = "{}"
-		}
-		dst = append(dst, brackets[0])
-		first := len(dst)
-		v.ForEach(func(key, member gjson.Result) bool {
-			if len(dst) > first {
-				dst = append(dst, ',')
-			}
-			if v.IsObject() {
-				dst = append(append(dst, key.Raw...), ':')
-				dst = appendMasked(dst, member, key.Str, inHeaders || isHeaders)
-			} else {
-				dst = appendMasked(dst, member, name, inHeaders)
-			}
-			return true
-		})
-		return append(dst, brackets[1])
+		return appendMembers(dst, v, name, inHeaders)
 	case v.Type == gjson.Null, v.Raw == `""`:
 	case inHeaders:
 		return appendString(dst, Mask)
@@ -58,6 +40,28 @@ func appendMasked(dst []byte, v gjson.Result, name string, inHeaders bool) []byt
 		return appendString(dst, Mask)
 	}
 	return append(dst, v.Raw...)
+}
+
+// appendMembers is appendMasked for an object or an array.
+func appendMembers(dst []byte, v gjson.Result, name string, inHeaders bool) []byte {
+	brackets := "[]"
+	if v.IsObject() {
+		brackets = "{}"
+	}
+	dst = append(dst, brackets[0])
+	first := len(dst)
+	for key, member := range v.ForEach {
+		if len(dst) > first {
+			dst = append(dst, ',')
+		}
+		if v.IsObject() {
+			dst = append(dst, key.Raw+":"...)
+			dst = appendMasked(dst, member, key.Str, inHeaders || strings.EqualFold(name, "headers"))
+		} else {
+			dst = appendMasked(dst, member, name, inHeaders)
+		}
+	}
+	return append(dst, brackets[1])
 }
 
 func appendString(dst []byte, s string) []byte {

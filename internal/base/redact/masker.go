@@ -65,28 +65,9 @@ func (m *Masker) Text(s string) string {
 		return urlsIn(s)
 	}
 	// Marking before replacing leaves nothing of secrets that overlap.
-	var hidden []bool
+	hidden := make([]bool, len(s))
 	for _, form := range m.forms {
-		for from := 0; ; from++ {
-			i := strings.Index(s[from:], form)
-			if i < 0 {
-				break
-			}
-			from += i
-			end := from + len(form)
-			if len(form) < shortSecret && (inWord(s, from-1) || inWord(s, end)) {
-				continue
-			}
-			if hidden == nil {
-				hidden = make([]bool, len(s))
-			}
-			for j := from; j < end; j++ {
-				hidden[j] = true
-			}
-		}
-	}
-	if hidden == nil {
-		return urlsIn(s)
+		markSecret(hidden, s, form)
 	}
 	var b strings.Builder
 	for i, hide := range hidden {
@@ -97,6 +78,24 @@ func (m *Masker) Text(s string) string {
 		}
 	}
 	return urlsIn(b.String())
+}
+
+// markSecret sets hidden for each byte of s that is part of an occurrence of secret.
+func markSecret(hidden []bool, s, secret string) {
+	for from := 0; ; from++ {
+		offset := strings.Index(s[from:], secret)
+		if offset < 0 {
+			return
+		}
+		from += offset
+		end := from + len(secret)
+		if len(secret) < shortSecret && (inWord(s, from-1) || inWord(s, end)) {
+			continue
+		}
+		for i := from; i < end; i++ {
+			hidden[i] = true
+		}
+	}
 }
 
 func inWord(s string, i int) bool {

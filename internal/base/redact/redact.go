@@ -15,11 +15,8 @@ const Mask = "***"
 // A user name with no password is taken for a token. The URL need not be well formed:
 // broken ones are those that end up in error messages.
 func URL(s string) string {
-	start := 0
-	if scheme := schemePrefix.FindString(s); scheme != "" {
-		start = len(scheme)
-	}
-	scheme, rest := s[:start], s[start:]
+	scheme := schemePrefix.FindString(s)
+	rest := s[len(scheme):]
 	user := ""
 	if at := userinfoEnd(rest); at >= 0 {
 		user = Mask + "@"
@@ -31,28 +28,37 @@ func URL(s string) string {
 	rest = tokenInPath.ReplaceAllString(rest, "${1}"+Mask)
 	rest, fragment, _ := strings.Cut(rest, "#")
 	path, query, hasQuery := strings.Cut(rest, "?")
-	if rest = pathSegment.ReplaceAllStringFunc(path, maskToken); hasQuery {
-		pairs := strings.Split(query, "&")
-		for i, pair := range pairs {
-			// A lone word, padded as base64 or not, may itself be the token.
-			if name, value, _ := strings.Cut(pair, "="); strings.Trim(value, "=") != "" {
-				pairs[i] = name + "=" + Mask
-			} else if pair != "" {
-				pairs[i] = Mask
-			}
-		}
-		rest += "?" + strings.Join(pairs, "&")
+	masked := scheme + user + pathSegment.ReplaceAllStringFunc(path, maskToken)
+	if hasQuery {
+		masked += "?" + maskQuery(query)
 	}
 	if fragment != "" {
-		rest += "#" + Mask
+		masked += "#" + Mask
 	}
-	return scheme + user + rest
+	return masked
 }
+
+func maskQuery(query string) string {
+	pairs := strings.Split(query, "&")
+	for i, pair := range pairs {
+		name, value, _ := strings.Cut(pair, "=")
+		if strings.Trim(value, "=") != "" {
+			pairs[i] = name + "=" + Mask
+		} else if pair != "" { // A lone word, padded as base64 or not, may itself be the token.
+			pairs[i] = Mask
+		}
+	}
+	return strings.Join(pairs, "&")
+}
+
+// UUIDs masks every UUID in a text. An endpoint's id that is one is that endpoint's credential.
+func UUIDs(s string) string { return uuid.ReplaceAllString(s, Mask) }
 
 var (
 	schemePrefix = regexp.MustCompile(`^\s*[a-zA-Z][a-zA-Z0-9+.-]*://`)
 	// These services put a webhook's credential in the path.
-	tokenInPath = regexp.MustCompile(`^(hooks\.slack\.com/\w+/|discord(?:app)?\.com/api/webhooks/|api\.telegram\.org/bot)[^?#]+`)
+	tokenInPath = regexp.MustCompile(
+		`^(hooks\.slack\.com/\w+/|discord(?:app)?\.com/api/webhooks/|api\.telegram\.org/bot)[^?#]+`)
 	// So do many others, at any host: another Bulkhub, Mattermost, Teams, Sumo Logic.
 	pathSegment = regexp.MustCompile(`/[^/]{20,}`)
 	uuid        = regexp.MustCompile(`(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
@@ -85,7 +91,8 @@ func userinfoEnd(s string) int {
 	return strings.LastIndexByte(s, '@')
 }
 
-var secretName = regexp.MustCompile(`(?i)auth|cookie|token|secret|passw|credential|session|signature|hmac|jwt|(api|access|license|private).?key|.[-_]key$|(^|[-_])(sig|pass|pwd)$`)
+var secretName = regexp.MustCompile(`(?i)auth|cookie|token|secret|passw|credential|session|signature|hmac|jwt|` +
+	`(api|access|license|private).?key|.[-_]key$|(^|[-_])(sig|pass|pwd)$`)
 
 // Sensitive reports whether a header or a field of this name is likely to hold a secret.
 func Sensitive(name string) bool { return secretName.MatchString(name) }
