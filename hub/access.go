@@ -11,24 +11,42 @@ import (
 	"strings"
 
 	"github.com/bulkhub/bulkhub/internal/base/durable"
+	"github.com/bulkhub/bulkhub/internal/base/redact"
 	"github.com/bulkhub/bulkhub/internal/server"
 	"github.com/bulkhub/bulkhub/internal/server/auth"
+	"github.com/bulkhub/bulkhub/internal/server/refusals"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
-func (h *Hub) gateFor(config *schema.Config) (gate *server.Gate, err error) {
-	adminToken := config.Auth.AdminToken
-	if adminToken == "" {
-		adminToken, err = keptToken(filepath.Join(config.DataDir, "admin-token"))
+func (h *Hub) gateFor(config *schema.Config) (*server.Gate, error) {
+	adminToken, err := adminTokenOf(config)
+	if err != nil {
+		return nil, err
 	}
-	return &server.Gate{Gate: auth.NewGate(config, adminToken), Refused: h.monitor.Refused}, err
+	tokens := []string{adminToken, config.Auth.PublishToken}
+	for _, named := range config.Auth.Tokens {
+		tokens = append(tokens, named.Token)
+	}
+	masker := redact.New(tokens...)
+	refused := func(refusal refusals.Refusal) {
+		refusal.Masker = masker
+		h.monitor.Refused(refusal)
+	}
+	return &server.Gate{Gate: auth.NewGate(config, adminToken), Refused: refused}, nil
 }
 
-// keptToken returns the token in a file, making one the first time.
-func keptToken(file string) (string, error) {
+// adminTokenOf returns the configured token, or else the one in data_dir, which it makes the first time.
+func adminTokenOf(config *schema.Config) (string, error) {
+	if config.Auth.AdminToken != "" {
+		return config.Auth.AdminToken, nil
+	}
+	file := filepath.Join(config.DataDir, "admin-token")
 	data, err := os.ReadFile(file)
-	if token := strings.TrimSpace(string(data)); token != "" || err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return token, err
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	if kept := strings.TrimSpace(string(data)); kept != "" {
+		return kept, nil
 	}
 	token := rand.Text()
 	return token, durable.WriteFile(file, []byte(token+"\n"))

@@ -9,17 +9,21 @@ import (
 	"net"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/server"
+	"github.com/bulkhub/bulkhub/internal/server/bodies"
+	"github.com/bulkhub/bulkhub/internal/server/conns"
+	"github.com/bulkhub/bulkhub/schema"
 )
 
 const (
-	// shutdownGrace leaves room within 10 s for the deliveries in flight.
-	shutdownGrace  = 4 * time.Second
-	maxConnections = 8192 // for each listener
+	// shutdownGrace is what the listeners get of a stop's 10 s. The rest is for the deliveries in flight.
+	shutdownGrace = 4 * time.Second
+	// stopNotice is the part of shutdownGrace in which /readyz fails while requests are still served.
+	stopNotice     = 2 * time.Second
+	idleTimeout    = 2 * time.Minute
 	maxHeaderBytes = 64 << 10
 )
 
@@ -31,10 +35,16 @@ type Addresses struct {
 }
 
 type httpServer struct {
-	http.Server
-	listener    net.Listener
-	connections atomic.Int64
+	*http.Server
+	listener net.Listener
 }
+
+// handlerChoice picks a listener's handler from those of the configuration in force.
+type handlerChoice func(*server.Handlers) http.Handler
+
+func socketHandler(all *server.Handlers) http.Handler { return all.Socket }
+func mainHandler(all *server.Handlers) http.Handler   { return all.Main }
+func publicHandler(all *server.Handlers) http.Handler { return all.Public }
 
 // Listen serves the configured addresses and the control socket until Close.
 func (h *Hub) Listen() (Addresses, error) {
@@ -43,17 +53,7 @@ func (h *Hub) Listen() (Addresses, error) {
 	if h.closed || h.servers != nil {
 		return Addresses{}, errors.New("the hub is closed or already listening")
 	}
-	config := h.applied.Load().config
-	at := Addresses{Socket: config.ControlSocket}
-	socket, err := ctl.Listen(config.ControlSocket)
-	if err != nil {
-		return at, fmt.Errorf("control_socket: %w", err)
-	}
-	h.addServer(socket, func(all *server.Handlers) http.Handler { return all.Socket })
-	at.URL, err = h.listen("listen", config.Listen, func(all *server.Handlers) http.Handler { return all.Main })
-	if err == nil && config.PublicListen != "" {
-		at.PublicURL, err = h.listen("public_listen", config.PublicListen, func(all *server.Handlers) http.Handler { return all.Public })
-	}
+	at, err := h.openListeners(h.applied.Load().config)
 	if err != nil {
 		for _, s := range h.servers {
 			_ = s.listener.Close() // It has served nothing.
@@ -65,25 +65,57 @@ func (h *Hub) Listen() (Addresses, error) {
 	for _, s := range h.servers {
 		h.background.Go(func() {
 			if err := s.Serve(s.listener); !errors.Is(err, http.ErrServerClosed) {
-				h.opts.Logger.Error("a listener has failed; restart the daemon", "address", s.listener.Addr(), "error", err)
+				h.opts.Logger.Error("a listener has failed; restart the daemon",
+					"address", s.listener.Addr(), "error", err)
 			}
 		})
 	}
 	return at, nil
 }
 
-func (h *Hub) listen(key, address string, pick func(*server.Handlers) http.Handler) (url string, err error) {
+func (h *Hub) openListeners(config *schema.Config) (Addresses, error) {
+	at := Addresses{Socket: config.ControlSocket}
+	socket, err := ctl.Listen(config.ControlSocket)
+	if err != nil {
+		return at, fmt.Errorf("control_socket: %w", err)
+	}
+	h.addServer(socket, socketHandler)
+
+	networkListeners := 1
+	if config.PublicListen != "" {
+		networkListeners = 2
+	}
+	capacity, err := conns.Capacity(networkListeners)
+	if err != nil {
+		return at, err
+	}
+	at.URL, err = h.listen("listen", config.Listen, capacity, mainHandler)
+	if err == nil && config.PublicListen != "" {
+		at.PublicURL, err = h.listen("public_listen", config.PublicListen, capacity, publicHandler)
+	}
+	return at, err
+}
+
+// listen opens the address that a key of the configuration names, and returns a URL for it.
+func (h *Hub) listen(key, address string, capacity int, pick handlerChoice) (string, error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
-		return "", fmt.Errorf("%w; free the address, or choose another with `%s` in the configuration or with --listen", err, key)
+		return "", fmt.Errorf("%w; free the address, or choose another with `%s` in the configuration or with --listen",
+			err, key)
 	}
+	encrypted := h.applied.Load().certificate != nil
+	listener = conns.Limit(listener.(*net.TCPListener), conns.Options{
+		Capacity: capacity,
+		TLS:      encrypted,
+		Evicted:  h.monitor.EvictionsAt(key, capacity),
+	})
 	scheme := "http://"
-	if h.applied.Load().certificate != nil {
-		scheme, listener = "https://", tls.NewListener(listener, &tls.Config{
-			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return h.applied.Load().certificate, nil },
-		})
+	if encrypted {
+		scheme = "https://"
+		listener = tls.NewListener(listener, &tls.Config{GetCertificate: h.certificate})
 	}
-	h.addServer(listener, pick)
+	h.addServer(listener, pick).ConnState = conns.TrackState
+
 	bound := *listener.Addr().(*net.TCPAddr)
 	if bound.IP.IsUnspecified() { // The URL is one to call.
 		bound.IP = net.IPv4(127, 0, 0, 1)
@@ -91,25 +123,40 @@ func (h *Hub) listen(key, address string, pick func(*server.Handlers) http.Handl
 	return scheme + bound.String(), nil
 }
 
-func (h *Hub) addServer(listener net.Listener, pick func(*server.Handlers) http.Handler) {
-	s := &httpServer{listener: listener}
-	s.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { pick(h.applied.Load().handlers).ServeHTTP(w, r) })
-	s.ReadTimeout, s.IdleTimeout, s.MaxHeaderBytes = server.ReadTimeout, 2*time.Minute, maxHeaderBytes
-	s.ErrorLog = slog.NewLogLogger(h.opts.Logger.Handler(), slog.LevelWarn)
-	// Commands that wait, such as drain, end with the daemon.
-	s.BaseContext = func(net.Listener) context.Context { return h.stopping }
-	s.ConnState = func(conn net.Conn, state http.ConnState) {
-		if state == http.StateNew && s.connections.Add(1) > maxConnections {
-			_ = conn.Close() // It is counted off when the server notices.
-		} else if state == http.StateClosed || state == http.StateHijacked {
-			s.connections.Add(-1)
-		}
-	}
-	h.servers = append(h.servers, s)
+func (h *Hub) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	return h.applied.Load().certificate, nil
 }
 
-func shutDown(servers []*httpServer) {
-	ctx, cancel := context.WithTimeout(context.Background(), shutdownGrace)
+func (h *Hub) addServer(listener net.Listener, pick handlerChoice) *http.Server {
+	s := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			pick(h.applied.Load().handlers).ServeHTTP(w, r)
+		}),
+		ReadTimeout:    bodies.ReadTimeout,
+		IdleTimeout:    idleTimeout,
+		MaxHeaderBytes: maxHeaderBytes,
+		ErrorLog:       slog.NewLogLogger(h.opts.Logger.Handler(), slog.LevelWarn),
+		// Commands that wait, such as drain, end with the daemon.
+		BaseContext: func(net.Listener) context.Context { return h.stopping },
+	}
+	h.servers = append(h.servers, &httpServer{s, listener})
+	return s
+}
+
+// announceStop is the first step of a stop: /readyz fails. If a load balancer watches that route, it
+// gets a moment in which requests are still served. The result is the deadline for stopServers.
+func (h *Hub) announceStop() time.Time {
+	deadline := time.Now().Add(shutdownGrace)
+	listening := h.addresses.Load() != nil && h.stopping.Err() == nil
+	if listening && h.monitor.Stopping() {
+		time.Sleep(stopNotice)
+	}
+	return deadline
+}
+
+// stopServers stops accepting, and gives the requests in progress until the deadline.
+func stopServers(servers []*httpServer, deadline time.Time) {
+	ctx, cancel := context.WithDeadline(context.Background(), deadline)
 	defer cancel()
 	var wg sync.WaitGroup
 	for _, s := range servers {
@@ -121,3 +168,5 @@ func shutDown(servers []*httpServer) {
 	}
 	wg.Wait()
 }
+
+func shutDown(servers []*httpServer) { stopServers(servers, time.Now().Add(shutdownGrace)) }

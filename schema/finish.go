@@ -5,8 +5,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/bulkhub/bulkhub/internal/event/field"
 )
 
 // The defaults that depend on other keys. The rest are in the JSON Schema.
@@ -40,16 +38,6 @@ func (d *decoder) forbidKeys(parent string, because []string, message string, se
 	}
 }
 
-// checkFieldPath reports a value, if there is one, that is not the path of a field.
-func (d *decoder) checkFieldPath(path, key string) {
-	if path == "" || d.unknown[key] {
-		return
-	}
-	if _, err := field.Parse(path); err != nil {
-		d.report(key, "%v", err)
-	}
-}
-
 // together reports either key of a pair that is set without the other.
 func (d *decoder) together(parent, key, value, otherKey, otherValue string) {
 	if value != "" && otherValue == "" {
@@ -76,7 +64,8 @@ func (d *decoder) finish(c *Config) {
 	queues, endpoints := owners{}, owners{}
 	for i := range c.Queues {
 		d.finishQueue(&c.Queues[i], item("queues", i))
-		d.checkBulkKeys(&c.Queues[i], item("queues", i))
+		d.finishElastic(&c.Queues[i], item("queues", i))
+		d.checkBulkDestination(&c.Queues[i], item("queues", i))
 		d.claim(queues, c.Queues[i].ID, item("queues", i)+".id")
 	}
 	for i, s := range c.Subscriptions {

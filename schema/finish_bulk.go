@@ -4,62 +4,23 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+
+	"github.com/bulkhub/bulkhub/internal/sink/elastic/indexname"
 )
 
-var (
-	indexField = regexp.MustCompile(`\{\{[^{}]+\}\}`)
-	indexDate  = regexp.MustCompile(`%[YmdH]`)
-	// badIndexPattern finds what Elasticsearch refuses in an index's name, other than a *.
-	badIndexPattern = regexp.MustCompile(`^[_+-]|^\.\.?$|[\p{Lu}\\/?"<>|,#\s]`)
-	percentEscape   = regexp.MustCompile(`%[0-9A-Fa-f]{2}`)
-)
-
-const indexNameRule = `an index name is lower case, does not start with _, - or +, and has no space or \ / ? " < > | , #`
-
-// checkBulkKeys applies the rules for the keys that only a _bulk destination has.
-func (d *decoder) checkBulkKeys(q *Queue, key string) {
-	if q.Format != Elasticsearch {
-		d.forbidKeys(key, []string{"format"}, "needs format: elasticsearch",
-			setting{"index", q.Index != ""},
-			setting{"time_field", q.TimeField != ""},
-			setting{"id_field", q.IDField != ""})
-	}
+// checkBulkDestination applies the rules for a queue whose destination is a _bulk API.
+func (d *decoder) checkBulkDestination(q *Queue, key string) {
 	if !q.Bulk() {
-		d.forbidKeys(key, []string{"format", "url"}, "needs format: elasticsearch, or a url that ends in /_bulk",
-			setting{"action", q.Action != ""},
-			setting{"indices", len(q.Indices) > 0})
 		return
 	}
-	d.checkFieldPath(q.TimeField, join(key, "time_field"))
-	d.checkFieldPath(q.IDField, join(key, "id_field"))
-	d.checkIndex(q, key)
 	d.checkIndexInURL(q, key)
-	for i, pattern := range q.Indices {
-		if badIndexPattern.MatchString(pattern) {
-			d.relate(key, []string{item("indices", i)}, "cannot match: %s", indexNameRule)
-		}
-	}
 	if q.Key != "" && q.Concurrency > 1 {
-		d.notice(join(key, "key"), "an action or document with an _id goes to the subqueue of that _id, "+
-			"whatever its key, so that a delete cannot overtake its document; key orders only those without one")
+		d.notice(join(key, "key"), "an _id wins over it, so that a delete never overtakes its document; "+
+			"actions with the same key and different ids may be delivered in any order")
 	}
 }
 
-func (d *decoder) checkIndex(q *Queue, key string) {
-	keys := []string{"index"}
-	fixed := indexField.ReplaceAllString(q.Index, "x")
-	switch {
-	case strings.HasPrefix(q.Index, "<"): // Date math, which the destination resolves.
-	case strings.HasPrefix(q.Index, "{{"):
-		d.relate(key, keys, "must start with fixed text, as in logs-{{service}}, or an event could choose any index")
-	case strings.Contains(fixed, "{{") || strings.Contains(fixed, "}}"):
-		d.relate(key, keys, "has a {{ or }} without its pair; a field is written {{name}} or {{name|default}}")
-	case badIndexPattern.MatchString(indexDate.ReplaceAllString(fixed, "0")):
-		d.relate(key, keys, "would be refused: %s", indexNameRule)
-	case q.TimeField != "" && !indexDate.MatchString(fixed):
-		d.notice(join(key, "time_field"), "has no effect, since index holds none of %%Y, %%m, %%d and %%H")
-	}
-}
+var percentEscape = regexp.MustCompile(`%[0-9A-Fa-f]{2}`)
 
 // checkIndexInURL judges only a path of one segment. A longer one may belong to a proxy or to another product.
 func (d *decoder) checkIndexInURL(q *Queue, key string) {
@@ -69,9 +30,9 @@ func (d *decoder) checkIndexInURL(q *Queue, key string) {
 		return
 	}
 	// An alias may have capitals, and date math has marks. Both can be written with percent-encoding.
-	if badIndexPattern.MatchString(percentEscape.ReplaceAllString(name, "x")) {
-		d.relate(key, []string{"url", "index"},
-			"names an index that would be refused: %s; for an alias, percent-encode its capitals", indexNameRule)
+	if _, err := indexname.Parse(percentEscape.ReplaceAllString(name, "x")); err != nil {
+		d.relate(key, []string{"url", "index"}, "names an index that would be refused: a name is lower case, "+
+			"does not start with _, - or +, and has no * , or :; for an alias, percent-encode its capitals")
 	}
 }
 

@@ -13,8 +13,8 @@ func (d *decoder) finishSender(name string, s Sender, queues owners) {
 		d.checkVerify(s.Verify, key+".verify")
 	}
 	if s.Publish != nil {
-		d.checkValueSource(s.Publish.EventFrom, key+".publish.event_from")
-		d.checkValueSource(s.Publish.IDFrom, key+".publish.id_from")
+		d.checkValueSource(key+".publish", "event_from", s.Publish.EventFrom)
+		d.checkValueSource(key+".publish", "id_from", s.Publish.IDFrom)
 	}
 	if s.Forward != nil {
 		d.finishForward(name, s.Forward, key+".forward")
@@ -55,12 +55,12 @@ func malformedSigningSecret(secret string) bool {
 }
 
 // checkValueSource checks a value that is header:NAME or a path.
-func (d *decoder) checkValueSource(source, key string) {
+func (d *decoder) checkValueSource(parent, key, source string) {
 	name, isHeader := strings.CutPrefix(source, "header:")
 	if !isHeader {
-		d.checkFieldPath(source, key)
-	} else if !d.unknown[key] && !httpguts.ValidHeaderFieldName(name) {
-		d.report(key, "header: must be followed by a header's name, with no space, as in header:X-Event")
+		d.checkFieldPath(parent, key, source)
+	} else if !httpguts.ValidHeaderFieldName(name) {
+		d.relate(parent, []string{key}, "header: must be followed by a header's name, as in header:X-Event")
 	}
 }
 

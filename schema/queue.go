@@ -42,6 +42,9 @@ type Queue struct {
 	WhenFull    string        `yaml:"when_full"`
 	Retain      time.Duration `yaml:"retain"`
 
+	// Subscription is set for the queue of a subscription, which a 410 stops.
+	Subscription bool `yaml:"-"`
+
 	Subscribe *Filter `yaml:"subscribe"`
 	Shape
 	OnInvalid string   `yaml:"on_invalid"`

@@ -1,40 +1,57 @@
 package server
 
 import (
+	"net/http"
+
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/server/auth"
-	"github.com/bulkhub/bulkhub/internal/server/bodies"
+	"github.com/bulkhub/bulkhub/internal/server/refusals"
 )
 
 // Gate admits requests to the routes.
 type Gate struct {
 	*auth.Gate
-	// Refused, if set, is told of each publisher's request that fails, on any listener.
-	Refused func(fault.Code)
+	// Refused is told of each publisher's request that fails, and of each caller who is denied, on any listener.
+	// Its Queue is an id that may not exist, or else starts with a slash.
+	Refused func(refusals.Refusal)
 }
 
-// These are defined in package auth.
-const (
-	LinkPass    = auth.LinkPass
-	PagePass    = auth.PagePass
-	SessionPass = auth.SessionPass
-)
+// rights has the right that each level needs. The route itself checks the id, with Caller.Allow.
+var rights = [...]auth.Right{
+	Control:          auth.Admin,
+	Register:         auth.Register,
+	Inbox:            auth.Inbox,
+	Metrics:          auth.Metrics,
+	Publish:          auth.Publish,
+	PublishWithToken: auth.Publish,
+}
 
-// These are defined in package auth.
-var (
-	CrossSite     = auth.CrossSite
-	FromDashboard = auth.FromDashboard
-	Loopback      = auth.Loopback
-)
+// admitter returns a request's caller, and an error if that caller may not call a route with that access.
+type admitter func(http.ResponseWriter, *http.Request, Access) (*auth.Caller, error)
 
-// These are defined in package bodies.
-type (
-	Bodies = bodies.Budget
-	Body   = bodies.Body
-)
+func (g *Gate) admit(w http.ResponseWriter, r *http.Request, access Access) (*auth.Caller, error) {
+	if access == Public || access == SignIn {
+		return g.Identify(r), nil
+	}
+	admit := g.Admit
+	if access == PublishWithToken {
+		admit = g.AdmitByToken
+	}
+	caller, err := admit(r, rights[access])
+	if fault.Is(err, fault.Unauthorized) {
+		w.Header().Set("WWW-Authenticate", auth.Challenge(rights[access]))
+	}
+	return caller, err
+}
 
-// ReadTimeout is defined in package bodies.
-const ReadTimeout = bodies.ReadTimeout
+// admitPublic looks at no token, so that public_listen cannot be used to try tokens out.
+func admitPublic(_ http.ResponseWriter, r *http.Request, access Access) (*auth.Caller, error) {
+	if access != Public {
+		return auth.Anonymous, noRoute(r)
+	}
+	return auth.Anonymous, nil
+}
 
-// LimitReply is defined in package bodies.
-var LimitReply = bodies.LimitReply
+func admitSocket(http.ResponseWriter, *http.Request, Access) (*auth.Caller, error) {
+	return auth.Socket, nil
+}

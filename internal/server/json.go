@@ -41,7 +41,8 @@ func ReadJSON(r *http.Request, limit int64, into any) error {
 	in := json.NewDecoder(http.MaxBytesReader(nil, r.Body, limit))
 	in.DisallowUnknownFields()
 	if err := in.Decode(into); err != nil {
-		return fault.New(fault.Invalid, "the body must be a JSON object of at most %s: %v", humanize.IBytes(uint64(limit)), err)
+		return fault.New(fault.Invalid, "the body must be a JSON object of at most %s: %v",
+			humanize.IBytes(uint64(limit)), err)
 	}
 	return nil
 }

@@ -3,10 +3,10 @@ package server
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
-	"github.com/bulkhub/bulkhub/internal/server/auth"
 )
 
 // Handlers serves one set of routes to each kind of listener.
@@ -39,63 +39,50 @@ func NewHandlers(routes []Route, gate *Gate) (h *Handlers, err error) {
 	}, nil
 }
 
-// admitter returns a request's caller, and an error if that caller may not call a route with that access.
-type admitter func(http.ResponseWriter, *http.Request, Access) (*auth.Caller, error)
-
-func (g *Gate) admit(w http.ResponseWriter, r *http.Request, access Access) (*auth.Caller, error) {
-	if access == Public || access == SignIn {
-		return g.Identify(r), nil
-	}
-	caller, err := g.Admit(r, rights[access])
-	if fault.Is(err, fault.Unauthorized) {
-		w.Header().Set("WWW-Authenticate", auth.Challenge(rights[access]))
-	}
-	return caller, err
-}
-
-func admitPublic(_ http.ResponseWriter, r *http.Request, access Access) (*auth.Caller, error) {
-	if access != Public {
-		return auth.Anonymous, noRoute(r)
-	}
-	return auth.Anonymous, nil
-}
-
-func admitSocket(http.ResponseWriter, *http.Request, Access) (*auth.Caller, error) {
-	return auth.Socket, nil
-}
-
 func newMux(routes []Route, gate *Gate, admit admitter) http.Handler {
 	mux := http.NewServeMux()
-	for _, route := range routes {
-		reports := gate.Refused != nil && route.takesEvents()
-		mux.HandleFunc(route.Pattern, func(w http.ResponseWriter, r *http.Request) {
-			access := route.Access
-			if route.AccessFor != nil {
-				access = route.AccessFor(r)
-			}
-			caller, err := admit(w, r, access)
-			reply := &response{ResponseWriter: w, caller: caller}
-			if err == nil {
-				err = route.Handle(reply, r)
-			}
-			if err != nil {
-				WriteError(reply, err)
-			}
-			if reports && reply.status >= http.StatusBadRequest {
-				gate.Refused(codeOf(reply, err))
-			}
-		})
+	// A publisher with a wrong URL lands here, and is reported like any other.
+	catchAll := Route{Pattern: "/", Access: Public, Handle: func(w http.ResponseWriter, r *http.Request) error {
+		return unmatched(mux, w, r)
+	}}
+	for _, route := range append(slices.Clip(routes), catchAll) {
+		mux.Handle(route.Pattern, &routeHandler{route, gate, admit})
 	}
-	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { WriteError(w, unmatched(mux, w, r)) })
 	return mux
+}
+
+// routeHandler serves one route on one kind of listener.
+type routeHandler struct {
+	route Route
+	gate  *Gate
+	admit admitter
+}
+
+func (h *routeHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	access := h.route.Access
+	if h.route.AccessFor != nil {
+		access = h.route.AccessFor(r)
+	}
+	caller, err := h.admit(w, r, access)
+	reply := &response{ResponseWriter: w, caller: caller}
+	if err == nil {
+		err = h.route.Handle(reply, r)
+	}
+	if err != nil {
+		WriteError(reply, err)
+	}
+	if reply.status >= http.StatusBadRequest {
+		h.gate.report(&h.route, reply, r)
+	}
 }
 
 func unmatched(mux *http.ServeMux, w http.ResponseWriter, r *http.Request) error {
 	var allowed []string
 	probe := *r
-	for _, probe.Method = range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete} {
+	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete} {
+		probe.Method = method
 		if _, pattern := mux.Handler(&probe); pattern != "/" {
-			allowed = append(allowed, probe.Method)
+			allowed = append(allowed, method)
 		}
 	}
 	if allowed == nil {

@@ -12,6 +12,7 @@ type response struct {
 	http.ResponseWriter
 	caller *auth.Caller
 	status int
+	err    error // what the request was refused with, if that is known
 }
 
 func (w *response) WriteHeader(status int) {

@@ -1,5 +1,5 @@
-// Package server is what all HTTP routes share: who may call them, how a body is
-// read within the daemon's memory, and how an error is answered.
+// Package server is what all HTTP routes share: how a request is admitted and
+// routed, how an error is answered, and how a refusal is reported.
 package server
 
 import (
@@ -7,7 +7,6 @@ import (
 	"net/http"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
-	"github.com/bulkhub/bulkhub/internal/server/auth"
 )
 
 // Access says who may call a route. The control socket may call all of them.
@@ -25,20 +24,13 @@ const (
 	Metrics
 	// Publish needs the right auth.Publish.
 	Publish
+	// PublishWithToken is Publish, but a local caller needs a token too.
+	PublishWithToken
 	// SignIn is open to anyone, but is not served on public_listen.
 	SignIn
 	// Public is open to anyone, and is served on public_listen too.
 	Public
 )
-
-// rights has the right that each level needs. The route itself checks the id, with Caller.Allow.
-var rights = [...]auth.Right{
-	Control:  auth.Admin,
-	Register: auth.Register,
-	Inbox:    auth.Inbox,
-	Metrics:  auth.Metrics,
-	Publish:  auth.Publish,
-}
 
 // Route is a handler at an http.ServeMux pattern.
 type Route struct {
@@ -66,7 +58,11 @@ var statuses = map[fault.Code]int{
 }
 
 // Status returns the HTTP status for an error, and sets Retry-After if waiting can help.
+// It notes the error as the cause of the request's refusal, so a route that words its own errors calls it too.
 func Status(w http.ResponseWriter, err error) int {
+	if reply := responseOf(w); reply != nil {
+		reply.err = err
+	}
 	status, known := statuses[fault.From(err).Code]
 	if !known {
 		return http.StatusInternalServerError

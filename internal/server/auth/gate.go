@@ -75,25 +75,39 @@ func (g *Gate) IsAdmin(r *http.Request) bool {
 
 // Identify returns the caller of a route that is open to anyone.
 func (g *Gate) Identify(r *http.Request) *Caller {
-	token, basic := presentedToken(r)
-	caller := g.holderOf(token)
-	switch {
-	case caller != nil && (!basic || !CrossSite(r)):
-		return caller
-	case g.TrustLocal && isLocal(r):
+	caller := g.identifyByToken(r)
+	if caller == Anonymous && g.TrustLocal && isLocal(r) {
 		return localProgram
 	}
-	return Anonymous
+	return caller
+}
+
+func (g *Gate) identifyByToken(r *http.Request) *Caller {
+	token, basic := presentedToken(r)
+	caller := g.holderOf(token)
+	if caller == nil || basic && CrossSite(r) {
+		return Anonymous
+	}
+	return caller
 }
 
 // Admit returns the caller, and an error unless the caller has the right that a route needs.
 // Which ids the right holds for is left to the route, which asks Caller.Allow.
 func (g *Gate) Admit(r *http.Request, right Right) (*Caller, error) {
-	caller := g.Identify(r)
+	if caller := g.Identify(r); caller.Has(right) {
+		return caller, nil
+	}
+	return g.AdmitByToken(r, right)
+}
+
+// AdmitByToken is Admit for a route at which a local caller needs a token too.
+func (g *Gate) AdmitByToken(r *http.Request, right Right) (*Caller, error) {
+	caller := g.identifyByToken(r)
 	if caller.Has(right) {
 		return caller, nil
 	}
-	if caller != Anonymous && caller != localProgram {
+	// Only a named token is told which right it lacks. To other routes, publish_token is no token at all.
+	if caller != Anonymous && caller != publisher {
 		return caller, caller.forbid(right, "")
 	}
 	token, basic := presentedToken(r)

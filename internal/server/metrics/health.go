@@ -15,6 +15,8 @@ const (
 	verdictLasts = time.Second
 	// checkPatience is how long a check may take before the storage counts as stuck.
 	checkPatience = 2 * time.Second
+	// watchedFor is how long after a call of /readyz another is expected.
+	watchedFor = time.Minute
 )
 
 func healthy(w http.ResponseWriter, _ *http.Request) error {
@@ -33,10 +35,28 @@ type readiness struct {
 	running chan struct{} // set during a check, and closed at its end
 	since   time.Time     // of the check's start, or else of the last one's end
 	failing bool
+
+	lastAsked time.Time
+	stopping  bool
+}
+
+// stop makes the daemon unready for good, and reports whether /readyz was called lately.
+func (r *readiness) stop() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stopping = true
+	return time.Since(r.lastAsked) < watchedFor
 }
 
 // serve gives no reason, since that may name paths and servers. The log has it.
 func (r *readiness) serve(w http.ResponseWriter, req *http.Request) error {
+	r.mu.Lock()
+	r.lastAsked = time.Now()
+	stopping := r.stopping
+	r.mu.Unlock()
+	if stopping {
+		return fault.New(fault.Unavailable, "hubd is stopping; send events to another node, or again once it is back")
+	}
 	if !r.ok() {
 		return fault.New(fault.Unavailable, "events cannot be stored now; the daemon's log says why")
 	}
@@ -46,7 +66,8 @@ func (r *readiness) serve(w http.ResponseWriter, req *http.Request) error {
 func (r *readiness) ok() bool {
 	r.mu.Lock()
 	if r.running == nil && time.Since(r.since) >= verdictLasts {
-		r.running, r.since = make(chan struct{}), time.Now()
+		r.running = make(chan struct{})
+		r.since = time.Now()
 		go r.run()
 	}
 	running, deadline := r.running, r.since.Add(checkPatience)
@@ -60,7 +81,7 @@ func (r *readiness) ok() bool {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return !r.failing
+	return !r.failing && !r.stopping
 }
 
 func (r *readiness) run() {
@@ -75,5 +96,7 @@ func (r *readiness) run() {
 		r.logger.Info("ready again")
 	}
 	close(r.running)
-	r.running, r.since, r.failing = nil, time.Now(), err != nil
+	r.running = nil
+	r.since = time.Now()
+	r.failing = err != nil
 }

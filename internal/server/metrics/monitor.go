@@ -4,77 +4,68 @@ package metrics
 
 import (
 	"log/slog"
-	"net/http"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/base/version"
+	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/internal/feature"
 	"github.com/bulkhub/bulkhub/internal/server"
+	"github.com/bulkhub/bulkhub/internal/server/refusals"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
-const (
-	// detailed bounds the queues that get every series, beside those under
-	// `queues:`. All series of 10,000 subscriptions would be half a million.
-	detailed = 256
-	// maxScrapes bounds the memory of the scrapes in progress.
-	maxScrapes = 4
-)
+// detailed bounds the queues that get every series, beside those under
+// `queues:`. All series of 10,000 subscriptions would be half a million.
+const detailed = 256
 
-// Monitor is a feature.Feature. It exists before the storage and the engine, which report to it.
+// Monitor is a feature.Feature. It exists before the storage and the engine, which report their timings to it.
+// The rest of it works once Watch has been called.
 type Monitor struct {
 	*Timings
-	refusals *prometheus.CounterVec
-	routes   []server.Route
+	// Refusals has the requests that this node has turned down.
+	Refusals *refusals.Ledger
+
+	engine     *engine.Engine
+	logger     *slog.Logger
+	rejections *rejections
+	ready      *readiness
+	routes     []server.Route
 }
 
-// New returns a Monitor that takes reports, but serves nothing before Watch.
-func New() *Monitor {
-	m := &Monitor{Timings: newTimings(), refusals: prometheus.NewCounterVec(prometheus.CounterOpts{
-		Name: "bulkhub_publish_refusals_total", Help: "Publishers' requests that were refused, by the error's code.",
-	}, []string{"code"})}
-	// A counter's first rise is seen only if it was there at 0.
-	for _, code := range []fault.Code{fault.Invalid, fault.Unauthorized, fault.NotFound, fault.TooLarge, fault.QueueFull, fault.Overloaded, fault.Unavailable, fault.Internal} {
-		m.refusals.WithLabelValues(string(code))
-	}
-	return m
-}
-
-// Refused counts a publisher's request that was refused.
-func (m *Monitor) Refused(code fault.Code) { m.refusals.WithLabelValues(string(code)).Inc() }
+// New returns a Monitor that takes timings, but serves nothing before Watch.
+func New() *Monitor { return &Monitor{Timings: newTimings(), rejections: newRejections()} }
 
 // Watch registers the metrics of a daemon whose engine is open.
 func (m *Monitor) Watch(d *feature.Daemon) {
-	ready := &readiness{check: d.Backend.Ready, logger: d.Logger}
+	m.engine = d.Engine
+	m.logger = d.Logger
+	m.Refusals = refusals.NewLedger(d.Logger)
+	m.ready = &readiness{check: d.Backend.Ready, logger: d.Logger}
 	d.Metrics.MustRegister(
-		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		m.refusals, &queueCollector{d.Engine, m.Timings},
+		collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		m.rejections.publishers,
+		m.rejections.evicted,
+		refusalCollector{m.Refusals},
+		&queueCollector{d.Engine, m.Timings},
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "bulkhub_ready", Help: "1 if this node can store events, as /readyz says.",
-		}, func() float64 { return count(ready.ok()) }),
+		}, func() float64 { return count(m.ready.ok()) }),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "bulkhub_build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": version.String()},
 		}, func() float64 { return 1 }),
 	)
-	scrape := promhttp.HandlerFor(d.Metrics, promhttp.HandlerOpts{
-		ErrorHandling:       promhttp.ContinueOnError, // One queue's trouble must not hide the others.
-		ErrorLog:            slog.NewLogLogger(d.Logger.Handler(), slog.LevelWarn),
-		MaxRequestsInFlight: maxScrapes,
-		OfferedCompressions: []promhttp.Compression{promhttp.Identity, promhttp.Gzip},
-	})
 	m.routes = []server.Route{
-		{Pattern: "GET /metrics", Access: server.Publish, Handle: func(w http.ResponseWriter, r *http.Request) error {
-			scrape.ServeHTTP(w, r)
-			return nil
-		}},
+		{Pattern: "GET /metrics", Access: server.Metrics, Handle: newScraper(d.Metrics, d.Logger).serve},
 		{Pattern: "GET /healthz", Access: server.Public, Handle: healthy},
-		{Pattern: "GET /readyz", Access: server.Public, Handle: ready.serve},
+		{Pattern: "GET /readyz", Access: server.Public, Handle: m.ready.serve},
 	}
 }
+
+// Stopping makes /readyz fail from now on, and reports whether something is watching that route.
+func (m *Monitor) Stopping() (watched bool) { return m.ready.stop() }
 
 // Plan implements feature.Feature.
 func (m *Monitor) Plan(config *schema.Config) (feature.Plan, error) {

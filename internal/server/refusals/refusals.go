@@ -3,7 +3,6 @@
 package refusals
 
 import (
-	"cmp"
 	"log/slog"
 	"slices"
 	"strings"
@@ -44,6 +43,8 @@ type Refusal struct {
 	Publisher bool
 	// Request is the method and the start of the path. Client is the address of the other end.
 	Request, Client, Cause string
+	// Masker knows the tokens. A client may put one where it does not belong, and the cause may then quote it.
+	Masker *redact.Masker
 }
 
 // Summary is the latest refusal of a kind, with secrets masked, and the count since the daemon started.
@@ -59,27 +60,17 @@ type Ledger struct {
 	lines  *rate.Limiter
 
 	mu     sync.Mutex
-	masker *redact.Masker
 	kinds  map[Kind]*tally
 }
 
 type tally struct {
 	Summary    // not masked yet, since few are ever shown
-	masker     *redact.Masker
 	lastLogged time.Time
 }
 
 // NewLedger returns an empty Ledger.
 func NewLedger(logger *slog.Logger) *Ledger {
 	return &Ledger{logger: logger, lines: rate.NewLimiter(1, logBurst), kinds: map[Kind]*tally{}}
-}
-
-// SetSecrets names the tokens. A client may put one where it does not belong, and an error may then quote it.
-func (l *Ledger) SetSecrets(secrets []string) {
-	masker := redact.New(secrets...)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.masker = masker
 }
 
 // Add counts a refusal, and logs it unless its kind was logged a moment ago.
@@ -106,7 +97,6 @@ func (l *Ledger) count(refusal Refusal) (latest tally, logIsDue bool) {
 		l.kinds[refusal.Kind] = t
 	}
 	t.Refusal = refusal
-	t.masker = l.masker
 	t.Count++
 	t.Last = time.Now()
 	logIsDue = t.Last.Sub(t.lastLogged) >= logEvery && l.lines.Allow()
@@ -137,7 +127,7 @@ func (l *Ledger) list(wanted func(Kind) bool) []Summary {
 	for i := range tallies {
 		list = append(list, tallies[i].masked())
 	}
-	slices.SortFunc(list, func(a, b Summary) int { return cmp.Or(b.Last.Compare(a.Last), cmp.Compare(b.Count, a.Count)) })
+	slices.SortFunc(list, func(a, b Summary) int { return b.Last.Compare(a.Last) })
 	return list
 }
 
@@ -154,6 +144,7 @@ func (l *Ledger) Counts() map[Kind]int64 {
 
 func (t *tally) masked() Summary {
 	s := t.Summary
+	s.Masker = nil
 	s.Request = t.show(s.Request)
 	s.Cause = t.show(s.Cause)
 	return s
@@ -161,7 +152,7 @@ func (t *tally) masked() Summary {
 
 // show masks tokens and endpoints' secret ids, and cuts the text to a length that suits a log line.
 func (t *tally) show(text string) string {
-	text = redact.UUIDs(t.masker.Text(text))
+	text = redact.UUIDs(t.Masker.Text(text))
 	if len(text) > maxCause {
 		text = text[:maxCause] + "…"
 	}
