@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/event/split"
 )
 
 const (
@@ -53,6 +54,9 @@ func Body(header http.Header, body []byte) ([]byte, error) {
 
 // Query returns the event for a query or a URL-encoded form.
 func Query(encoded string) ([]byte, error) {
+	if advice := split.Misencoded([]byte(encoded[:min(len(encoded), 4)])); advice != "" {
+		return nil, fault.New(fault.Invalid, "%s", advice)
+	}
 	var event object
 	for pair := range strings.SplitSeq(strings.TrimPrefix(encoded, byteOrderMark), "&") {
 		if pair == "" {
