@@ -17,7 +17,7 @@ import (
 	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/internal/feature"
 	"github.com/bulkhub/bulkhub/internal/ingest"
-	"github.com/bulkhub/bulkhub/internal/server"
+	"github.com/bulkhub/bulkhub/internal/server/bodies"
 	"github.com/bulkhub/bulkhub/internal/server/metrics"
 	"github.com/bulkhub/bulkhub/internal/sink/script"
 	"github.com/bulkhub/bulkhub/internal/topology"
@@ -72,8 +72,10 @@ func Open(ctx context.Context, config *schema.Config, opts Options) (*Hub, error
 // open delivers nothing before its last steps, when the first topology is complete.
 func (h *Hub) open(config *schema.Config) (err error) {
 	d := &h.daemon
-	d.Bodies, d.PublicBodies = new(server.Bodies), new(server.Bodies)
-	d.Metrics, d.Logger = prometheus.NewRegistry(), h.opts.Logger
+	d.Bodies = new(bodies.Budget)
+	d.PublicBodies = new(bodies.Budget)
+	d.Metrics = prometheus.NewRegistry()
+	d.Logger = h.opts.Logger
 	d.Backend, err = h.openBackend(config)
 	if err != nil {
 		return err
@@ -109,6 +111,7 @@ func (h *Hub) requeue(queueID string, items []queue.Item, origin engine.Origin) 
 // Close answers the requests in progress, stops delivering and closes the
 // storage, within 10 s. What waits is delivered after the next Open.
 func (h *Hub) Close() error {
+	deadline := h.announceStop()
 	h.stop()
 	h.mu.Lock()
 	again, servers := h.closed, h.servers
@@ -117,7 +120,7 @@ func (h *Hub) Close() error {
 	if again {
 		return nil
 	}
-	shutDown(servers)
+	stopServers(servers, deadline)
 	h.background.Wait()
 	h.gatherer.Close()
 	var errs []error

@@ -168,5 +168,3 @@ func stopServers(servers []*httpServer, deadline time.Time) {
 	}
 	wg.Wait()
 }
-
-func shutDown(servers []*httpServer) { stopServers(servers, time.Now().Add(shutdownGrace)) }

@@ -10,6 +10,7 @@ import (
 	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/internal/ingest"
 	"github.com/bulkhub/bulkhub/internal/server"
+	"github.com/bulkhub/bulkhub/internal/server/bodies"
 	"github.com/bulkhub/bulkhub/internal/topology"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
@@ -24,7 +25,7 @@ type Daemon struct {
 	Writer *ingest.Writer
 	// Bodies is for routes that need a token or a local caller. Public routes
 	// have a budget of their own, so that strangers cannot use up the other.
-	Bodies, PublicBodies *server.Bodies
+	Bodies, PublicBodies *bodies.Budget
 	Metrics              *prometheus.Registry
 	Logger               *slog.Logger
 }

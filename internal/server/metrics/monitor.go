@@ -49,6 +49,7 @@ func (m *Monitor) Watch(d *feature.Daemon) {
 		m.rejections.publishers,
 		m.rejections.evicted,
 		refusalCollector{m.Refusals},
+		spaceCollector{d.Backend},
 		&queueCollector{d.Engine, m.Timings},
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "bulkhub_ready", Help: "1 if this node can store events, as /readyz says.",

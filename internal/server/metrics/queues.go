@@ -18,7 +18,8 @@ type series struct {
 }
 
 func gauge(name, help string, labels ...string) series {
-	return series{prometheus.NewDesc("bulkhub_"+name, help, append([]string{"queue"}, labels...), nil), prometheus.GaugeValue}
+	labels = append([]string{"queue"}, labels...)
+	return series{prometheus.NewDesc("bulkhub_"+name, help, labels, nil), prometheus.GaugeValue}
 }
 
 func counter(name, help string, labels ...string) series {
@@ -26,22 +27,26 @@ func counter(name, help string, labels ...string) series {
 }
 
 var (
-	waitingItems = gauge("waiting_items", "Items that wait for delivery.")
-	waitingBytes = gauge("waiting_bytes", "Size of the items that wait, before compression.")
-	oldestAge    = gauge("oldest_item_age_seconds", "How long the oldest item has waited; 0 if none waits.")
-	deadLetters  = gauge("dead_letters", "Dead letters that are stored.")
-	diskBytes    = gauge("disk_bytes", "Storage in use, dead letters included.")
-	maxDiskBytes = gauge("max_disk_bytes", "The queue's max_size, if it has one.")
-	subqueues    = gauge("subqueues", "Subqueues in each state.", "state")
-	failing      = gauge("failing_subqueues", "Subqueues whose items are held up by a failure.")
+	waitingItems  = gauge("waiting_items", "Items that wait for delivery.")
+	deferredItems = gauge("deferred_items", "Waiting items that failed on their own account, and are retried later.")
+	waitingBytes  = gauge("waiting_bytes", "Size of the items that wait, before compression.")
+	oldestAge     = gauge("oldest_item_age_seconds", "How long the oldest item has waited; 0 if none waits.")
+	deadLetters   = gauge("dead_letters", "Dead letters that are stored.")
+	diskBytes     = gauge("disk_bytes", "Storage in use, dead letters included.")
+	maxDiskBytes  = gauge("max_disk_bytes", "The queue's max_size, if it has one.")
+	subqueues     = gauge("subqueues", "Subqueues in each state.", "state")
+	failing       = gauge("failing_subqueues", "Subqueues whose items are held up by a failure.")
 
 	published = counter("items_published", "Items that were stored for a publisher.")
-	replayed  = counter("items_replayed", "Dead letters that were put back.")
+	replayed  = counter("items_replayed", "Dead letters that were put back, and retained items that were sent again.")
 	delivered = counter("items_delivered", "Items that the destination took.")
 	rejected  = counter("items_rejected", "Items that became dead letters.")
-	removed   = counter("items_removed", "Items that an operator popped, cleared or moved.")
+	removed   = counter("items_removed", "Items that an operator popped, cleared, removed or moved.")
 	dropped   = counter("items_dropped", "Items that made room under when_full: drop_oldest.")
 	damaged   = counter("items_damaged", "Items that were lost to damage in storage.")
+
+	filtered        = counter("items_filtered", "Events that did not meet `where`, and were not stored.")
+	conditionErrors = counter("condition_errors", "Events that were kept because `where` failed on them.")
 
 	// A sum over subqueues would fall when one moves to another node.
 	requestsSent   = counter("requests_sent", "Requests whose whole batch was delivered.", "subqueue")
@@ -98,6 +103,8 @@ func (r report) queue(share *ctl.Queue) {
 	r.send(removed, float64(c.Removed))
 	r.send(dropped, float64(c.Dropped))
 	r.send(damaged, float64(c.Damaged))
+	r.send(filtered, float64(c.Filtered))
+	r.send(conditionErrors, float64(c.ConditionErrors))
 	if len(share.Subqueues) == 0 {
 		return
 	}
@@ -112,10 +119,11 @@ func (r report) queue(share *ctl.Queue) {
 }
 
 func (r report) held(held []ctl.Subqueue) {
-	var items, bytes, age, failures, running, stopped, orphaned float64
+	var items, deferred, bytes, age, failures, running, stopped, orphaned float64
 	for i := range held {
 		s := &held[i]
 		items += float64(s.Items)
+		deferred += float64(s.Deferred)
 		bytes += float64(s.Bytes)
 		if !s.Oldest.IsZero() {
 			age = max(age, time.Since(s.Oldest).Seconds())
@@ -128,6 +136,7 @@ func (r report) held(held []ctl.Subqueue) {
 		r.send(requestsFailed, float64(s.RequestsFailed), s.Name)
 	}
 	r.send(waitingItems, items)
+	r.send(deferredItems, deferred)
 	r.send(waitingBytes, bytes)
 	r.send(oldestAge, age)
 	r.send(failing, failures)

@@ -4,13 +4,13 @@ package refusals
 
 import (
 	"log/slog"
-	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/base/redact"
 )
@@ -47,112 +47,117 @@ type Refusal struct {
 	Masker *redact.Masker
 }
 
-// Summary is the latest refusal of a kind, with secrets masked, and the count since the daemon started.
-type Summary struct {
-	Refusal
-	Count int64
-	Last  time.Time
-}
-
 // Ledger counts and logs refusals. It is safe for concurrent use.
 type Ledger struct {
 	logger *slog.Logger
 	lines  *rate.Limiter
 
-	mu     sync.Mutex
-	kinds  map[Kind]*tally
+	mu      sync.Mutex
+	kinds   map[Kind]*tally
+	byQueue map[string][]*tally // The key "" has them all.
 }
 
+// tally is the latest refusal of a kind, and the count since the daemon started.
 type tally struct {
-	Summary    // not masked yet, since few are ever shown
+	Refusal    // not masked yet, since few are ever shown
+	count      uint64
+	last       time.Time
 	lastLogged time.Time
 }
 
 // NewLedger returns an empty Ledger.
 func NewLedger(logger *slog.Logger) *Ledger {
-	return &Ledger{logger: logger, lines: rate.NewLimiter(1, logBurst), kinds: map[Kind]*tally{}}
+	return &Ledger{
+		logger:  logger,
+		lines:   rate.NewLimiter(1, logBurst),
+		kinds:   map[Kind]*tally{},
+		byQueue: map[string][]*tally{},
+	}
 }
 
 // Add counts a refusal, and logs it unless its kind was logged a moment ago.
 func (l *Ledger) Add(refusal Refusal) {
-	t, due := l.count(refusal)
-	if !due {
-		return
+	count, logIsDue := l.count(refusal)
+	if logIsDue {
+		l.logger.Warn("a request was refused", "queue", refusal.Queue, "client", refusal.Client,
+			"caller", refusal.Caller, "request", refusal.show(refusal.Request),
+			"code", refusal.Code, "cause", refusal.show(refusal.Cause), "count", count)
 	}
-	s := t.masked()
-	l.logger.Warn("a request was refused", "queue", s.Queue, "client", s.Client, "caller", s.Caller,
-		"request", s.Request, "code", s.Code, "cause", s.Cause, "count", s.Count)
 }
 
-func (l *Ledger) count(refusal Refusal) (latest tally, logIsDue bool) {
+func (l *Ledger) count(refusal Refusal) (count uint64, logIsDue bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.kinds[refusal.Kind] == nil && len(l.kinds) >= maxKinds {
-		refusal.Kind = Kind{Queue: Other, Caller: Other, Code: refusal.Code}
-	}
-	t := l.kinds[refusal.Kind]
-	if t == nil {
-		refusal.Queue = strings.Clone(refusal.Queue) // The key must not keep a whole request line alive.
-		t = new(tally)
-		l.kinds[refusal.Kind] = t
-	}
+	t := l.tallyOf(refusal.Kind)
 	t.Refusal = refusal
-	t.Count++
-	t.Last = time.Now()
-	logIsDue = t.Last.Sub(t.lastLogged) >= logEvery && l.lines.Allow()
+	t.count++
+	t.last = time.Now()
+	logIsDue = t.last.Sub(t.lastLogged) >= logEvery && l.lines.Allow()
 	if logIsDue {
-		t.lastLogged = t.Last
+		t.lastLogged = t.last
 	}
-	return *t, logIsDue
+	return t.count, logIsDue
 }
 
-// List returns a summary of each kind of refusal on this node, the latest first.
-func (l *Ledger) List() []Summary { return l.list(func(Kind) bool { return true }) }
-
-// OfQueue is List for one queue.
-func (l *Ledger) OfQueue(id string) []Summary {
-	return l.list(func(kind Kind) bool { return kind.Queue == id })
+func (l *Ledger) tallyOf(kind Kind) *tally {
+	if l.kinds[kind] == nil && len(l.kinds) >= maxKinds {
+		kind = Kind{Queue: Other, Caller: Other, Code: kind.Code}
+	}
+	t := l.kinds[kind]
+	if t == nil {
+		t = new(tally)
+		kind.Queue = strings.Clone(kind.Queue) // The key must not keep a whole request line alive.
+		l.kinds[kind] = t
+		l.byQueue[kind.Queue] = append(l.byQueue[kind.Queue], t)
+		l.byQueue[""] = append(l.byQueue[""], t)
+	}
+	return t
 }
 
-func (l *Ledger) list(wanted func(Kind) bool) []Summary {
-	var tallies []tally
-	l.mu.Lock()
-	for kind, t := range l.kinds {
-		if wanted(kind) {
-			tallies = append(tallies, *t)
+// Status sums up this node's refusals for a queue, or all of them if queue is "".
+func (l *Ledger) Status(queue string) ctl.Refusals {
+	status, latest := l.sum(queue)
+	if status.Count > 0 {
+		status.Last = &ctl.Refusal{
+			Time:    latest.last,
+			Client:  latest.Client,
+			Code:    string(latest.Code),
+			Message: latest.show(latest.Request + " by " + latest.Caller + ": " + latest.Cause),
 		}
 	}
-	l.mu.Unlock()
-	var list []Summary
-	for i := range tallies {
-		list = append(list, tallies[i].masked())
+	return status
+}
+
+func (l *Ledger) sum(queue string) (status ctl.Refusals, latest tally) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, t := range l.byQueue[queue] {
+		if status.ByCode == nil {
+			status.ByCode = map[string]uint64{}
+		}
+		status.Count += t.count
+		status.ByCode[string(t.Code)] += t.count
+		if t.last.After(latest.last) {
+			latest = *t
+		}
 	}
-	slices.SortFunc(list, func(a, b Summary) int { return b.Last.Compare(a.Last) })
-	return list
+	return status, latest
 }
 
 // Counts returns the count of each kind.
-func (l *Ledger) Counts() map[Kind]int64 {
+func (l *Ledger) Counts() map[Kind]uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	counts := make(map[Kind]int64, len(l.kinds))
+	counts := make(map[Kind]uint64, len(l.kinds))
 	for kind, t := range l.kinds {
-		counts[kind] = t.Count
+		counts[kind] = t.count
 	}
 	return counts
 }
 
-func (t *tally) masked() Summary {
-	s := t.Summary
-	s.Masker = nil
-	s.Request = t.show(s.Request)
-	s.Cause = t.show(s.Cause)
-	return s
-}
-
 // show masks tokens and endpoints' secret ids, and cuts the text to a length that suits a log line.
-func (t *tally) show(text string) string {
-	text = redact.UUIDs(t.Masker.Text(text))
+func (r *Refusal) show(text string) string {
+	text = redact.UUIDs(r.Masker.Text(text))
 	if len(text) > maxCause {
 		text = text[:maxCause] + "…"
 	}
