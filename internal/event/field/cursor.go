@@ -74,12 +74,20 @@ func (c *Cursor) Value() Value {
 	return c.b[c.ValueStart:end:end]
 }
 
-// Name returns the current member's name, decoded. It points into the object or into the buffer.
+// Name returns the current member's name, decoded. It points into the object or into the buffer. If the buffer is nil,
+// a name with escapes is allocated.
 func (c *Cursor) Name(buffer *NameBuffer) []byte {
 	if c.escaped {
-		return appendUnquoted(buffer[:0], c.b[c.Start:c.nameEnd])
+		return c.decodedName(buffer)
 	}
 	return c.b[c.Start+1 : c.nameEnd-1]
+}
+
+func (c *Cursor) decodedName(buffer *NameBuffer) []byte {
+	if buffer == nil {
+		return appendUnquoted(nil, c.b[c.Start:c.nameEnd])
+	}
+	return appendUnquoted(buffer[:0], c.b[c.Start:c.nameEnd])
 }
 
 // endsValue holds the bytes that cannot be part of a number or a literal, nor start any value.

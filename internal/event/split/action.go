@@ -2,8 +2,6 @@ package split
 
 import (
 	"bytes"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -46,7 +44,7 @@ func ParseAction(item []byte) (Action, error) {
 		return Action{}, fault.New(fault.Invalid, "the action line is not JSON")
 	}
 	a := Action{Source: source}
-	cause := a.readVerb(line)
+	_, cause := a.readVerb(line)
 	if cause == "" {
 		cause = a.readMeta()
 	}
@@ -62,8 +60,7 @@ func VerbOf(item []byte) Verb {
 	if !members.Next() {
 		return ""
 	}
-	var buffer field.NameBuffer
-	return verbNamed(members.Name(&buffer))
+	return verbNamed(members.Name(nil))
 }
 
 func verbNamed(name []byte) Verb {
@@ -78,63 +75,44 @@ func verbNamed(name []byte) Verb {
 // Fields yields each key of the metadata, decoded, and its value as JSON.
 func (a *Action) Fields() iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
-		for key, value, rest := member(a.Meta); key != nil && yield(key, value); {
-			key, value, rest = member(rest)
+		if len(a.Meta) == 0 {
+			return
+		}
+		for members := field.Enter(a.Meta, 0); members.Next(); {
+			if !yield(members.Name(nil), members.Value()) {
+				return
+			}
 		}
 	}
-}
-
-// member reads one member of a valid JSON object. B starts at the brace or the
-// comma before it. After the last member, key is nil.
-func member(b []byte) (key, value, rest []byte) {
-	i, _ := skipSpace(b, 1, 0)
-	if peek(b, i) != '"' {
-		return nil, nil, nil
-	}
-	end, _, _ := scan(b, i)
-	key = decode(b[i:end])
-	i, _ = skipSpace(b, end, 0)
-	i, _ = skipSpace(b, i+1, 0)
-	end, _, _ = scan(b, i)
-	next, _ := skipSpace(b, end, 0)
-	return key, b[i:end:end], b[next:]
-}
-
-// decode returns the text of a valid JSON string, and any other value as it is.
-func decode(value []byte) []byte {
-	if value[0] != '"' {
-		return value
-	}
-	if bytes.IndexByte(value, '\\') < 0 {
-		return value[1 : len(value)-1 : len(value)-1]
-	}
-	var text string
-	_ = json.Unmarshal(value, &text) // It is valid.
-	return []byte(text)
 }
 
 const noAction = `expected a _bulk action line such as {"index":{}}, whose verb is index, create, update or delete; ` +
 	"to send documents without action lines, use a queue with format: elasticsearch and POST /queues/{id}"
 
 // readVerb sets Verb and Meta from a line of valid JSON, or says why it is no action line.
-func (a *Action) readVerb(line []byte) (cause string) {
-	if line[0] != '{' {
-		return noAction
+//
+// Other keys may follow the verb, as winston-elasticsearch sends them. If so, extra is the position of the comma
+// before them, and otherwise 0.
+func (a *Action) readVerb(line []byte) (extra int, cause string) {
+	members := field.Enter(line, 0)
+	if line[0] != '{' || !members.Next() {
+		return 0, noAction
 	}
-	verb, meta, rest := member(line)
-	for _, v := range [...]Verb{Index, Create, Update, Delete} {
-		if string(verb) == string(v) {
-			a.Verb = v
+	a.Verb = verbNamed(members.Name(nil))
+	meta := members.Value()
+	if a.Verb == "" || meta.Kind() != field.Object {
+		return 0, noAction
+	}
+	if next := skipSpace(line, members.ValueEnd()); line[next] == ',' {
+		extra = next
+	}
+	for members.Next() {
+		if verbNamed(members.Name(nil)) != "" {
+			return 0, "an action line holds one verb; " + noAction
 		}
 	}
-	if a.Verb == "" || meta[0] != '{' {
-		return noAction
-	}
-	if rest[0] != '}' {
-		return "an action line holds one verb and nothing else; " + noAction
-	}
 	a.Meta = meta
-	return ""
+	return extra, ""
 }
 
 // metaKeys are the keys that some version of Elasticsearch or OpenSearch takes.
@@ -142,7 +120,8 @@ func (a *Action) readVerb(line []byte) (cause string) {
 var metaKeys = []string{
 	"_index", "_id", "_type", "routing", "pipeline", "version", "version_type", "if_seq_no", "if_primary_term",
 	"retry_on_conflict", "require_alias", "require_data_stream", "list_executed_pipelines", "op_type", "opType",
-	"dynamic_templates", "_source", "parent", "_parent", "_routing", "_version", "_version_type", "_retry_on_conflict",
+	"dynamic_templates", "_source", "parent", "_parent", "_routing", "_version", "_version_type",
+	"_retry_on_conflict",
 }
 
 // readMeta sets ID and Index from Meta, and says what a server would refuse in it.
@@ -156,102 +135,34 @@ func (a *Action) readMeta() (cause string) {
 			cause = fmt.Sprintf("the action has the unknown key %.40q: a document's fields go on the next line", key)
 		case seen&(1<<k) != 0:
 			cause = fmt.Sprintf("the action has %s twice", key)
-		case (value[0] == '{' || value[0] == '[') && metaKeys[k] != "dynamic_templates" && metaKeys[k] != "_source":
+		case !fitsMetaKey(metaKeys[k], value):
 			cause = fmt.Sprintf("the action's %s must not be an object or an array", key)
 		case metaKeys[k] == "_id":
-			a.ID = decode(value)
+			a.ID = field.Value(value).Text()
 		case metaKeys[k] == "_index":
-			a.Index = decode(value)
+			a.Index = field.Value(value).Text()
 		}
 		if k >= 0 {
 			seen |= 1 << k
 		}
 	}
-	switch {
-	case cause != "":
+	if cause != "" {
 		return cause
+	}
+	return a.checkID()
+}
+
+func fitsMetaKey(key string, value []byte) bool {
+	isScalar := value[0] != '{' && value[0] != '['
+	return isScalar || key == "dynamic_templates" || key == "_source"
+}
+
+func (a *Action) checkID() (cause string) {
+	switch {
 	case len(a.ID) > maxID:
 		return fmt.Sprintf("the _id has %d bytes, and the limit is %d", len(a.ID), maxID)
 	case len(a.ID) == 0 && (a.Verb == Update || a.Verb == Delete):
 		return fmt.Sprintf("%s needs an _id", a.Verb)
 	}
 	return ""
-}
-
-// findAction is find for Actions.
-func (s *Scanner) findAction(at *span) error {
-	for {
-		if err := s.skipGap(); err != nil {
-			return err
-		}
-		end, spaces, err := s.value(s.pos)
-		if err != nil {
-			return err
-		}
-		*at = span{start: s.pos, end: end, spaces: spaces}
-		var a Action
-		if cause := a.readVerb(s.body[at.start:end]); cause != "" {
-			return s.fail(at.start, cause)
-		}
-		if err := s.endsLine(end); err != nil {
-			return err
-		}
-		cause := a.readMeta()
-		if s.pos = end; a.Verb != Delete {
-			err = s.findSource(at)
-		}
-		if errors.Is(err, errMore) {
-			s.pos = at.start
-			return err
-		}
-		if cause != "" {
-			err = s.fail(at.start, cause)
-		}
-		s.begun = true
-		s.actions++
-		if err == nil || s.Failed == nil {
-			return err
-		}
-		s.Failed(s.actions-1, a, err)
-	}
-}
-
-// findSource extends an action's span to its source. It moves past the source,
-// or past the first line of one that is not JSON.
-func (s *Scanner) findSource(at *span) error {
-	if err := s.skipGap(); err != nil {
-		if s.partial {
-			return err
-		}
-		return s.fail(at.start, "the action has no source: its document goes on the next line")
-	}
-	start := s.pos
-	end, spaces, err := s.value(start)
-	if err == nil {
-		err = s.endsLine(end)
-	}
-	if err != nil {
-		s.pos = s.lineEnd(start)
-		return err
-	}
-	s.pos = end
-	if s.body[start] != '{' {
-		return s.fail(start, "an action's source must be a JSON object")
-	}
-	at.head, at.source, at.end, at.sourceSpaces = at.end, start, end, spaces
-	return nil
-}
-
-// endsLine checks that nothing but white space follows on the line.
-func (s *Scanner) endsLine(i int) error {
-	for spaceClass[peek(s.body, i)] == blank {
-		i++
-	}
-	switch {
-	case i == len(s.body) && s.partial:
-		return errMore
-	case i == len(s.body) || spaceClass[s.body[i]] == lineBreak:
-		return nil
-	}
-	return s.fail(i, "expected the end of the line but found "+found(s.body, i)+": each action and each source has a line to itself")
 }

@@ -22,10 +22,13 @@ type ChunkOptions struct {
 	Size int
 	// MaxItem is the largest item, 100 MiB by default. It bounds the memory used.
 	MaxItem int
-	// SkipHeader drops the first line or record. It is for Lines and CSV.
-	SkipHeader bool
-	// ObjectsOnly is as for a Scanner.
-	ObjectsOnly bool
+	// SkipHeader is how many lines or records to drop from the start, blank ones aside. It is for Lines and CSV.
+	SkipHeader int
+	// CheckHeader refuses an input whose header seems to come after what SkipHeader drops.
+	CheckHeader bool
+	// ObjectsOnly and KeepInvalid are as for a Scanner. The first invalid item starts a chunk, so that a daemon which
+	// refuses it has stored all that came before.
+	ObjectsOnly, KeepInvalid bool
 }
 
 // Chunk is a request body that holds whole items, for the Chunker's mode.
@@ -57,6 +60,10 @@ type Chunker struct {
 	scanner Scanner // its body is a window on the input
 	in      *feed
 	readErr error // why the input ended early
+	slow    bool  // the last read gave up waiting
+	invalid int   // how many items were not JSON
+
+	skipped []byte // the header, until it has been checked
 
 	chunk      Chunk // being gathered; its Body is not yet set
 	start, end int   // of its items in the window
@@ -67,14 +74,15 @@ type Chunker struct {
 // NewChunker returns a Chunker that reads r. Unless the mode is Whole, it
 // turns UTF-16 that has a BOM into UTF-8.
 func NewChunker(r io.Reader, mode Mode, opts ChunkOptions) *Chunker {
-	opts.Size, opts.MaxItem = cmp.Or(opts.Size, 1<<20), cmp.Or(opts.MaxItem, 100<<20)
+	opts.Size = cmp.Or(opts.Size, 1<<20)
+	opts.MaxItem = cmp.Or(opts.MaxItem, 100<<20)
 	live := !seeks(r)
 	if mode != Whole {
 		r = transform.NewReader(bufio.NewReaderSize(r, readSize), unicode.BOMOverride(transform.Nop))
 	}
 	return &Chunker{
 		opts:    opts,
-		scanner: Scanner{mode: mode, partial: true, ObjectsOnly: opts.ObjectsOnly},
+		scanner: Scanner{mode: mode, partial: true, ObjectsOnly: opts.ObjectsOnly, KeepInvalid: opts.KeepInvalid},
 		in:      newFeed(r, live),
 	}
 }
@@ -84,33 +92,47 @@ func NewChunker(r io.Reader, mode Mode, opts ChunkOptions) *Chunker {
 // line counts from the start of the input.
 func (c *Chunker) Next(ctx context.Context) (Chunk, error) {
 	s := &c.scanner
-	if c.opts.SkipHeader && s.mode != Lines && s.mode != CSV {
+	if c.opts.SkipHeader > 0 && s.mode != Lines && s.mode != CSV {
 		return Chunk{}, fault.New(fault.Invalid, "only lines and CSV have a header to skip: split by lines or csv")
 	}
-	for slow := false; s.err == nil; {
+	chunk, err := c.gather(ctx)
+	if err != nil || c.skipped == nil {
+		return chunk, err
+	}
+	err = checkHeader(s.mode, c.skipped, chunk.Body)
+	c.skipped = nil
+	if err != nil {
+		s.err = err
+		c.chunk = Chunk{}
+		return Chunk{}, err
+	}
+	return chunk, nil
+}
+
+// Invalid returns how many of the items that have been read are not JSON.
+func (c *Chunker) Invalid() int { return c.invalid }
+
+// gather reads items until a chunk is full, or the input is slow or at its end.
+func (c *Chunker) gather(ctx context.Context) (Chunk, error) {
+	s := &c.scanner
+	c.slow = false
+	for s.err == nil {
 		var at span
-		err := s.find(&at)
-		switch {
-		case err == nil && at.end-at.start > c.opts.MaxItem:
-			s.err = c.tooLarge(at.start)
-		case err == nil && c.opts.SkipHeader:
-			c.opts.SkipHeader = false
-		case err == nil && c.chunk.Items > 0 && at.end-c.start > c.opts.Size:
-			full := c.take()
-			c.add(at)
-			return full, nil
+		switch err := s.find(&at); {
 		case err == nil:
-			c.add(at)
+			if full, ok := c.accept(at); ok {
+				return full, nil
+			}
 		case !errors.Is(err, errMore):
 			s.err = err
 		case c.readErr != nil:
 			s.err = c.readErr
 		case len(s.body)-s.pos > c.opts.MaxItem+readSize:
 			s.err = c.tooLarge(s.pos)
-		case c.chunk.Items > 0 && (slow || s.pos-c.start > c.opts.Size):
+		case c.chunk.Items > 0 && (c.slow || s.pos-c.start > c.opts.Size):
 			return c.take(), nil
 		default:
-			if slow, err = c.read(ctx); err != nil {
+			if err := c.read(ctx); err != nil {
 				return Chunk{}, err
 			}
 		}
@@ -121,18 +143,42 @@ func (c *Chunker) Next(ctx context.Context) (Chunk, error) {
 	return Chunk{}, s.err
 }
 
-func (c *Chunker) tooLarge(start int) error {
-	return c.scanner.fail(start, fmt.Sprintf(
-		"the item that starts here is over %d bytes: split the input, or look for a quote or a bracket that is never closed", c.opts.MaxItem))
-}
-
-func (c *Chunker) add(at span) {
-	inArray := c.scanner.array != outside
+// accept takes an item that was found. If the item starts a new chunk, it returns the one before.
+func (c *Chunker) accept(at span) (full Chunk, ok bool) {
+	s := &c.scanner
+	if at.end-at.start > c.opts.MaxItem {
+		s.err = c.tooLarge(at.start)
+		return Chunk{}, false
+	}
+	if c.opts.SkipHeader > 0 {
+		c.opts.SkipHeader--
+		if c.opts.CheckHeader {
+			c.skipped = append(c.skipped, s.body[at.start:at.end]...)
+		}
+		return Chunk{}, false
+	}
+	if at.invalid != nil {
+		c.invalid++
+	}
+	isFirstInvalid := at.invalid != nil && c.invalid == 1
+	if c.chunk.Items > 0 && (at.end-c.start > c.opts.Size || isFirstInvalid) {
+		full, ok = c.take(), true
+	}
+	inArray := s.array != outside
 	if c.chunk.Items == 0 {
-		c.chunk.Line, c.start, c.startsInArray = c.scanner.lineAt(at.start), at.start, inArray
+		c.chunk.Line = s.lineAt(at.start)
+		c.start = at.start
+		c.startsInArray = inArray
 	}
 	c.chunk.Items++
-	c.end, c.endsInArray = at.end, inArray
+	c.end = at.end
+	c.endsInArray = inArray
+	return full, ok
+}
+
+func (c *Chunker) tooLarge(start int) error {
+	return c.scanner.fail(start, fmt.Sprintf("the item that starts here is over %d bytes: "+
+		"split the input, or look for a quote or a bracket that is never closed", c.opts.MaxItem))
 }
 
 // take returns the gathered items, with what they need to read the same on their own.
@@ -154,8 +200,8 @@ func (c *Chunker) take() Chunk {
 }
 
 // read slides the window past what is done with, and adds more input to it.
-// It reports whether the input is slow. An error is the context's.
-func (c *Chunker) read(ctx context.Context) (slow bool, err error) {
+// An error is the context's.
+func (c *Chunker) read(ctx context.Context) (err error) {
 	s := &c.scanner
 	keep := s.pos
 	if c.chunk.Items > 0 {
@@ -168,7 +214,9 @@ func (c *Chunker) read(ctx context.Context) (slow bool, err error) {
 		}
 		s.lineAt(keep)
 		s.body = s.body[:copy(s.body, s.body[n:])]
-		s.pos, s.counted, c.start, c.end = s.pos-n, s.counted-n, c.start-n, c.end-n
+		for _, position := range []*int{&s.pos, &s.counted, &s.validUntil, &s.flawAt, &c.start, &c.end} {
+			*position -= n
+		}
 		s.begun = true
 	}
 	s.nextLF = 0
@@ -176,14 +224,14 @@ func (c *Chunker) read(ctx context.Context) (slow bool, err error) {
 	// An unfinished item is scanned again, so its room doubles to keep that linear.
 	pending := len(s.body) - s.pos
 	want := max(c.opts.Size, min(pending, c.opts.MaxItem+readSize+1-pending))
-	s.body, slow, err = c.in.read(ctx, s.body, want)
+	s.body, c.slow, err = c.in.read(ctx, s.body, want)
 	switch {
 	case errors.Is(err, io.EOF):
 		s.partial = false
 	case ctx.Err() != nil:
-		return false, ctx.Err()
+		return ctx.Err()
 	default:
 		c.readErr = err
 	}
-	return slow, nil
+	return nil
 }

@@ -74,7 +74,7 @@ func TestChunks(t *testing.T) {
 	}{
 		{Values, "1\r\n2\r\n\r\n3\r\n", ChunkOptions{Size: 4}, []Chunk{{[]byte("1\r\n2"), 1, 2}, {[]byte("3"), 4, 1}}},
 		{Elements, "[\n1,\n2,\n3\n] 4", ChunkOptions{Size: 5}, []Chunk{{[]byte("[1,\n2]"), 2, 2}, {[]byte("[3\n] 4"), 4, 2}}},
-		{CSV, bom + "\n\"a\nb\",c\n1,2", ChunkOptions{SkipHeader: true}, []Chunk{{[]byte("1,2"), 4, 1}}},
+		{CSV, bom + "\n\"a\nb\",c\n1,2", ChunkOptions{SkipHeader: 1}, []Chunk{{[]byte("1,2"), 4, 1}}},
 		{Lines, utf16, ChunkOptions{}, []Chunk{{[]byte("é\r\n東\r\n"), 1, 2}}},
 		{Whole, utf16, ChunkOptions{Size: 1}, []Chunk{{[]byte(utf16), 1, 1}}},
 	} {
@@ -110,7 +110,7 @@ func TestChunkerRefusals(t *testing.T) {
 		t.Errorf("after a failed read: got %v, %v", chunks, err)
 	}
 
-	if _, err := chunksOf(strings.NewReader("{}"), Values, ChunkOptions{SkipHeader: true}); !fault.Is(err, fault.Invalid) {
+	if _, err := chunksOf(strings.NewReader("{}"), Values, ChunkOptions{SkipHeader: 1}); !fault.Is(err, fault.Invalid) {
 		t.Errorf("skipping a header in JSON: got %v", err)
 	}
 }

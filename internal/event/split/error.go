@@ -3,6 +3,7 @@ package split
 import (
 	"bytes"
 	"fmt"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
@@ -25,7 +26,10 @@ func (e *Error) Unwrap() error { return &fault.Error{Code: fault.Invalid, Messag
 
 func (s *Scanner) fail(i int, cause string) error { return &Error{s.lineAt(i), cause} }
 
-const trailingComma = "not JSON: a trailing comma; remove the comma before the closing bracket"
+const (
+	trailingComma = "not JSON: a trailing comma; remove the comma before the closing bracket"
+	adviceForText = "; for text or CSV, use a queue with format: custom"
+)
 
 var expectations = [tooDeep + 1]string{
 	wantValue:       "a value",
@@ -47,31 +51,13 @@ func (s *Scanner) syntaxError(start, i int, why flaw) error {
 		return &Error{1, cause}
 	}
 	if i == len(b) {
-		return s.fail(start, "not JSON: the value that starts here never ends: is a quote or a bracket missing, or the input cut short?")
+		return s.fail(start, "not JSON: the value that starts here never ends: "+
+			"is a quote or a bracket missing, or the input cut short?")
 	}
 
-	c := b[i]
-	previous := start + len(bytes.TrimRight(b[start:i], " \t\r\n")) - 1 // the end of the token before
-	cause := "not JSON: expected " + expectations[why] + " but found " + found(b, i)
-	switch {
-	case why == tooDeep:
-		cause = fmt.Sprintf("arrays and objects nest more than %d deep", maxDepth)
-	case why == badEscape:
-		cause = `not JSON: a bad escape in a string; write a backslash as \\, and four hex digits after \u`
-	case why == badString && spaceClass[c] == lineBreak:
-		cause = `not JSON: the line ends inside a string; close the string, or write the line break as \n`
-	case why == badString:
-		cause = fmt.Sprintf(`not JSON: a control character in a string; write it as \u%04x`, c)
-	case c == '\'':
-		cause = "not JSON: single quotes; keys and strings take double quotes"
-	case (c == '}' || c == ']') && peek(b, previous) == ',' && previous >= start:
-		i, cause = previous, trailingComma
-	case i == start && c == ',' && s.array == outside:
-		cause = "not JSON: a trailing comma after a value; put each value on its own line with no comma, or send an array with ?split=array"
-	case i == start && s.array == outside && !s.begun:
-		cause += "; for text or CSV, use a queue with format: custom"
-	case previous >= start && (why == wantObjectComma || why == wantArrayComma || why == wantKey && c == '{'):
-		i = previous // What is missing belongs there, which may be the line before.
+	cause := s.explainToken(i, why)
+	if cause == "" {
+		i, cause = s.explainPunctuation(start, i, why)
 	}
 	if first, line := s.lineAt(start), s.lineAt(i); line > first {
 		cause += fmt.Sprintf(" (this is line %d of its value)", line-first+1)
@@ -79,12 +65,99 @@ func (s *Scanner) syntaxError(start, i int, why flaw) error {
 	return s.fail(i, cause)
 }
 
+// explainToken explains a flaw that lies within one token. It returns "" for any other.
+func (s *Scanner) explainToken(i int, why flaw) string {
+	c := s.body[i]
+	switch {
+	case why == tooDeep:
+		return fmt.Sprintf("arrays and objects nest more than %d deep", maxDepth)
+	case why == badEscape:
+		return `not JSON: a bad escape in a string; write a backslash as \\, and four hex digits after \u`
+	case why == badString && spaceClass[c] == lineBreak:
+		return `not JSON: the line ends inside a string; close the string, or write the line break as \n`
+	case why == badString:
+		return fmt.Sprintf(`not JSON: a control character in a string; write it as \u%04x`, c)
+	case c == '\'':
+		return "not JSON: single quotes; keys and strings take double quotes"
+	}
+	if word := nonFiniteAt(s.body, i, why); word != "" {
+		return "not JSON: " + word + " is not a number that JSON has; write null or a string" + s.adviceToKeep()
+	}
+	if r, size := utf8.DecodeRune(s.body[i:]); r == utf8.RuneError && size == 1 {
+		return s.notUTF8(i)
+	}
+	return ""
+}
+
+// nonFiniteAt returns NaN or Infinity if the flaw at b[i] is such a word, as Python, Go or C write it.
+func nonFiniteAt(b []byte, i int, why flaw) string {
+	if why == badLiteral && b[i-1] == 'n' {
+		i-- // nan starts as null does.
+	}
+	if b[i] == '+' {
+		i++
+	}
+	letters := b[i:min(i+len("Infinity")+1, len(b))]
+	word := letters[:len(letters)-len(bytes.TrimLeftFunc(letters, unicode.IsLetter))]
+	switch string(bytes.ToLower(word)) {
+	case "nan":
+		return "NaN"
+	case "inf", "infinity":
+		return "Infinity"
+	}
+	return ""
+}
+
+// explainPunctuation explains a flaw between tokens, and returns the position to blame, which may be a line earlier.
+func (s *Scanner) explainPunctuation(start, i int, why flaw) (int, string) {
+	c := s.body[i]
+	cause := "not JSON: expected " + expectations[why] + " but found " + found(s.body, i)
+	if i == start {
+		return i, s.explainStart(c, cause)
+	}
+	previous := start + len(bytes.TrimRight(s.body[start:i], " \t\r\n")) - 1 // the end of the token before
+	switch {
+	case (c == '}' || c == ']') && s.body[previous] == ',':
+		return previous, trailingComma
+	case why == wantObjectComma, why == wantArrayComma, why == wantKey && c == '{':
+		return previous, cause
+	}
+	return i, cause
+}
+
+// explainStart explains a byte with which no value can start.
+func (s *Scanner) explainStart(c byte, cause string) string {
+	switch {
+	case s.array != outside:
+		return cause
+	case c == ',':
+		return "not JSON: a trailing comma after a value; " +
+			"put each value on its own line with no comma, or send an array with ?split=array"
+	case !s.begun:
+		return cause + adviceForText
+	}
+	return cause
+}
+
+// adviceToKeep names the setting that helps when the publisher cannot be changed.
+func (s *Scanner) adviceToKeep() string {
+	if s.KeepInvalid || s.mode == Elements {
+		return ""
+	}
+	return ", or set on_invalid: dead_letter on the queue to store the other lines"
+}
+
+func (s *Scanner) notUTF8(i int) string {
+	return found(s.body, i) + " is not valid UTF-8, so the text is probably Latin-1 or Windows-1252: " +
+		"convert it, as iconv -f WINDOWS-1252 -t UTF-8 does" + s.adviceToKeep()
+}
+
 // encodingError names the first byte from start on that is not UTF-8.
 func (s *Scanner) encodingError(start int) error {
 	for i := start; ; {
 		r, size := utf8.DecodeRune(s.body[i:])
 		if r == utf8.RuneError && size <= 1 {
-			return s.fail(i, found(s.body, i)+" is not valid UTF-8: convert the text, as iconv -f WINDOWS-1252 -t UTF-8 does")
+			return s.fail(i, s.notUTF8(i))
 		}
 		i += size
 	}
@@ -104,9 +177,13 @@ func Misencoded(b []byte) string {
 	switch start := string(b[:min(len(b), 2)]); {
 	case start == "\x1f\x8b":
 		return "the data is gzip: send it with Content-Encoding: gzip, or decompress it first"
-	case start == "\xff\xfe", start == "\xfe\xff",
-		len(b) >= 4 && (b[0] == 0) == (b[2] == 0) && (b[1] == 0) == (b[3] == 0) && (b[0] == 0) != (b[1] == 0):
+	case start == "\xff\xfe", start == "\xfe\xff", everyOtherByteIsZero(b):
 		return "the text is UTF-16: save it as UTF-8, or convert it with iconv -f UTF-16 -t UTF-8"
 	}
 	return ""
+}
+
+// everyOtherByteIsZero reports whether b starts as two ASCII characters in UTF-16 do.
+func everyOtherByteIsZero(b []byte) bool {
+	return len(b) >= 4 && (b[0] == 0) == (b[2] == 0) && (b[1] == 0) == (b[3] == 0) && (b[0] == 0) != (b[1] == 0)
 }

@@ -45,7 +45,7 @@ func seeks(r io.Reader) bool {
 func (f *feed) read(ctx context.Context, dst []byte, want int) (_ []byte, slow bool, err error) {
 	if !f.reading {
 		f.reading = true
-		go func() { f.done <- f.pump(want) }()
+		go func() { f.done <- f.fill(want) }()
 	}
 	var timeout <-chan time.Time
 	if f.live {
@@ -67,7 +67,7 @@ func (f *feed) read(ctx context.Context, dst []byte, want int) (_ []byte, slow b
 	return dst, slow, err
 }
 
-func (f *feed) pump(want int) error {
+func (f *feed) fill(want int) error {
 	for want > 0 {
 		n, err := f.r.Read(f.scratch)
 		f.mu.Lock()

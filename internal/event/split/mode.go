@@ -36,7 +36,8 @@ func ModeFor(q *schema.Queue, splitParam string) (Mode, error) {
 		if splitParam == "" {
 			return Actions, nil
 		}
-		advice = "takes _bulk actions with their sources: leave split out, or set format: elasticsearch to send plain documents"
+		advice = "takes _bulk actions with their sources: " +
+			"leave split out, or set format: elasticsearch to send plain documents"
 	case q.Format == schema.Custom:
 		switch splitParam {
 		case "":
@@ -54,7 +55,8 @@ func ModeFor(q *schema.Queue, splitParam string) (Mode, error) {
 		case "array":
 			return Elements, nil
 		}
-		advice = "takes JSON: use split=array for an array's elements, or leave split out, as JSON Lines needs none; lines and csv are for format: custom"
+		advice = "takes JSON: use split=array for an array's elements, or leave split out, " +
+			"as JSON Lines needs none; lines and csv are for format: custom"
 	}
 	return 0, fault.New(fault.Invalid, "split=%.40q does not fit queue %q, which %s", splitParam, q.ID, advice)
 }

@@ -5,14 +5,9 @@ import "bytes"
 // findRecord is find for Lines and CSV.
 func (s *Scanner) findRecord(at *span) error {
 	if !s.begun {
-		if s.partial && len(s.body) < 4 && (bytes.IndexByte(s.body, '\n') < 0 || bytes.IndexByte(s.body, 0) >= 0) {
-			return errMore // Too little to tell the encoding.
+		if err := s.beginText(); err != nil {
+			return err
 		}
-		if cause := Misencoded(s.body); cause != "" {
-			return &Error{1, cause}
-		}
-		s.pos = len(s.body) - len(bytes.TrimPrefix(s.body, []byte(bom)))
-		s.begun = true
 	}
 	for s.pos < len(s.body) {
 		end, err := s.recordEnd()
@@ -22,12 +17,26 @@ func (s *Scanner) findRecord(at *span) error {
 		if s.partial && end == len(s.body) && s.body[end-1] != '\n' {
 			return errMore
 		}
-		at.start, at.end, s.pos = s.pos, end, end
-		if i, _ := skipSpace(s.body[:end], at.start, 0); i < end {
+		*at = span{start: s.pos, end: end}
+		s.pos = end
+		if isBlank := skipSpace(s.body[:end], at.start) == end; !isBlank {
 			return nil
 		}
 	}
 	return s.ended()
+}
+
+// beginText checks the encoding of the body, and moves past its BOM.
+func (s *Scanner) beginText() error {
+	if s.partial && len(s.body) < 4 && (bytes.IndexByte(s.body, '\n') < 0 || bytes.IndexByte(s.body, 0) >= 0) {
+		return errMore // Too little to tell the encoding.
+	}
+	if cause := Misencoded(s.body); cause != "" {
+		return &Error{1, cause}
+	}
+	s.pos = len(s.body) - len(bytes.TrimPrefix(s.body, []byte(bom)))
+	s.begun = true
+	return nil
 }
 
 // recordEnd returns the end of the line or the CSV record at pos, its line break included.
@@ -39,14 +48,17 @@ func (s *Scanner) recordEnd() (int, error) {
 			break
 		}
 		quote := i + n
-		if i = quote + 1; !startsField(s.body[s.pos:quote]) {
+		i = quote + 1
+		if !startsField(s.body[s.pos:quote]) {
 			continue
 		}
-		if i = quotedEnd(s.body, i); i < 0 {
+		i = quotedEnd(s.body, i)
+		if i < 0 {
 			if s.partial {
 				return 0, errMore
 			}
-			return 0, s.fail(quote, `a quoted field is never closed: end it with ", and write a quote inside it as ""`)
+			return 0, s.fail(quote, "a quoted field is never closed: "+
+				`end it with ", and write a quote inside it as ""`)
 		}
 		if i >= end {
 			end = s.lineEnd(i)
@@ -62,7 +74,9 @@ func startsField(before []byte) bool {
 	return len(before) == 0 || delimiter[before[len(before)-1]]
 }
 
-var delimiter = setOf(",;\t|")
+const delimiters = ",;\t|"
+
+var delimiter = setOf(delimiters)
 
 // quotedEnd returns the end of the quoted field whose text starts at b[i], or -1.
 func quotedEnd(b []byte, i int) int {
@@ -71,7 +85,8 @@ func quotedEnd(b []byte, i int) int {
 		if n < 0 {
 			return -1
 		}
-		if i += n + 1; peek(b, i) != '"' {
+		i += n + 1
+		if peek(b, i) != '"' {
 			return i
 		}
 		i++

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"time"
 
 	"github.com/segmentio/asm/utf8"
 
@@ -26,6 +27,9 @@ type Scanner struct {
 	// source, which is then left out instead of failing the body. N is its
 	// place among all the body's actions, from 0; a holds what could be read.
 	Failed func(n int, a Action, err error)
+	// KeepInvalid, in Values and Actions, makes an item of each line that is not JSON instead of failing the body. In
+	// Actions that is a source, with its action line. Such an item is Raw, and its Meta has a Rejection with the reason.
+	KeepInvalid bool
 
 	mode      Mode
 	body      []byte
@@ -39,20 +43,16 @@ type Scanner struct {
 	arrayLine int // where the open array starts, or 0 while that is still arrayAt
 	arrayAt   int
 	actions   int // read so far
+	lastLine  actionLine
 	nextLF    int // there is no "\n" in body[pos:nextLF]
+
+	// With KeepInvalid, the line that ends at validUntil has been checked. A value that spanned lines has failed at
+	// flawAt, so the lines before that are read one by one, which keeps the time linear.
+	validUntil, flawAt int
+	rejected           *queue.Meta // of the last invalid item, to share with the next
 
 	counted, breaks int // there are this many line breaks before body[counted]
 }
-
-// arrayState is what was last read of a top-level array, in Elements.
-type arrayState uint8
-
-const (
-	outside arrayState = iota
-	afterBracket
-	afterElement
-	afterComma
-)
 
 // span is where an item lies in the body, as it was sent.
 type span struct {
@@ -62,6 +62,7 @@ type span struct {
 	// source, both are zero.
 	head, source int
 	sourceSpaces uint8
+	invalid      *Error // why the item is not JSON, with KeepInvalid
 }
 
 // NewScanner returns a Scanner at the start of body.
@@ -69,17 +70,24 @@ func NewScanner(mode Mode, body []byte) Scanner {
 	return Scanner{mode: mode, body: body, validUTF8: mode.isJSON() && utf8.Valid(body)}
 }
 
-// Next appends up to limit items to dst, with only Kind and Data set. At the
-// end of the body it adds nothing. An error is an *Error, comes with the items
-// before it, and is final.
+// Next appends up to limit items to dst, without ids and times. At the end of the body it adds nothing.
+// An error is an *Error, comes with the items before it, and is final.
 func (s *Scanner) Next(dst []queue.Item, limit int) ([]queue.Item, error) {
 	var at span
 	for ; limit > 0 && s.err == nil; limit-- {
-		if s.err = s.find(&at); s.err == nil {
-			dst = append(dst, queue.Item{})
-			it := &dst[len(dst)-1]
-			it.Kind, it.Data = s.cut(&at)
+		s.err = s.find(&at)
+		if s.err != nil {
+			break
 		}
+		dst = append(dst, queue.Item{})
+		item := &dst[len(dst)-1]
+		if at.invalid != nil {
+			item.Data = s.body[at.start:at.end:at.end]
+			item.Meta = s.rejection(at.invalid)
+			at.invalid = nil
+			continue
+		}
+		item.Kind, item.Data = s.cut(&at)
 	}
 	if s.err == nil || errors.Is(s.err, io.EOF) {
 		return dst, nil
@@ -87,11 +95,23 @@ func (s *Scanner) Next(dst []queue.Item, limit int) ([]queue.Item, error) {
 	return dst, s.err
 }
 
+func (s *Scanner) rejection(mistake *Error) *queue.Meta {
+	if s.rejected == nil || s.rejected.Rejection.Reason != mistake.Cause {
+		s.rejected = &queue.Meta{Rejection: &queue.Rejection{Time: time.Now().UTC(), Reason: mistake.Cause}}
+	}
+	return s.rejected
+}
+
 // find locates and checks the next item, and moves past it. Past the last, it
 // returns io.EOF; or errMore, after which it can be called again with more body.
 func (s *Scanner) find(at *span) error {
 	switch s.mode {
-	case Values, Elements:
+	case Values:
+		if s.KeepInvalid {
+			return s.findValueOrInvalidLine(at)
+		}
+		return s.findValue(at)
+	case Elements:
 		return s.findValue(at)
 	case Actions:
 		return s.findAction(at)
@@ -101,7 +121,8 @@ func (s *Scanner) find(at *span) error {
 		if s.partial || s.pos == len(s.body) {
 			return s.ended()
 		}
-		at.start, at.end, s.pos = s.pos, len(s.body), len(s.body)
+		*at = span{start: s.pos, end: len(s.body)}
+		s.pos = at.end
 		return nil
 	}
 }
@@ -123,7 +144,8 @@ func (s *Scanner) cut(at *span) (queue.Kind, []byte) {
 		}
 		return queue.JSON, data
 	case Actions:
-		if (at.spaces|at.sourceSpaces)&lineBreak != 0 || at.source > 0 && string(s.body[at.head:at.source]) != "\n" {
+		spansLines := (at.spaces|at.sourceSpaces)&lineBreak != 0
+		if spansLines || at.source > 0 && string(s.body[at.head:at.source]) != "\n" {
 			data = s.rewrite(at)
 		}
 		return queue.Action, data
@@ -167,74 +189,11 @@ func fill(b []byte, c byte) {
 	}
 }
 
-// findValue is find for Values and Elements.
-func (s *Scanner) findValue(at *span) error {
-	if err := s.seekValue(); err != nil {
-		return err
-	}
-	start, first := s.pos, s.body[s.pos]
-	end, spaces, err := s.value(start)
-	if err != nil {
-		return err
-	}
-	if first != '{' && first != '[' {
-		// Or 2027-01-02 would start with the number 2027, and 12 could be half of 1234.
-		if end == len(s.body) && s.partial {
-			return errMore
-		}
-		if end < len(s.body) && s.array == outside && spaceClass[s.body[end]] == 0 {
-			return s.fail(end, "not JSON: "+found(s.body, end)+" follows a value; for text or CSV, use a queue with format: custom")
-		}
-	}
-	if s.ObjectsOnly && first != '{' {
-		if first == '[' && s.mode == Values {
-			return s.fail(start, "an array is not a document: add ?split=array to send each of its elements")
-		}
-		return s.fail(start, "a document must be a JSON object, as the queue has format: elasticsearch")
-	}
-	if s.array != outside {
-		s.array = afterElement
-	}
-	at.start, at.end, at.spaces, s.pos = start, end, spaces, end
-	s.begun = true
-	return nil
-}
-
-// seekValue moves to the next item, past the punctuation of top-level arrays in Elements.
-func (s *Scanner) seekValue() error {
-	for {
-		if err := s.skipGap(); err != nil {
-			if s.array != outside && !s.partial {
-				return &Error{s.lineOfArray(), "the array that starts here is never closed: is the input cut short?"}
-			}
-			return err
-		}
-		switch c := s.body[s.pos]; {
-		case s.array == outside:
-			if c != '[' || s.mode != Elements {
-				return nil
-			}
-			s.array, s.arrayAt, s.arrayLine = afterBracket, s.pos, 0
-		case c == ']' && s.array == afterComma:
-			return s.fail(s.pos, trailingComma)
-		case c == ']':
-			s.array = outside
-		case s.array != afterElement:
-			return nil
-		case c == ',':
-			s.array = afterComma
-		default:
-			return s.syntaxError(s.pos, s.pos, wantArrayComma)
-		}
-		s.pos++
-	}
-}
-
 // skipGap moves past white space, and past a BOM at the start of a line or
 // right after a value, where joined files have one. It fails if nothing is left.
 func (s *Scanner) skipGap() error {
 	for {
-		s.pos, _ = skipSpace(s.body, s.pos, 0)
+		s.pos = skipSpace(s.body, s.pos)
 		rest := s.body[s.pos:]
 		switch {
 		case len(rest) > 0 && (rest[0] != bom[0] || s.array != outside):
@@ -253,9 +212,13 @@ func (s *Scanner) skipGap() error {
 func (s *Scanner) value(start int) (int, uint8, error) {
 	end, spaces, flaw := scan(s.body, start)
 	if flaw != none {
+		if !s.partial || end < len(s.body) {
+			s.flawAt = end
+		}
 		return 0, 0, s.syntaxError(start, end, flaw)
 	}
 	if !s.validUTF8 && !utf8.Valid(s.body[start:end]) {
+		s.flawAt = end
 		return 0, 0, s.encodingError(start)
 	}
 	return end, spaces, nil
@@ -271,13 +234,6 @@ func (s *Scanner) lineAt(i int) int {
 	}
 	s.counted = i
 	return s.breaks + 1
-}
-
-func (s *Scanner) lineOfArray() int {
-	if s.arrayLine == 0 {
-		s.arrayLine = s.lineAt(s.arrayAt)
-	}
-	return s.arrayLine
 }
 
 // countBreaks counts the line breaks that start in b[from:to].
