@@ -83,7 +83,8 @@ func run(ctx context.Context, out io.Writer, exit bool) (err error) {
 	token := rand.Text()
 	yaml := fmt.Sprintf(config, token, servers.Config(), receiver.URL)
 	fmt.Fprintf(out, "\nThree NATS servers are running. Both nodes start on this configuration:\n\n%s", yaml)
-	a, b := &node{name: "A", out: out, bin: bin, token: token, config: yaml}, &node{name: "B", out: out, bin: bin, token: token, config: yaml}
+	a := &node{name: "A", out: out, bin: bin, token: token, config: yaml}
+	b := &node{name: "B", out: out, bin: bin, token: token, config: yaml}
 	defer func() { err = errors.Join(err, a.destroy(), b.destroy()) }()
 	for _, step := range []func() error{
 		a.start,
@@ -124,14 +125,16 @@ type node struct {
 }
 
 func (n *node) start() (err error) {
-	if n.dir, err = os.MkdirTemp("", "bulkhub"); err != nil {
+	n.dir, err = os.MkdirTemp("", "bulkhub")
+	if err != nil {
 		return err
 	}
 	file := filepath.Join(n.dir, "hub.yaml")
 	if err := os.WriteFile(file, []byte(n.config), 0o600); err != nil {
 		return err
 	}
-	if n.process, err = proc.Start(exec.Command(filepath.Join(n.bin, "hubd"), "--config", file)); err != nil {
+	n.process, err = proc.Start(exec.Command(filepath.Join(n.bin, "hubd"), "--config", file))
+	if err != nil {
 		return err
 	}
 	if n.url, err = n.process.AwaitURL(proc.Listening); err == nil {

@@ -1,30 +1,28 @@
 package cluster
 
 import (
-	"crypto/rand"
 	"errors"
-	"fmt"
 	"slices"
+	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
-	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/base/lease"
 	"github.com/bulkhub/bulkhub/queue"
 )
 
-const (
-	// turnWait is how long a node waits for another's append before it tries its own.
-	turnWait = 20 * time.Millisecond
-	// recordOverhead is about what NATS adds to a record: its subject and headers.
-	recordOverhead = 256
-)
+// appendMode is the conditions of an append. Only appends of one mode share a record.
+type appendMode struct {
+	room roomClass
+	// fence, unless it is 0, must still be the number of the log's lease.
+	fence uint64
+}
 
 // commit is an append in progress.
 type commit struct {
+	mode   appendMode
 	blocks []*queue.Block // those that have yet to be stored
 	size   int64
-	begun  bool
+	begun  bool // some of the blocks are stored, from at on
 	at     queue.Mark
 	err    error
 	done   chan struct{}
@@ -36,84 +34,149 @@ func (c *commit) Wait() (queue.Mark, error) {
 	return c.at, c.err
 }
 
-// flight is the message that is being written. Its news may come before its acknowledgement.
-type flight struct {
-	id     string
-	blocks []queue.Stored
-}
-
 // Append implements queue.Log.
 func (h *handle) Append(blocks []*queue.Block) queue.Commit {
-	c := &commit{at: h.End(), done: make(chan struct{})}
-	if h.closed.Load() {
-		c.err = errClosed
-	} else if len(blocks) > 0 {
-		return h.enqueue(blocks)
+	_, side, isSideLog := strings.Cut(h.name, "/")
+	ofFeature := strings.HasPrefix(h.name, ".")
+	if isSideLog && (side == "dead" || strings.HasPrefix(side, "deferred") || ofFeature) {
+		return reservedLog{h}.Append(blocks)
 	}
+	return h.append(blocks, appendMode{room: forPublishers})
+}
+
+// reservedLog is a log whose appends may use the reserve.
+type reservedLog struct{ *handle }
+
+// Append implements queue.Log.
+func (r reservedLog) Append(blocks []*queue.Block) queue.Commit {
+	if r.name != r.lease {
+		return r.append(blocks, appendMode{room: forSideLogs})
+	}
+	return r.append(blocks, appendMode{room: forFreeing})
+}
+
+// Write implements queue.Writer. Each log's part is stored by itself, and the caller settles the source.
+func (b *Backend) Write(w queue.Write) queue.Commit {
+	if w.Reserved {
+		w.Appends = slices.Clone(w.Appends)
+		for i, a := range w.Appends {
+			if h, ok := a.Log.(*handle); ok {
+				w.Appends[i].Log = reservedLog{h}
+			}
+		}
+	}
+	withoutWrite := struct{ queue.Backend }{b}
+	return queue.Submit(withoutWrite, w)
+}
+
+var _ lease.Fenceable = (*handle)(nil)
+
+// Fence implements lease.Fenceable. A fenced write reads the log's tail, then checks
+// the lease, and is stored only directly after that tail. The empty record that
+// Fence appends thus defeats every write whose check an earlier holder has passed.
+func (h *handle) Fence() (lease.AppendFunc, error) {
+	fence, _ := h.logs.leases.fence(h.lease)
+	if fence == 0 {
+		return nil, queue.ErrLeaseLost
+	}
+	// If not even an empty record fits, the holder must start all the same: only it can make room.
+	if err := h.appendEmpty(); err != nil && !errors.Is(err, errFull) {
+		return nil, err
+	}
+	mode := appendMode{room: forFreeing, fence: fence}
+	return func(blocks []*queue.Block) queue.Commit { return h.append(blocks, mode) }, nil
+}
+
+func (h *handle) append(blocks []*queue.Block, mode appendMode) *commit {
+	if h.closed.Load() {
+		return finishedCommit(h.End(), errClosed)
+	}
+	if len(blocks) == 0 {
+		return finishedCommit(h.End(), nil)
+	}
+	compressed := make([]*queue.Block, len(blocks))
+	for i, b := range blocks {
+		compressed[i] = b.Compressed()
+	}
+	// Items that move in steps need the room that the step before has left, and cannot wait for the next trim.
+	if mode.room != forPublishers && h.logs.data.usage.free(forSideLogs) < int64(encodedSize(compressed))+trimStep {
+		h.logs.trimAll()
+	}
+	return h.enqueue(compressed, mode)
+}
+
+func finishedCommit(at queue.Mark, err error) *commit {
+	c := &commit{at: at, err: err, done: make(chan struct{})}
 	close(c.done)
 	return c
 }
 
-func (l *log) enqueue(blocks []*queue.Block) *commit {
-	c := &commit{blocks: blocks, size: int64(encodedSize(blocks)), done: make(chan struct{})}
+// appendEmpty gives the log a new last message that holds no items.
+func (l *log) appendEmpty() error {
+	_, err := l.enqueue(nil, appendMode{room: forFreeing}).Wait()
+	return err
+}
+
+func (l *log) enqueue(blocks []*queue.Block, mode appendMode) *commit {
+	c := &commit{mode: mode, blocks: blocks, size: int64(encodedSize(blocks)), done: make(chan struct{})}
 	l.pending.Add(c.size)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.waiting, l.last = append(l.waiting, c), c; !l.writing {
+	l.waiting = append(l.waiting, c)
+	l.last = c
+	if !l.writing {
 		l.writing = true
-		go l.write()
+		go l.writeWaiting()
 	}
 	return c
 }
 
-// write stores the waiting appends, as many to a record as fit.
-func (l *log) write() {
+// writeWaiting stores the waiting appends, as many to a record as fit, and ends when none is left.
+func (l *log) writeWaiting() {
 	var data []byte
 	for {
-		group, blocks := l.takeRecord()
+		group, blocks := l.takeGroup()
 		if group == nil {
 			return
 		}
 		first, began := group[0], time.Now()
-		more := len(blocks) < len(first.blocks)
+		rest := first.blocks[min(len(blocks), len(first.blocks)):]
 		data = encodeBlocks(slices.Grow(data[:0], encodedSize(blocks)), blocks)
-		at, err := l.store(data, blocks, more, first.begun)
+		at, err := l.store(newDraft(first.mode, blocks, data, encodedSize(rest)), first.begun)
 		if synced := l.logs.data.Synced; synced != nil && err == nil {
 			synced(l.name, time.Since(began))
 		}
-		if more && err == nil {
+		if len(rest) > 0 && err == nil {
 			if !first.begun {
 				first.at, first.begun = at, true
 			}
-			first.blocks = first.blocks[len(blocks):]
+			first.blocks = rest
 			continue
 		}
 		l.finish(len(group), at, err)
-		if l.wanted.Swap(false) {
-			tail := l.currentTail().seq
-			l.moved.until(l.logs.data.ctx, turnWait, func() bool { return l.currentTail().seq > tail })
+		if l.turnWanted.Swap(false) {
+			l.awaitAppendAfter(l.currentTail(), turnWait)
 		}
 	}
 }
 
-// takeRecord returns the first appends and their blocks, or a part of the first if it is too large.
-func (l *log) takeRecord() (group []*commit, blocks []*queue.Block) {
-	room := l.logs.data.maxData()
-	if limit := int(l.limit.Load()); limit > 0 { // Storage is given back by the record.
-		room = min(room, limit/16)
-	}
+// takeGroup returns the first appends and their blocks, or the first with a part of its blocks if it is too large.
+func (l *log) takeGroup() (group []*commit, blocks []*queue.Block) {
+	// Storage is freed by the record, so a record is a small part of what the log may hold.
+	room := int(min(int64(l.logs.data.maxData()), l.capacity()/16))
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.waiting) == 0 {
-		l.waiting, l.writing, l.flight = nil, false, flight{}
+		l.waiting, l.writing, l.sending = nil, false, outgoing{}
 		return nil, nil
 	}
 	for i, c := range l.waiting {
-		if i > 0 && int(c.size) > room {
+		if i > 0 && (int(c.size) > room || c.mode != l.waiting[0].mode) {
 			return l.waiting[:i], blocks
 		}
 		for _, b := range c.blocks {
-			if room -= len(b.Payload) + blockFraming; room < 0 && len(blocks) > 0 {
+			room -= len(b.Payload) + blockFraming
+			if room < 0 && len(blocks) > 0 {
 				return l.waiting[:1], blocks
 			}
 			blocks = append(blocks, b)
@@ -122,11 +185,12 @@ func (l *log) takeRecord() (group []*commit, blocks []*queue.Block) {
 	return l.waiting, blocks
 }
 
-// finish answers the first n appends. A failure is everyone's, or each would wait it out in turn.
+// finish answers the first n appends. An outage fails all that wait, or each would wait it out in turn.
 func (l *log) finish(n int, at queue.Mark, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if err != nil {
+	dependsOnMode := errors.Is(err, errFull) || errors.Is(err, queue.ErrLeaseLost)
+	if err != nil && !dependsOnMode {
 		n = len(l.waiting)
 	}
 	for _, c := range l.waiting[:n] {
@@ -141,93 +205,4 @@ func (l *log) finish(n int, at queue.Mark, err error) {
 		close(c.done)
 	}
 	l.waiting = slices.Delete(l.waiting, 0, n)
-}
-
-// store appends a record after whatever other nodes have, and returns its place.
-func (l *log) store(data []byte, blocks []*queue.Block, more, resuming bool) (queue.Mark, error) {
-	s, nonce := l.logs.data, rand.Text()[:16]
-	for began := time.Now(); ; resuming = false {
-		if !resuming {
-			l.awaitOthers()
-		}
-		tail := l.currentTail()
-		at, err := l.storeAfter(tail, nonce, data, blocks, more)
-		if !errors.Is(err, errConflict) && !errors.Is(err, errBusy) {
-			return at, err
-		}
-		if time.Since(began) > 4*patience {
-			return at, fault.New(fault.Unavailable, "other nodes keep %s too busy to append to; try again, or raise its concurrency", l.name)
-		}
-		_ = s.nc.Publish(l.logs.turnSubject(), []byte(l.name)) // It only makes the race fair.
-		if !l.moved.until(s.ctx, 5*turnWait, func() bool { return l.currentTail().seq > tail.seq }) {
-			if err := s.sync(); err != nil {
-				return at, err
-			}
-		}
-	}
-}
-
-// awaitOthers lets another node finish an append of several messages, unless it has stalled.
-func (l *log) awaitOthers() {
-	for {
-		l.mu.Lock()
-		tail, left := l.tail, attemptTimeout-time.Since(l.tailAt)
-		l.mu.Unlock()
-		if tail.more == 0 || !l.moved.until(l.logs.data.ctx, left, func() bool { return l.currentTail().seq > tail.seq }) {
-			return
-		}
-	}
-}
-
-// storeAfter writes a record's messages, each on condition that it follows the one before.
-func (l *log) storeAfter(tail labelled, nonce string, data []byte, blocks []*queue.Block, more bool) (queue.Mark, error) {
-	s, limit := l.logs.data, l.logs.data.maxData()
-	b := label{at: tail.end, storedAt: tail.storedEnd, begin: tail.seq + 1, parts: uint64(max(1, (len(data)+limit-1)/limit))}
-	l.mu.Lock()
-	// If the logs were restored from an older copy than the cursors, new items must not count as settled.
-	if settled := l.stored.cursor.End(); settled.Items > b.at.Items {
-		b.at, b.storedAt = settled, max(b.storedAt, l.stored.freed.End().Bytes)
-	}
-	l.mu.Unlock()
-	b.end, b.storedEnd, b.more = b.at, b.storedAt, 1
-	var loose []uint64 // messages that are part of no whole record
-	if tail.part < tail.parts {
-		loose = append(loose, tail.seq)
-	}
-	for seq, size := tail.seq, uint64(len(data)); b.part < b.parts; {
-		f, part := flight{id: fmt.Sprint(nonce, "-", seq, "-", b.part)}, data[:min(limit, len(data))]
-		if b.part++; b.part == b.parts {
-			f.blocks = make([]queue.Stored, len(blocks))
-			for i, block := range blocks {
-				f.blocks[i] = queue.Stored{At: b.end, Block: block}
-				b.end = b.end.Add(block.Amount)
-			}
-			if size > 0 {
-				b.storedEnd += size + recordOverhead
-			}
-			if !more {
-				b.more = 0
-			}
-		}
-		l.mu.Lock()
-		l.flight = f
-		l.mu.Unlock()
-		err := l.logs.flying.Acquire(s.ctx, int64(len(part)))
-		if err != nil {
-			return b.at, errClosed
-		}
-		seq, err = s.publish(write{name: l.name, header: nats.Header{headerPlace: {b.String()}}, data: part, id: f.id, guard: l.name, guardSeq: seq})
-		l.logs.flying.Release(int64(len(part)))
-		if errors.Is(err, errFull) {
-			l.trimLoose(loose)
-		}
-		if err != nil {
-			return b.at, err
-		}
-		l.advance(labelled{b, seq}, f.id)
-		if data = data[len(part):]; b.part < b.parts {
-			loose = append(loose, seq)
-		}
-	}
-	return b.at, nil
 }

@@ -30,19 +30,19 @@ func assign(offered map[string]offers, holder func(job string) string) map[strin
 			load[node]++
 		}
 	}
-	idlest := func(i int) string {
+	leastLoaded := func(i int) string {
 		return slices.MinFunc(candidates[i], func(a, b string) int { return load[a] - load[b] })
 	}
 	for i, job := range jobs {
 		if plan[job] == "" {
-			plan[job] = idlest(i)
+			plan[job] = leastLoaded(i)
 			load[plan[job]]++
 		}
 	}
 	// Neighbours by name are one queue's subqueues, so every other job is the first to move.
 	for _, first := range []int{1, 0} {
 		for i := first; i < len(jobs); i += 2 {
-			if from, to := plan[jobs[i]], idlest(i); load[from] > load[to]+1 {
+			if from, to := plan[jobs[i]], leastLoaded(i); load[from] > load[to]+1 {
 				plan[jobs[i]] = to
 				load[from]--
 				load[to]++

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net/http/httptest"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -18,7 +17,6 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
 
-	"github.com/bulkhub/bulkhub/internal/testkit"
 	"github.com/bulkhub/bulkhub/internal/testkit/proc"
 	"github.com/bulkhub/bulkhub/queue/queuetest"
 )
@@ -36,23 +34,24 @@ func (c *cluster) startSingleServer(settings string) (addr, credentials string) 
 	account, system := sure(nkeys.CreateAccount()), sure(sure(nkeys.CreateAccount()).PublicKey())
 	claims := jwt.NewAccountClaims(sure(account.PublicKey()))
 	claims.Limits.DiskStorage = 100 << 20
-	addr, dir := testkit.FreeAddr(c), c.TempDir()
-	config := fmt.Sprintf("listen: %s\nmax_payload: 64KB\njetstream {store_dir: %q}\noperator: %s\nsystem_account: %s\nresolver: MEMORY\nresolver_preload {%[4]s: %s, %s: %s}\n",
-		addr, dir, sure(jwt.NewOperatorClaims(sure(operator.PublicKey())).Encode(operator)),
-		system, sure(jwt.NewAccountClaims(system).Encode(operator)), claims.Subject, sure(claims.Encode(operator)))
-	file, credentials := filepath.Join(dir, "nats.conf"), filepath.Join(dir, "user.creds")
-	c.must(os.WriteFile(file, []byte(config+settings), 0o600))
-	c.must(os.WriteFile(credentials, sure(jwt.FormatUserConfig(sure(jwt.NewUserClaims(sure(user.PublicKey())).Encode(account)), sure(user.Seed()))), 0o600))
-	server := sure(proc.Start(exec.Command(sure(proc.NATSBinary()), "--config", file)))
-	c.Cleanup(func() { server.Stop(os.Kill) })
-	c.must(server.Await(func() bool { return strings.Contains(server.Stderr.String(), "Server is ready") }))
-	return addr, credentials
+	operatorToken := sure(jwt.NewOperatorClaims(sure(operator.PublicKey())).Encode(operator))
+	systemToken := sure(jwt.NewAccountClaims(system).Encode(operator))
+	userToken := sure(jwt.NewUserClaims(sure(user.PublicKey())).Encode(account))
+
+	const config = "max_payload: 64KB\noperator: %s\nsystem_account: %s\n" +
+		"resolver: MEMORY\nresolver_preload {%[2]s: %s, %s: %s}\n%s"
+	c.useSingleServer(sure(proc.NATSBinary()),
+		fmt.Sprintf(config, operatorToken, system, systemToken, claims.Subject, sure(claims.Encode(operator)), settings))
+	credentials = filepath.Join(c.TempDir(), "user.creds")
+	c.must(os.WriteFile(credentials, sure(jwt.FormatUserConfig(userToken, sure(user.Seed()))), 0o600))
+	return strings.TrimPrefix(c.options.URLs[0], "nats://"), credentials
 }
 
 func TestMistakesInSettingsAreExplained(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	addr, credentials := c.startSingleServer("")
+	c.options.Replicas = 3
 	for _, mistake := range []struct{ url, credentials, want string }{
 		{"nats://user:hunter2@" + addr, "", "refuses this node"},
 		{"nats://user:hunter2%zz@" + addr, "", "percent-encode"},
@@ -61,7 +60,8 @@ func TestMistakesInSettingsAreExplained(t *testing.T) {
 		{"nats://" + addr, credentials, "set replicas: 1"},
 	} {
 		c.options.URLs, c.options.CredentialsFile = []string{mistake.url}, mistake.credentials
-		if _, err := Open(t.Context(), c.options); err == nil || !strings.Contains(err.Error(), mistake.want) || strings.Contains(err.Error(), "hunter2") {
+		_, err := Open(t.Context(), c.options)
+		if err == nil || !strings.Contains(err.Error(), mistake.want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("want an error with %q and no password, got %v", mistake.want, err)
 		}
 	}
@@ -76,11 +76,12 @@ func TestTLSIsVerified(t *testing.T) {
 		t.Skip("only on Linux does SSL_CERT_FILE name the system's authorities")
 	}
 	c := newCluster(t)
-	lender := httptest.NewTLSServer(nil) // Its certificate is for 127.0.0.1.
-	lender.Close()
-	pair, file := lender.TLS.Certificates[0], filepath.Join(t.TempDir(), "server.pem")
-	c.must(os.WriteFile(file, append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: pair.Certificate[0]}),
-		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: sure(x509.MarshalPKCS8PrivateKey(pair.PrivateKey))})...), 0o600))
+	source := httptest.NewTLSServer(nil) // Its certificate is for 127.0.0.1.
+	source.Close()
+	pair, file := source.TLS.Certificates[0], filepath.Join(t.TempDir(), "server.pem")
+	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: pair.Certificate[0]})
+	key := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: sure(x509.MarshalPKCS8PrivateKey(pair.PrivateKey))})
+	c.must(os.WriteFile(file, append(certificate, key...), 0o600))
 	t.Setenv("SSL_CERT_FILE", file)
 	addr, credentials := c.startSingleServer(fmt.Sprintf("tls {cert_file: %q, key_file: %[1]q}\n", file))
 	c.options.Replicas, c.options.CredentialsFile = 1, credentials

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"encoding/binary"
 	"errors"
 	"slices"
 	"time"
@@ -13,7 +12,7 @@ import (
 // that dies has what it delivered in about that time delivered again.
 const saveEvery = 10 * time.Millisecond
 
-// progress is what the state stream holds for a log. Its cursors never change.
+// progress is what the state stream holds for a log. Its cursors are never changed in place.
 type progress struct {
 	cursor *queue.Cursor
 	// freed is the records that were deleted, with stored bytes in its marks.
@@ -21,6 +20,7 @@ type progress struct {
 	removed bool
 }
 
+// blank is the progress of a log that has never had a cursor saved.
 var blank = progress{cursor: new(queue.Cursor), freed: new(queue.Cursor)}
 
 // encode gives a byte that is 1 for a removed log, the cursor's length, the cursor, and what is freed.
@@ -30,7 +30,8 @@ func (p progress) encode() []byte {
 		out[0] = 1
 	}
 	cursor, _ := p.cursor.AppendBinary(nil) // It never fails.
-	out, _ = p.freed.AppendBinary(append(binary.AppendUvarint(out, uint64(len(cursor))), cursor...))
+	out = queue.AppendSized(out, cursor)
+	out, _ = p.freed.AppendBinary(out)
 	return out
 }
 
@@ -38,12 +39,10 @@ func decodeProgress(data []byte) (progress, error) {
 	if len(data) == 0 {
 		return blank, nil
 	}
-	size, n := binary.Uvarint(data[1:])
-	if n <= 0 || size > uint64(len(data)-1-n) {
-		return blank, queue.ErrMalformed
-	}
-	p, rest := progress{new(queue.Cursor), new(queue.Cursor), data[0] == 1}, data[1+n:]
-	if err := errors.Join(p.cursor.UnmarshalBinary(rest[:size]), p.freed.UnmarshalBinary(rest[size:])); err != nil {
+	in := queue.Decoder{Rest: data}
+	p := progress{cursor: new(queue.Cursor), freed: new(queue.Cursor), removed: in.Byte() == 1}
+	cursor := in.Sized()
+	if err := errors.Join(in.Err, p.cursor.UnmarshalBinary(cursor), p.freed.UnmarshalBinary(in.Rest)); err != nil {
 		return blank, err
 	}
 	return p, nil
@@ -64,7 +63,9 @@ func (ls *logs) cursorChanged(name string, e entry) {
 }
 
 // ownsLocked reports whether this node's saves are the latest.
-func (l *log) ownsLocked() bool { return l.fence != 0 && l.logs.leases.passes(l.lease, l.fence) }
+func (l *log) ownsLocked() bool {
+	return l.fence != 0 && l.logs.leases.fenceIsCurrent(l.lease, l.fence)
+}
 
 func (l *log) progressLocked() progress {
 	if l.ownsLocked() {
@@ -115,15 +116,16 @@ func (h *handle) SaveCursor(c *queue.Cursor, sync bool) error {
 }
 
 func (l *log) saveLaterLocked() {
-	if l.dirty = true; l.saving {
+	l.dirty = true
+	if l.saving {
 		return
 	}
 	l.saving = true
 	go func() {
 		for again := true; again; {
-			wait := saveEvery
-			if l.flush() != nil {
-				wait = l.logs.data.beat
+			wait := l.savePause()
+			if err := l.flush(); err != nil {
+				wait = l.logs.data.heartbeatEvery
 			}
 			open := sleep(l.logs.data.ctx, wait)
 			l.mu.Lock()
@@ -132,6 +134,15 @@ func (l *log) saveLaterLocked() {
 			l.mu.Unlock()
 		}
 	}()
+}
+
+// savePause is the time between two writes of the cursor. Each write is of the whole
+// cursor and reaches every node, so one with many scattered spans is written less often.
+func (l *log) savePause() time.Duration {
+	const perByte = 200 * time.Nanosecond
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return min(saveEvery+time.Duration(l.mine.cursor.EncodedSize())*perByte, time.Second)
 }
 
 // flush returns once what this node has saved is durable.
@@ -143,10 +154,13 @@ func (l *log) flush() error {
 	l.mu.Unlock()
 	if fence == 0 {
 		return queue.ErrLeaseLost
-	} else if !dirty {
+	}
+	if !dirty {
 		return nil
 	}
-	_, err := l.logs.state.put(write{name: named(kindCursor, l.name), data: p.encode(), guard: named(kindLease, l.lease), guardSeq: fence})
+	_, err := l.logs.state.put(write{
+		name: named(kindCursor, l.name), data: p.encode(), guard: named(kindLease, l.lease), guardSeq: fence,
+	})
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {

@@ -21,14 +21,14 @@ const (
 // follower keeps a node up to date with a stream. NATS republishes each message
 // as news, which is quick but can be lost; a hole in the numbers is filled by reading.
 type follower struct {
-	// apply takes news, and catchUp applies what follows heard, at least up to a
-	// number, and returns how far it got. They are called one at a time.
+	// apply takes one message. catchUp applies the messages after one number, at least
+	// up to another, and returns how far it got. They are called one at a time.
 	apply   func(message)
-	catchUp func(heard, target uint64) (uint64, error)
+	catchUp func(applied, target uint64) (uint64, error)
 
 	news     *nats.Subscription
 	applyMu  sync.Mutex
-	heard    atomic.Uint64 // every message up to this one has been applied
+	applied  atomic.Uint64 // every message up to this one has been applied
 	advanced signal
 
 	syncMu   sync.Mutex
@@ -38,58 +38,64 @@ type follower struct {
 	synced   signal
 }
 
-func (s *stream) follow() (err error) {
-	if s.news, err = s.nc.Subscribe(s.config.RePublish.Destination, s.hear); err != nil {
+func (s *stream) follow() error {
+	news, err := s.nc.Subscribe(s.config.RePublish.Destination, s.receiveNews)
+	if err != nil {
 		return err
 	}
+	s.news = news
 	return s.syncOnce()
 }
 
-func (s *stream) hear(news *nats.Msg) {
+func (s *stream) receiveNews(news *nats.Msg) {
 	m := s.parse(news)
 	s.applyMu.Lock()
 	defer s.applyMu.Unlock()
+	if m.seq == 0 {
+		return
+	}
 	// After a failure, the next news or probe tries again.
-	if m.seq == 0 || s.fillLocked(m.seq-1) != nil || m.seq <= s.heard.Load() {
+	if err := s.fillLocked(m.seq - 1); err != nil || m.seq <= s.applied.Load() {
 		return
 	}
 	s.apply(m)
-	s.heard.Store(m.seq)
+	s.applied.Store(m.seq)
 	s.advanced.fire()
 }
 
+// fillLocked reads and applies the messages up to target that no news has brought.
 func (s *stream) fillLocked(target uint64) error {
-	heard := s.heard.Load()
-	if heard >= target {
+	applied := s.applied.Load()
+	if applied >= target {
 		return nil
 	}
-	heard, err := s.catchUp(heard, target)
-	s.heard.Store(heard)
+	applied, err := s.catchUp(applied, target)
+	s.applied.Store(applied)
 	s.advanced.fire()
 	return err
 }
 
-// readOn applies the messages after heard, at least up to target, and returns how far it got.
-func (s *stream) readOn(heard, target uint64, apply func(message)) (uint64, error) {
-	for heard < target {
-		batch, err := s.read(s.prefix+"*", heard+1, 4096, false)
+// readThrough applies the messages after applied, at least up to target, and returns how far it got.
+func (s *stream) readThrough(applied, target uint64, apply func(message)) (uint64, error) {
+	for applied < target {
+		batch, err := s.read(s.prefix+"*", applied+1, 4096, false)
 		if err != nil {
-			return heard, err
+			return applied, err
 		}
 		if len(batch) == 0 { // They have been deleted since.
 			return target, nil
 		}
 		for _, m := range batch {
 			apply(m)
-			heard = m.seq
+			applied = m.seq
 		}
 	}
-	return heard, nil
+	return applied, nil
 }
 
 // reach returns once the messages up to a number have been applied.
 func (s *stream) reach(seq uint64) error {
-	if s.heard.Load() > 0 && s.advanced.until(s.ctx, newsDelay, func() bool { return s.heard.Load() >= seq }) {
+	if s.applied.Load() > 0 && s.advanced.until(s.ctx, newsDelay, func() bool { return s.applied.Load() >= seq }) {
 		return nil
 	}
 	s.applyMu.Lock()
@@ -100,8 +106,9 @@ func (s *stream) reach(seq uint64) error {
 // sync returns once all that was acknowledged before the call, to any node, has
 // been applied. Callers that wait together share one request.
 func (s *stream) sync() error {
-	for asked := time.Now(); ; {
-		next, outage := s.synced.next(), s.health.outage(patience)
+	asked := time.Now()
+	for {
+		next, outage := s.synced.next(), s.health.outage(outageTimeout)
 		if outage != nil {
 			return unavailable(outage)
 		}
@@ -115,7 +122,7 @@ func (s *stream) sync() error {
 		if done {
 			return nil
 		}
-		if !await(s.ctx, next, patience-time.Since(asked)) {
+		if !await(s.ctx, next, outageTimeout-time.Since(asked)) {
 			return unavailable(cmp.Or(err, context.DeadlineExceeded))
 		}
 	}
@@ -179,14 +186,14 @@ func (s *stream) syncTo(last func(context.Context) (uint64, error)) error {
 	return nil
 }
 
-// every probes the stream until the Backend closes. Probes overlap, so that one
-// that a dying server swallowed does not put off the discovery of its successor.
-func (s *stream) every(probe func()) {
+// probeRegularly runs probe until the Backend closes. Probes overlap, so that one
+// that a dying server never answers does not put off the discovery of its successor.
+func (s *stream) probeRegularly(probe func()) {
 	interval := func() time.Duration {
 		if s.health.outage(0) != nil {
 			return outageProbeEvery
 		}
-		return s.beat
+		return s.heartbeatEvery
 	}
 	slots := make(chan struct{}, 1+attemptTimeout/outageProbeEvery)
 	s.workers.Go(func() {

@@ -15,27 +15,37 @@ import (
 const (
 	// attemptTimeout bounds one request to NATS, which never answers some that it cannot serve.
 	attemptTimeout = 2 * time.Second
-	// patience is how long work waits for NATS. Once an outage is older than that, work fails at once.
-	patience   = 5 * time.Second
-	retryEvery = 50 * time.Millisecond
+	// outageTimeout is how long work waits for NATS. In an outage that is older, work fails at once.
+	outageTimeout = 5 * time.Second
+	retryEvery    = 50 * time.Millisecond
 )
 
 var (
 	errConflict = errors.New("another node wrote first")
 	// errBusy is a write whose condition cannot be checked until an earlier write has landed.
-	errBusy       = errors.New("another write is in progress")
-	errFull       = fault.New(fault.Unavailable, "NATS has no room left; intake resumes by itself once queues drain or the log stream's max_bytes is raised")
-	errReplaced   = fault.New(fault.Unavailable, "the cluster's streams were deleted from NATS; restart this node")
-	errOutOfTouch = fault.New(fault.Unavailable, "this node is out of touch with NATS, which may have no quorum; it resumes by itself")
-	errClosed     = fault.New(fault.Unavailable, "the queue is closing; try again")
+	errBusy = errors.New("another write is in progress")
+	errFull = fault.New(fault.Unavailable, "NATS has no room left; intake resumes by itself once queues drain, "+
+		"dead letters are replayed or purged, or the log stream's max_bytes is raised")
+	errReplaced  = fault.New(fault.Unavailable, "the cluster's streams were deleted from NATS; restart this node")
+	errOutOfDate = fault.New(fault.Unavailable,
+		"this node is out of touch with NATS, which may have no quorum; it resumes by itself")
+	errClosed = fault.New(fault.Unavailable, "the queue is closing; try again")
 )
 
 // Error codes of JetStream for which nats.go has no name.
 const (
-	codeAccountFull  = 10002
-	codeServerFull   = 10023
-	codeNotClustered = 10074
-	codeStoreFailed  = 10077
+	codeAccountFull      = 10002
+	codeNoPeers          = 10005
+	codeServerFull       = 10023
+	codeTooManyStreams   = 10027
+	codeStorageExceeded  = 10047
+	codeInvalidConfig    = 10052
+	codeSubjectsOverlap  = 10065
+	codeNotClustered     = 10074
+	codeStoreFailed      = 10077
+	codeMaxBytesRequired = 10113
+	codeNoTier           = 10120
+	codeMaxBytesTooLarge = 10122
 )
 
 func errorCode(err error) jetstream.ErrorCode {
@@ -53,7 +63,8 @@ func unavailable(err error) error {
 	case errors.Is(err, nats.ErrReconnectBufExceeded):
 		return fault.New(fault.Unavailable, "no NATS server can be reached; everything resumes by itself once one can")
 	}
-	return fault.New(fault.Unavailable, "NATS JetStream has no quorum or does not answer (%v); everything resumes by itself once most of its servers are up", err)
+	return fault.New(fault.Unavailable, "NATS JetStream has no quorum or does not answer (%v); "+
+		"everything resumes by itself once most of its servers are up", err)
 }
 
 // health is whether a stream works, as its regular probes have found.
@@ -65,15 +76,15 @@ type health struct {
 	full   time.Time // when a write last found no room
 }
 
-// record takes a probe's result. Probes overlap, so a failure that began before the last success is old news.
+// record takes a probe's result. Probes overlap, so a failure that began before the last success is out of date.
 func (h *health) record(began time.Time, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch {
-	case errors.Is(h.err, errReplaced):
+	case errors.Is(h.err, errReplaced): // That is final.
 	case err == nil:
 		h.err, h.worked = nil, time.Now()
-	case began.Before(h.worked):
+	case began.Before(h.worked): // A later probe has succeeded.
 	case h.err == nil:
 		h.err, h.since = err, began
 	default:
@@ -104,6 +115,7 @@ func (h *health) outage(d time.Duration) error {
 	return h.err
 }
 
+// problem returns why events cannot be stored now, or nil.
 func (h *health) problem() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -113,17 +125,18 @@ func (h *health) problem() error {
 	return h.err
 }
 
-// retry repeats a request, which must be safe to repeat, until NATS gives a verdict or patience runs out.
+// retry repeats a request, which must be safe to repeat, until NATS answers or outageTimeout has passed.
 func (s *stream) retry(do func(context.Context) error) error {
-	for began := time.Now(); ; {
-		if err := s.health.outage(patience); err != nil {
+	began := time.Now()
+	for {
+		if err := s.health.outage(outageTimeout); err != nil {
 			return unavailable(err)
 		}
 		err := s.attempt(do)
 		if err == nil || errors.Is(err, errConflict) || errors.Is(err, errBusy) || errors.As(err, new(*fault.Error)) {
 			return err
 		}
-		if time.Since(began) > patience || !sleep(s.ctx, retryEvery) {
+		if time.Since(began) > outageTimeout || !sleep(s.ctx, retryEvery) {
 			return unavailable(err)
 		}
 	}

@@ -21,15 +21,15 @@ type leases struct {
 	node   string
 	logger *slog.Logger
 	logs   heldLogs
-	// settleAll has the store's watchers see the changes so far.
-	settleAll func()
+	// flushWatchers has the store's watchers see the changes so far.
+	flushWatchers func()
 
-	wake    chan struct{}
-	changed signal // a lease has moved, or a holder has started
-	slots   chan struct{}
-	warn    rate.Sometimes
-	beatMu  sync.RWMutex // held by heartbeats, so that none follows the node's leaving
-	left    atomic.Bool
+	wake        chan struct{}
+	changed     signal        // a lease has moved, or a holder has started
+	slots       chan struct{} // bounds the leases that are being taken up or transferred
+	warn        rate.Sometimes
+	heartbeatMu sync.RWMutex // held by heartbeats, so that none follows the node's leaving
+	left        atomic.Bool
 
 	mu       sync.Mutex // taken after the state's and a log's
 	members  map[string]*member
@@ -37,10 +37,10 @@ type leases struct {
 	held     map[string]entry  // by job
 	jobs     map[string]*job
 	declared offers
-	acting   map[string]bool // by the name in the state stream that is being seen to
-	term     uint64
+	tasks    map[string]bool           // the names in the state stream that a background task is working on
+	term     uint64                    // see termLocked
 	renewed  atomic.Pointer[time.Time] // when the last heartbeat that was stored began; read without mu
-	counted  time.Time
+	counted  time.Time                 // when a heartbeat was last counted against the other nodes
 }
 
 // heldLogs is what a change of holder needs of the logs.
@@ -50,8 +50,8 @@ type heldLogs interface {
 	refresh()
 	// flush stores the cursors under a lease.
 	flush(lease string)
-	// inherit gives back the storage that an earlier holder had settled.
-	inherit(lease string, fence uint64)
+	// resumeTrims frees the storage that an earlier holder had settled.
+	resumeTrims(lease string, fence uint64)
 }
 
 // job is one that this node competes for.
@@ -72,9 +72,9 @@ type tenure struct {
 	serving     sync.WaitGroup // the calls
 
 	// The leases' mu guards these.
-	holder  queue.Holder // nil while it starts or closes
-	calls   int
-	passing bool // the lease moves once the calls have ended
+	holder queue.Holder // nil while it starts or closes
+	calls  int
+	moving bool // the lease moves once the calls have ended
 }
 
 func newLeases(st *state, node string) *leases {
@@ -82,7 +82,7 @@ func newLeases(st *state, node string) *leases {
 		state: st, node: node, logger: st.stream.Logger, warn: rate.Sometimes{Interval: 10 * time.Second},
 		wake: make(chan struct{}, 1), slots: make(chan struct{}, 64),
 		members: map[string]*member{}, offered: map[string]offers{}, held: map[string]entry{},
-		jobs: map[string]*job{}, declared: offers{}, acting: map[string]bool{},
+		jobs: map[string]*job{}, declared: offers{}, tasks: map[string]bool{},
 	}
 }
 
@@ -101,7 +101,7 @@ func (l *leases) Compete(name string, start func() (queue.Holder, error)) (func(
 	}
 	j := &job{name: name, start: start}
 	l.jobs[name] = j
-	l.nudge()
+	l.wakeUp()
 	return sync.OnceFunc(func() {
 		j.mu.Lock()
 		j.released = true
@@ -111,7 +111,7 @@ func (l *leases) Compete(name string, start func() (queue.Holder, error)) (func(
 		defer l.mu.Unlock()
 		delete(l.jobs, name)
 		delete(l.declared, name)
-		l.nudge()
+		l.wakeUp()
 	}), nil
 }
 
@@ -120,7 +120,7 @@ func (l *leases) Declare(name, settings string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.declared[name] = settings
-	l.nudge()
+	l.wakeUp()
 }
 
 // Peers implements queue.Shared. A node that has offered nothing yet is still starting, and is left out.
@@ -149,7 +149,7 @@ func (l *leases) leaseChanged(name string, e entry) {
 	} else {
 		l.held[name] = e
 	}
-	l.nudge()
+	l.wakeUp()
 	l.changed.fire()
 }
 
@@ -167,7 +167,7 @@ func (l *leases) begin(j *job, fence, term uint64) error {
 	t := &tenure{fence: fence, term: term}
 	t.ctx, t.cancel = context.WithCancel(l.state.stream.ctx)
 	l.setTenure(j, t, nil)
-	l.logs.inherit(j.name, fence)
+	l.logs.resumeTrims(j.name, fence)
 	holder, err := j.start()
 	if err != nil {
 		t.cancel()
@@ -198,7 +198,8 @@ func (l *leases) end(j *job) {
 func (l *leases) setTenure(j *job, t *tenure, holder queue.Holder) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if j.tenure = t; t != nil {
+	j.tenure = t
+	if t != nil {
 		t.holder = holder
 	}
 	l.changed.fire()
@@ -224,8 +225,8 @@ func (l *leases) fence(name string) (fence uint64, safe bool) {
 	return t.fence, safe
 }
 
-// passes reports whether a write with this fence would be stored, as far as this node knows.
-func (l *leases) passes(name string, fence uint64) bool {
+// fenceIsCurrent reports whether a write with this fence would be stored, as far as this node knows.
+func (l *leases) fenceIsCurrent(name string, fence uint64) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.held[name].seq == fence

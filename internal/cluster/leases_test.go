@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/base/lease"
 	"github.com/bulkhub/bulkhub/internal/testkit"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/queue/queuetest"
@@ -53,7 +54,8 @@ func TestJobsSpreadAsNodesComeAndGo(t *testing.T) {
 		t.Helper()
 		began := time.Now()
 		testkit.Eventually(t, "an even spread", func() bool {
-			return !slices.ContainsFunc(counts, func(n *atomic.Int64) bool { return int(n.Load()) != len(jobs)/len(counts) })
+			each := int64(len(jobs) / len(counts))
+			return !slices.ContainsFunc(counts, func(n *atomic.Int64) bool { return n.Load() != each })
 		})
 		t.Logf("%d jobs spread over %d nodes in %v", len(jobs), len(counts), time.Since(began))
 	}
@@ -66,16 +68,21 @@ func TestJobsSpreadAsNodesComeAndGo(t *testing.T) {
 	await(second, third)
 }
 
-func TestFrozenNodeCannotMoveTheCursor(t *testing.T) {
+func TestFrozenNodeCannotMoveTheCursorOrAppendAsTheHolder(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
-	c.options.beat = beatEvery / 2
+	c.options.heartbeatEvery = heartbeatEvery / 2
 	a, b := c.node(), c.node()
 	logA, logB := c.log(a, "q/dead"), c.log(b, "q/dead")
 	onA := c.compete(a, "q")
 	testkit.EventuallyEqual(t, "the jobs on a", 1, onA.Load)
-	queuetest.Append(t, logA, "one", "two")
+	appendOnA, err := lease.Fence(logA)
+	c.must(err)
+	queuetest.Append(t, logA, "one")
+	_, err = appendOnA(queuetest.Blocks("two")).Wait()
+	c.must(err)
 	fence, _ := a.fence("q")
+	tail := a.find("q/dead").currentTail()
 
 	thaw := freeze(a)
 	defer thaw()
@@ -100,7 +107,16 @@ func TestFrozenNodeCannotMoveTheCursor(t *testing.T) {
 	if err := l.flush(); !errors.Is(err, queue.ErrLeaseLost) {
 		t.Errorf("NATS answered a stale write with %v", err)
 	}
+	// Likewise for a fenced append, once the new holder has set its own fence.
+	_, err = lease.Fence(logB)
+	c.must(err)
+	if _, err := l.storeAfter(tail, draftOf("checked before the freeze")); !errors.Is(err, errConflict) {
+		t.Errorf("NATS answered a stale append with %v", err)
+	}
 	thaw()
+	if _, err := appendOnA(queuetest.Blocks("after the thaw")).Wait(); !errors.Is(err, queue.ErrLeaseLost) {
+		t.Errorf("a fenced append without the lease gave %v", err)
+	}
 	c.wantWaiting(logB, "one", "two")
 	testkit.Eventually(t, "a to be a member again", func() bool { return len(b.Peers("q")) == 1 })
 }
@@ -115,7 +131,8 @@ func TestJobStartsAgainOnlyOnceItsCommandsHaveEnded(t *testing.T) {
 		started <- struct{}{}
 		return queuetest.Serve(func(ctx context.Context, _ []byte) ([]byte, error) {
 			a.restartJobs()
-			if <-ctx.Done(); await(t.Context(), started, time.Second) {
+			<-ctx.Done()
+			if await(t.Context(), started, time.Second) {
 				return nil, errors.New("the next Holder has started")
 			}
 			return nil, nil
@@ -154,7 +171,7 @@ func TestCallsCrossNodes(t *testing.T) {
 	var served atomic.Int64
 	defer queuetest.Hold(t, a, "slow", func(ctx context.Context, _ []byte) ([]byte, error) {
 		served.Add(1)
-		sleep(ctx, patience+pollFor)
+		sleep(ctx, outageTimeout+pollFor)
 		return []byte("done"), ctx.Err()
 	})()
 	if reply, err := b.Call(t.Context(), "slow", nil); err != nil || string(reply) != "done" || served.Load() != 1 {
@@ -190,13 +207,15 @@ func TestOtherNodesWatchersHaveSeenAnUpdate(t *testing.T) {
 		t.Fatal("a frozen node takes itself for current")
 	}
 	thaw()
-	if testkit.Eventually(t, "it to be current", func() bool { return b.Current() == nil }); seen[1].Load() != 20 {
+	testkit.Eventually(t, "it to be current", func() bool { return b.Current() == nil })
+	if seen[1].Load() != 20 {
 		t.Fatalf("it is current, but has seen %d", seen[1].Load())
 	}
 
 	// A node that was away for so long that deletions have expired still learns of them.
 	st := b.store.state
-	c.must(a.store.state.stream.handle.Purge(t.Context(), jetstream.WithPurgeSubject(st.stream.subject(named(kindKey, "k/1")))))
+	subject := st.stream.subject(named(kindKey, "k/1"))
+	c.must(a.store.state.stream.handle.Purge(t.Context(), jetstream.WithPurgeSubject(subject)))
 	// The replica that it reads may lag behind the purge, as it could not behind a deletion that old.
 	testkit.EventuallyEqual(t, "the value's size", 0, func() int64 {
 		st.stream.applyMu.Lock()
@@ -228,7 +247,9 @@ func TestAssignmentIsEvenAndStable(t *testing.T) {
 			plan := assign(offered, func(job string) string { return held[job] })
 			if maps.Equal(plan, held) {
 				break
-			} else if held = plan; passes > 3 {
+			}
+			held = plan
+			if passes > 3 {
 				t.Fatalf("%d jobs on %d nodes keep moving", jobs, nodes)
 			}
 		}
@@ -245,7 +266,8 @@ func TestAssignmentIsEvenAndStable(t *testing.T) {
 func TestServerIsNotLinkedIn(t *testing.T) {
 	t.Parallel()
 	deps, err := exec.Command("go", "list", "-deps", "../../cmd/...", "../../hub").Output()
-	if err != nil || !strings.Contains(string(deps), "nats.go/jetstream") || strings.Contains(string(deps), "nats-server") {
+	hasClient := strings.Contains(string(deps), "nats.go/jetstream")
+	if err != nil || !hasClient || strings.Contains(string(deps), "nats-server") {
 		t.Fatalf("the programs depend on:\n%s%v", deps, err)
 	}
 }

@@ -1,17 +1,12 @@
 package cluster
 
 import (
-	"slices"
-	"sort"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/bulkhub/bulkhub/queue"
 )
-
-// maxPlaces bounds a log's index. What it lacks is found by bisection.
-const maxPlaces = 1024
 
 // log is what a node knows of one log, which is one subject. While it is idle it has no goroutine and no buffer.
 type log struct {
@@ -21,15 +16,15 @@ type log struct {
 	inNATS      bool // likewise
 	limit       atomic.Int64
 	pending     atomic.Int64 // bytes of the appends in progress
-	wanted      atomic.Bool  // another node has asked for a turn to append
-	moved       signal       // the tail has
+	turnWanted  atomic.Bool  // another node has asked for a turn to append
+	tailMoved   signal
 
 	watchMu sync.Mutex // held while watcher is called, and taken before mu
 	watcher func([]queue.Stored)
 
-	trimMu sync.Mutex   // taken before saveMu
-	looked queue.Cursor // what a trim has been through
-	saveMu sync.Mutex   // held while the cursor is written
+	trimMu      sync.Mutex   // taken before saveMu
+	trimScanned queue.Cursor // the settled spans whose records a trim has gone through
+	saveMu      sync.Mutex   // held while the cursor is written
 
 	mu      sync.Mutex
 	tail    labelled // the last message, which the next must follow
@@ -39,15 +34,18 @@ type log struct {
 	waiting []*commit // the appends that the writer has yet to take
 	last    *commit
 	writing bool
-	flight  flight
+	sending outgoing
+
+	furthest labelled            // of the records that the stream has reported, the one that ends last
+	overlaps map[uint64]*overlap // by the number of the last message
 
 	stored   progress // as NATS has it
 	mine     progress // as this node has saved it under fence, if that is not 0
 	fence    uint64
 	dirty    bool       // mine has yet to be written
-	saving   bool       // a goroutine will see to that
+	saving   bool       // a goroutine is running that writes it
 	trimming bool       // a trim is due
-	trimmed  queue.Mark // what was settled at the last
+	trimmed  queue.Mark // what was settled at the last trim
 }
 
 // handle is an open log.
@@ -56,7 +54,7 @@ type handle struct {
 	closed atomic.Bool
 }
 
-// advance takes note of a message, which may be old news.
+// advance makes a message the tail, unless a later one is known. id is the one that its writer gave it.
 func (l *log) advance(b labelled, id string) {
 	l.watchMu.Lock()
 	defer l.watchMu.Unlock()
@@ -66,35 +64,17 @@ func (l *log) advance(b labelled, id string) {
 		return
 	}
 	grew := b.end.Items > l.tail.end.Items
+	b.extendTo(l.tail.label) // The log's end never moves back, even after an overlap.
 	l.tail, l.tailAt = b, time.Now()
-	l.noteLocked(b.after())
+	l.indexLocked(b.after())
 	var added []queue.Stored
-	if id == l.flight.id {
-		added = l.flight.blocks
+	if id == l.sending.id {
+		added = l.sending.blocks
 	}
 	l.mu.Unlock()
-	l.moved.fire()
+	l.tailMoved.fire()
 	if grew && l.watcher != nil {
 		l.watcher(added)
-	}
-}
-
-// searchLocked returns how many places in the index are at or before an item.
-func (l *log) searchLocked(item uint64) int {
-	return sort.Search(len(l.index), func(i int) bool { return l.index[i].item > item })
-}
-
-func (l *log) noteLocked(p place) {
-	if len(l.index) >= maxPlaces {
-		for i := range maxPlaces / 2 {
-			l.index[i] = l.index[2*i]
-		}
-		l.index = l.index[:maxPlaces/2]
-	}
-	if i := l.searchLocked(p.item); i == 0 || l.index[i-1].item < p.item {
-		l.index = slices.Insert(l.index, i, p)
-	} else if l.index[i-1].seq < p.seq {
-		l.index[i-1] = p
 	}
 }
 
@@ -126,6 +106,19 @@ func (l *log) Size() int64 {
 // Limit implements queue.Log.
 func (l *log) Limit(bytes int64) { l.limit.Store(bytes) }
 
+// capacity is the most that the log is expected to hold: its own limit, or half of the stream.
+func (l *log) capacity() int64 {
+	capacity := int64(unlimited)
+	if stream := l.logs.data.usage.limit(); stream > 0 {
+		capacity = stream / 2
+	}
+	if own := l.limit.Load(); own > 0 {
+		capacity = min(capacity, own)
+	}
+	return capacity
+}
+
+// listed reports whether Logs names the log: it has a cursor and was not removed, or it holds items.
 func (l *log) listed() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -169,6 +162,9 @@ func (l *log) remove() error {
 	}
 	l.trimMu.Lock()
 	defer l.trimMu.Unlock()
+	if err := l.recoverOverlaps(); err != nil {
+		return err
+	}
 	_, err := l.logs.state.update(named(kindCursor, l.name), func(old entry) ([]byte, error) {
 		p, err := decodeProgress(old.value)
 		if err != nil {

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -39,7 +38,18 @@ func (c *cluster) editStream(s *stream, edit func(*jetstream.StreamConfig)) {
 	c.must(err)
 	config := info.Config
 	edit(&config)
-	_, err = s.js.UpdateStream(c.Context(), config)
+	c.must(s.update(config))
+}
+
+func draftOf(texts ...string) draft {
+	blocks := queuetest.Blocks(texts...)
+	return newDraft(appendMode{}, blocks, encodeBlocks(nil, blocks), 0)
+}
+
+// publishUnguarded stores a message whatever the log's tail is.
+func (c *cluster) publishUnguarded(b *Backend, log string, l label, data []byte) {
+	c.Helper()
+	_, err := b.data.publish(write{name: log, header: nats.Header{headerPlace: {l.String()}}, data: data})
 	c.must(err)
 }
 
@@ -80,9 +90,9 @@ func TestHalfWrittenBlockIsInvisible(t *testing.T) {
 	log := c.log(a, "q")
 	queuetest.Append(t, log, "before")
 	tail := a.find("q").currentTail()
-	first := label{at: tail.end, end: tail.end, storedAt: tail.storedEnd, storedEnd: tail.storedEnd, begin: tail.seq + 1, part: 1, parts: 3, more: 1}
-	_, err := a.data.publish(write{name: "q", header: nats.Header{headerPlace: {first.String()}}, data: []byte("its writer died")})
-	c.must(err)
+	first := a.find("q").labelAfter(tail)
+	first.part, first.parts = 1, 3
+	c.publishUnguarded(a, "q", first, []byte("its writer died"))
 	c.wantWaiting(log, "before")
 	large := queuetest.Noise(1, 1500<<10)
 	queuetest.Append(t, log, large)
@@ -93,9 +103,9 @@ func TestRepeatedWriteIsStoredOnce(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	a := c.node()
-	log, blocks := c.log(a, "q"), queuetest.Blocks("once")
+	log, d := c.log(a, "q"), draftOf("once")
 	for range 2 { // As after an acknowledgement that was lost.
-		_, err := a.find("q").storeAfter(labelled{}, "nonce", encodeBlocks(nil, blocks), blocks, false)
+		_, err := a.find("q").storeAfter(labelled{}, d)
 		c.must(err)
 	}
 	c.wantWaiting(log, "once")
@@ -106,18 +116,17 @@ func TestRecordThatStartsOverIsNotTakenForARepeat(t *testing.T) {
 	c := newCluster(t)
 	a := c.node()
 	log, large := c.log(a, "q"), queuetest.Noise(1, 2500<<10)
-	l, blocks := a.find("q"), queuetest.Blocks(large)
-	data := encodeBlocks(nil, blocks)
+	l, d := a.find("q"), draftOf(large)
 
 	// The first try stores two of three parts, and its writer hears only of the first.
 	c.editStream(a.data, func(config *jetstream.StreamConfig) { config.MaxMsgs = 2 })
 	c.must(a.data.news.Unsubscribe())
-	if _, err := l.storeAfter(labelled{}, "nonce", data, blocks, false); err == nil {
+	if _, err := l.storeAfter(labelled{}, d); err == nil {
 		t.Fatal("three parts were stored")
 	}
 	c.editStream(a.data, func(config *jetstream.StreamConfig) { config.MaxMsgs = -1 })
 	first := labelled{label{begin: 1, part: 1, parts: 3, more: 1}, 1}
-	if _, err := l.storeAfter(first, "nonce", data, blocks, false); errors.Is(err, errConflict) {
+	if _, err := l.storeAfter(first, d); errors.Is(err, errConflict) {
 		queuetest.Append(t, log, large)
 	}
 	c.wantWaiting(log, large)
@@ -165,6 +174,45 @@ func TestAppendAfterAnotherNodesRemoveIsKept(t *testing.T) {
 	c.wantWaiting(c.log(a, "q"), "new")
 }
 
+func TestSideLogsAreListedAndShareTheirOwnersLease(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	a, b := c.node(), c.node()
+	defer queuetest.Hold(t, a, "q", nil)()
+	var want []queue.LogOptions
+	for _, name := range []string{"q/dead", "q/deferred-7", "q/retained"} {
+		want = append(want, queue.LogOptions{Name: name})
+		elsewhere := c.log(b, name)
+		queuetest.Append(t, elsewhere, "item")
+		if err := elsewhere.SaveCursor(new(queue.Cursor), true); !errors.Is(err, queue.ErrLeaseLost) {
+			t.Errorf("saving %s without the lease gave %v", name, err)
+		}
+		c.settleAll(c.log(a, name))
+		c.wantWaiting(elsewhere)
+	}
+	if got, err := b.Logs(); err != nil || !slices.Equal(got, want) {
+		t.Errorf("the logs are %v (%v)", got, err)
+	}
+}
+
+func TestCursorLargerThanAMessageReachesOtherNodes(t *testing.T) {
+	t.Parallel()
+	c := newSingleServerCluster(t, "max_payload: 32KB")
+	a := c.node()
+	defer queuetest.Hold(t, a, "q", nil)()
+	log := c.log(a, "q")
+	queuetest.Append(t, log, slices.Repeat([]string{"settled", "waiting"}, 10000)...)
+	cursor := new(queue.Cursor)
+	for it, err := range queue.Items(log, 0) {
+		c.must(err)
+		if string(it.Data) == "settled" {
+			cursor.Settle(queue.Span{From: it.At, To: it.End()})
+		}
+	}
+	c.must(log.SaveCursor(cursor, true))
+	c.wantWaiting(c.log(c.node(), "q"), slices.Repeat([]string{"waiting"}, 10000)...)
+}
+
 func TestSettledItemsLeaveNATS(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
@@ -189,50 +237,6 @@ func TestSettledItemsLeaveNATS(t *testing.T) {
 	})
 }
 
-func TestFullStreamRefusesAndDrains(t *testing.T) {
-	t.Parallel()
-	c := newCluster(t)
-	a := c.node()
-	log := c.log(a, "q")
-	defer queuetest.Hold(t, a, "q", nil)()
-	c.editStream(a.data, func(config *jetstream.StreamConfig) { config.MaxBytes = 1 << 20 })
-	var stored []string
-	for size := 200 << 10; size > 0; { // Until not even an empty record fits.
-		text := queuetest.Noise(len(stored), size)
-		if _, err := log.Append(queuetest.Blocks(text)).Wait(); err == nil {
-			stored = append(stored, text)
-		} else if size /= 8; !errors.Is(err, errFull) || a.Ready() == nil {
-			t.Fatalf("a full stream gave %v, and Ready %v", err, a.Ready())
-		}
-	}
-	c.wantWaiting(log, stored...)
-	c.settleAll(log)
-	testkit.Eventually(t, "room", func() bool {
-		_, err := log.Append(queuetest.Blocks(stored[0])).Wait()
-		return err == nil
-	})
-	testkit.Eventually(t, "readiness", func() bool { return a.Ready() == nil })
-	c.wantWaiting(log, stored[0])
-}
-
-func TestItemThatDoesNotFitLeavesTheRoomToOthers(t *testing.T) {
-	t.Parallel()
-	c := newCluster(t)
-	a := c.node()
-	c.editStream(a.data, func(config *jetstream.StreamConfig) { config.MaxBytes = 4 << 20 })
-	log, other := c.log(a, "q"), c.log(a, "other")
-	for range 2 { // Its publisher tries again.
-		if _, err := log.Append(queuetest.Blocks(queuetest.Noise(1, 6<<20))).Wait(); !errors.Is(err, errFull) {
-			t.Fatalf("an item that is larger than the stream gave %v", err)
-		}
-	}
-	fits := queuetest.Noise(2, 2500<<10)
-	queuetest.Append(t, other, fits)
-	queuetest.Append(t, log, "small")
-	c.wantWaiting(other, fits)
-	c.wantWaiting(log, "small")
-}
-
 func TestPurgedStreamIsAnErrorAndNeverSwallowsNewItems(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
@@ -244,7 +248,7 @@ func TestPurgedStreamIsAnErrorAndNeverSwallowsNewItems(t *testing.T) {
 	queuetest.Append(t, log, "purged")
 	c.must(a.data.handle.Purge(t.Context()))
 	testkit.Eventually(t, "a scan to fail", func() bool {
-		a.find("q").forget()
+		a.find("q").dropReadAhead()
 		for _, err := range log.Scan(1) {
 			return err != nil && strings.Contains(err.Error(), "restart every node")
 		}
@@ -263,20 +267,14 @@ func TestStreamsThatWouldLoseDataAreRefused(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	a := c.node()
-	refused := func(why string) {
-		t.Helper()
-		if _, err := Open(context.Background(), c.options); err == nil || !strings.Contains(err.Error(), why) {
-			t.Fatalf("want an error about %q, got %v", why, err)
-		}
-	}
 	c.editStream(a.data, func(config *jetstream.StreamConfig) { config.Retention = jetstream.InterestPolicy })
-	refused("drops messages")
+	c.wantRefusal("drops messages")
 	c.editStream(a.data, func(config *jetstream.StreamConfig) {
 		config.Retention, config.Discard = jetstream.LimitsPolicy, jetstream.DiscardOld
 	})
-	refused("drops messages")
-	c.editStream(a.data, func(config *jetstream.StreamConfig) { config.Metadata[metaFormat] = "2" })
-	refused("newer release")
+	c.wantRefusal("drops messages")
+	c.editStream(a.data, func(config *jetstream.StreamConfig) { config.Metadata[metaFormat] = "3" })
+	c.wantRefusal("newer release")
 
 	c.must(a.data.js.DeleteStream(t.Context(), a.data.config.Name))
 	c.node() // It makes a new one.
@@ -298,7 +296,8 @@ func FuzzStoredBytes(f *testing.F) {
 			t.Fatalf("%d bytes hold payloads of %d", len(data), size)
 		}
 		if p, err := decodeProgress(data); err == nil {
-			if again, err := decodeProgress(p.encode()); err != nil || again.cursor.Settled() != p.cursor.Settled() {
+			again, err := decodeProgress(p.encode())
+			if err != nil || again.cursor.Settled() != p.cursor.Settled() {
 				t.Fatalf("it changes on a round trip (%v)", err)
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -19,18 +20,15 @@ import (
 	"github.com/bulkhub/bulkhub/queue"
 )
 
-// maxFlying bounds the bytes on their way to NATS, which heartbeats queue behind.
-const maxFlying = 8 << 20
-
 // logs knows where every log of the cluster ends, whether or not this node has it open.
 type logs struct {
-	data   *stream
-	state  *state
-	leases *leases
-	flying *semaphore.Weighted
-	trims  chan struct{} // bounds those in the background
-	cached atomic.Int64  // the bytes that logs have read ahead
-	warn   rate.Sometimes
+	data     *stream
+	state    *state
+	leases   *leases
+	inFlight *semaphore.Weighted
+	trims    chan struct{} // bounds the trims that run in the background
+	cached   atomic.Int64  // the bytes that logs have read ahead
+	warn     rate.Sometimes
 
 	mu      sync.Mutex // taken after the state's
 	byLease map[string]map[string]*log
@@ -38,28 +36,31 @@ type logs struct {
 
 func newLogs(st *state, leases *leases) *logs {
 	ls := &logs{
-		data: newStream(st.stream.link, "log"), state: st, leases: leases, warn: rate.Sometimes{Interval: time.Minute},
-		flying: semaphore.NewWeighted(maxFlying), trims: make(chan struct{}, 4), byLease: map[string]map[string]*log{},
+		data:     newStream(st.stream.connection, "log", logShare),
+		state:    st,
+		leases:   leases,
+		inFlight: semaphore.NewWeighted(maxInFlight),
+		trims:    make(chan struct{}, 4),
+		warn:     rate.Sometimes{Interval: time.Minute},
+		byLease:  map[string]map[string]*log{},
 	}
-	ls.data.config.RePublish.HeadersOnly, ls.data.capped = true, true
+	ls.data.config.RePublish.HeadersOnly = true
 	ls.data.apply, ls.data.catchUp = ls.apply, ls.catchUp
 	return ls
 }
 
 func (ls *logs) start() error {
 	s := ls.data
-	if err := s.open(); err != nil {
-		return err
-	}
-	s.every(func() {
+	s.probeRegularly(func() {
 		// Reads fail at once in a long outage, so delivery loops have backed off for longer than it lasts.
-		if long := s.health.outage(patience) != nil; s.probe(s.lastSeq) == nil && long {
+		longOutage := s.health.outage(outageTimeout) != nil
+		if err := s.probe(s.lastSeq); err == nil && longOutage {
 			ls.leases.restartJobs()
 		}
 	})
 	_, err := s.nc.Subscribe(ls.turnSubject(), func(m *nats.Msg) {
 		if l := ls.find(string(m.Data)); l != nil {
-			l.wanted.Store(true)
+			l.turnWanted.Store(true)
 		}
 	})
 	return err
@@ -109,10 +110,12 @@ func (ls *logs) OpenLog(o queue.LogOptions) (queue.Log, error) {
 func (ls *logs) closed(l *log) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	if l.opened--; l.opened > 0 || l.inNATS {
+	l.opened--
+	if l.opened > 0 || l.inNATS {
 		return
 	}
-	if delete(ls.byLease[l.lease], l.name); len(ls.byLease[l.lease]) == 0 {
+	delete(ls.byLease[l.lease], l.name)
+	if len(ls.byLease[l.lease]) == 0 {
 		delete(ls.byLease, l.lease)
 	}
 }
@@ -122,13 +125,7 @@ func (ls *logs) Logs() (stored []queue.LogOptions, err error) {
 	if err := ls.sync(); err != nil {
 		return nil, err
 	}
-	var all []*log
-	ls.mu.Lock()
-	for _, group := range ls.byLease {
-		all = slices.AppendSeq(all, maps.Values(group))
-	}
-	ls.mu.Unlock()
-	for _, l := range all {
+	for _, l := range ls.all() {
 		if l.listed() {
 			stored = append(stored, queue.LogOptions{Name: l.name})
 		}
@@ -152,6 +149,16 @@ func (ls *logs) refresh() {
 	}
 }
 
+func (ls *logs) all() (all []*log) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	for _, group := range ls.byLease {
+		all = slices.AppendSeq(all, maps.Values(group))
+	}
+	return all
+}
+
+// under returns the logs that a lease covers.
 func (ls *logs) under(lease string) []*log {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
@@ -164,14 +171,16 @@ func (ls *logs) flush(lease string) {
 	}
 }
 
-// inherit matters to a log that is drained: if its Size kept it full, no save would ever come to trim it.
-func (ls *logs) inherit(lease string, fence uint64) {
+// resumeTrims frees what an earlier holder settled but did not trim. A drained
+// log that is at its limit would otherwise never get the save that starts a trim.
+func (ls *logs) resumeTrims(lease string, fence uint64) {
 	for _, l := range ls.under(lease) {
 		l.mu.Lock()
 		if p := l.progressLocked(); p.cursor.Settled().Items > p.freed.Settled().Items {
 			l.mine, l.fence = p, fence
 			l.trimLaterLocked()
 		}
+		l.recoverLaterLocked()
 		l.mu.Unlock()
 	}
 }
@@ -182,28 +191,37 @@ func (ls *logs) apply(m message) {
 		ls.data.Logger.Error("cannot read a log", "error", err)
 		return
 	}
-	ls.known(m.name).advance(b, m.header.Get(jetstream.MsgIDHeader))
+	size := len(m.data)
+	if size == 0 { // News has no data, but tells its size.
+		size, _ = strconv.Atoi(m.header.Get(nats.MsgSize))
+	}
+	ls.data.usage.add(m.seq, size)
+	l := ls.known(m.name)
+	l.checkNews(b)
+	l.advance(b, m.header.Get(jetstream.MsgIDHeader))
 }
 
 // catchUp reads the messages that it has missed, or if they are many, the last of each log.
-func (ls *logs) catchUp(heard, target uint64) (uint64, error) {
+func (ls *logs) catchUp(applied, target uint64) (uint64, error) {
 	s := ls.data
-	if heard == 0 || target-heard > 64 {
+	if applied == 0 || target-applied > 64 {
 		if err := ls.readEnds(); err != nil {
-			return heard, err
+			return applied, err
 		}
 		return target, nil
 	}
-	return s.readOn(heard, target, ls.apply)
+	return s.readThrough(applied, target, ls.apply)
 }
 
+// readEnds applies the last message of each log.
 func (ls *logs) readEnds() error {
 	s := ls.data
 	var info *jetstream.StreamInfo
-	if err := s.retry(func(ctx context.Context) (err error) {
+	err := s.retry(func(ctx context.Context) (err error) {
 		info, err = s.info(ctx, jetstream.WithSubjectFilter(s.prefix+"*"))
 		return err
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	readers, failed := errgroup.WithContext(s.ctx)

@@ -3,10 +3,12 @@ package cluster
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"flag"
 	"fmt"
 	"log/slog"
 	"os"
+	"strings"
 	"sync"
 	"testing"
 
@@ -21,7 +23,8 @@ var servers *proc.NATS
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "4") // They mostly wait.
 	var err error
-	if servers, err = proc.NewNATS(); err == nil {
+	servers, err = proc.NewNATS()
+	if err == nil {
 		servers.Storage = "-1" // Or the first cluster would reserve most of it.
 		err = servers.Start()
 	}
@@ -50,13 +53,50 @@ type cluster struct {
 
 func newCluster(t *testing.T) *cluster {
 	c := &cluster{T: t}
-	c.options = Options{URLs: servers.URLs(), Name: rand.Text(), Replicas: 3, Logger: slog.New(slog.NewTextHandler(&c.logs, nil))}
+	logger := slog.New(slog.NewTextHandler(&c.logs, nil))
+	c.options = Options{URLs: servers.URLs(), Name: rand.Text(), Replicas: 3, Logger: logger}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(c.logs.String())
 		}
 	})
 	return c
+}
+
+// newSingleServerCluster is for a test that needs no replicas, or a server with settings of its own.
+func newSingleServerCluster(t *testing.T, settings string) *cluster {
+	c := newCluster(t)
+	c.useSingleServer(sure(proc.NATSBinary()), settings)
+	return c
+}
+
+func (c *cluster) useSingleServer(binary, settings string) {
+	c.Helper()
+	server, err := proc.StartSingleNATS(binary, c.TempDir(), settings)
+	c.must(err)
+	c.Cleanup(func() { server.Stop(os.Kill) })
+	c.options.URLs, c.options.Replicas = []string{server.URL}, 1
+}
+
+// newServers prepares three servers for one test.
+func newServers(t *testing.T) *proc.NATS {
+	own := sure(proc.NewNATS())
+	t.Cleanup(func() { _ = own.Close() })
+	return own
+}
+
+// wantRefusal requires a node to fail to start, without waiting, for a reason that contains why.
+func (c *cluster) wantRefusal(why string) {
+	c.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), proc.Patience)
+	defer cancel()
+	b, err := Open(ctx, c.options)
+	if err == nil {
+		_ = b.Close()
+	}
+	if !errors.As(err, new(permanentError)) || !strings.Contains(err.Error(), why) {
+		c.Fatalf("want an error about %q, got %v", why, err)
+	}
 }
 
 func (c *cluster) open() *Backend {
@@ -92,10 +132,10 @@ func (c *cluster) log(b *Backend, name string) queue.Log {
 
 // freeze stops a node's heartbeats, and with them its knowledge that it has lost its leases.
 func freeze(b *Backend) (thaw func()) {
-	b.beatMu.Lock()
+	b.heartbeatMu.Lock()
 	b.store.state.stream.applyMu.Lock()
 	return sync.OnceFunc(func() {
 		b.store.state.stream.applyMu.Unlock()
-		b.beatMu.Unlock()
+		b.heartbeatMu.Unlock()
 	})
 }

@@ -10,16 +10,23 @@ import (
 	"time"
 )
 
-// A node is a member for as long as its heartbeat is in the state stream, and
-// one heartbeat renews all its leases. Each node stops
-// its jobs when its own heartbeats have failed for termBeats intervals, and
-// evicts another once it has itself stored deadBeats since that one's last, so
-// an outage of NATS evicts nobody who is still there.
+// A node is a member for as long as its heartbeat is in the state stream, and one
+// heartbeat renews all its leases. A node stops its jobs when its own heartbeats
+// have failed for termHeartbeats intervals. It evicts another once it has itself
+// stored evictionHeartbeats since that one's last, so an outage of NATS evicts nobody.
 const (
-	beatEvery = 500 * time.Millisecond
-	termBeats = 6
-	deadBeats = 9
+	heartbeatEvery     = 500 * time.Millisecond
+	termHeartbeats     = 6
+	evictionHeartbeats = 9
 )
+
+// heartbeatValue is the format of the node that writes it.
+const heartbeatValue = 2
+
+// isMember reports whether a heartbeat is present and of this format. A node of format 1 gets no job.
+func isMember(heartbeat entry) bool {
+	return len(heartbeat.value) > 0 && heartbeat.value[0] >= heartbeatValue
+}
 
 // member is a node as this one has seen it.
 type member struct {
@@ -45,20 +52,20 @@ func (l *leases) join() error {
 		return err
 	}
 	s := l.state.stream
-	s.every(func() { _ = l.heartbeat() }) // Ready reports a failure.
+	s.probeRegularly(func() { _ = l.heartbeat() }) // Ready reports a failure.
 	s.workers.Go(l.run)
 	return nil
 }
 
 func (l *leases) heartbeat() error {
-	l.beatMu.RLock()
-	defer l.beatMu.RUnlock()
+	l.heartbeatMu.RLock()
+	defer l.heartbeatMu.RUnlock()
 	if l.left.Load() {
 		return nil
 	}
 	s, began := l.state.stream, time.Now()
 	err := s.probe(func(ctx context.Context) (uint64, error) {
-		return s.publishOnce(ctx, write{name: named(kindNode, l.node), data: []byte{1}})
+		return s.publishOnce(ctx, write{name: named(kindNode, l.node), data: []byte{heartbeatValue}})
 	})
 	// Where there is no room, no other node can take a lease either, and only delivering makes room.
 	full := errors.Is(err, errFull)
@@ -66,16 +73,16 @@ func (l *leases) heartbeat() error {
 		return err
 	}
 	if l.termLeft() <= 0 { // Other nodes may have stopped waiting for this one.
-		l.settleAll()
+		l.flushWatchers()
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.termLocked() == 0 {
 		l.term++
-		l.nudge()
+		l.wakeUp()
 	}
 	// Heartbeats that NATS held up and then stored together count as one.
-	counts := !full && time.Since(l.counted) > s.beat*3/4
+	counts := !full && time.Since(l.counted) > s.heartbeatEvery*3/4
 	if last := l.renewed.Load(); last == nil || began.After(*last) {
 		l.renewed.Store(&began)
 	}
@@ -86,18 +93,19 @@ func (l *leases) heartbeat() error {
 	return nil
 }
 
+// termLeft is how much longer this node may act on its leases without another heartbeat.
 func (l *leases) termLeft() time.Duration {
 	renewed := l.renewed.Load()
 	if renewed == nil {
 		return 0
 	}
-	return termBeats*l.state.stream.beat - time.Since(*renewed)
+	return termHeartbeats*l.state.stream.heartbeatEvery - time.Since(*renewed)
 }
 
 // Current implements queue.Shared. Within its term a node cannot have been evicted, so every Update has waited for it.
 func (l *leases) Current() error {
 	if l.termLeft() <= 0 {
-		return errOutOfTouch
+		return errOutOfDate
 	}
 	return nil
 }
@@ -107,7 +115,7 @@ func (l *leases) restartJobs() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.term++
-	l.nudge()
+	l.wakeUp()
 }
 
 // termLocked numbers the unbroken stretch in which this node's leases are safe, or is 0 outside one.
@@ -118,18 +126,20 @@ func (l *leases) termLocked() uint64 {
 	return l.term
 }
 
+// countMissedLocked counts one of this node's heartbeats against the others, and evicts those that have stopped.
 func (l *leases) countMissedLocked() {
 	me := l.members[l.node]
 	for node, m := range l.members {
 		m.missed++
 		// After a restart of everything there is no need to count: a node whose
 		// last heartbeat is that old, and that is not even connected, has stopped.
-		dead, old := m.missed >= deadBeats, me != nil && time.Duration(me.at-m.at) > deadBeats*l.state.stream.beat
+		dead := m.missed >= evictionHeartbeats
+		old := me != nil && time.Duration(me.at-m.at) > evictionHeartbeats*l.state.stream.heartbeatEvery
 		if node == l.node || !dead && !old {
 			continue
 		}
 		name, seq := named(kindNode, node), m.seq
-		l.actLocked(name, func() error {
+		l.startTaskLocked(name, func() error {
 			if !dead && l.connected(node) {
 				return nil
 			}
@@ -145,10 +155,10 @@ func (l *leases) countMissedLocked() {
 func (l *leases) nodeChanged(node string, e entry) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if (l.members[node] == nil) != (e.value == nil) {
-		l.nudge()
+	if (l.members[node] != nil) != isMember(e) {
+		l.wakeUp()
 	}
-	if e.value == nil {
+	if !isMember(e) {
 		delete(l.members, node)
 	} else {
 		l.members[node] = &member{seq: e.seq, at: e.at}
@@ -163,8 +173,8 @@ func (l *leases) leave() {
 		return
 	}
 	defer time.AfterFunc(attemptTimeout/2, s.cancel).Stop()
-	l.beatMu.Lock()
-	defer l.beatMu.Unlock()
+	l.heartbeatMu.Lock()
+	defer l.heartbeatMu.Unlock()
 	for _, kind := range []string{kindNode, kindOffers} {
 		_, _ = l.state.put(write{name: named(kind, l.node)}) // Otherwise the others evict it.
 	}

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"encoding/binary"
 	"fmt"
 
 	"github.com/bulkhub/bulkhub/queue"
@@ -28,8 +27,14 @@ type label struct {
 }
 
 func (b label) String() string {
-	return fmt.Sprint(b.at.Items, b.at.Bytes, b.end.Items, b.end.Bytes, b.storedAt, b.storedEnd, b.begin, b.part, b.parts, b.more)
+	return fmt.Sprint(b.at.Items, b.at.Bytes, b.end.Items, b.end.Bytes,
+		b.storedAt, b.storedEnd, b.begin, b.part, b.parts, b.more)
 }
+
+func (b label) isLastPart() bool { return b.part >= b.parts }
+
+// hasItems is false for an empty record, and for every message of a record but its last.
+func (b label) hasItems() bool { return b.end.Items > b.at.Items }
 
 // labelled is a message's label and its number in the stream.
 type labelled struct {
@@ -39,9 +44,11 @@ type labelled struct {
 
 func labelOf(m message) (labelled, error) {
 	b := labelled{seq: m.seq}
-	_, err := fmt.Sscan(m.header.Get(headerPlace), &b.at.Items, &b.at.Bytes, &b.end.Items, &b.end.Bytes, &b.storedAt, &b.storedEnd, &b.begin, &b.part, &b.parts, &b.more)
+	_, err := fmt.Sscan(m.header.Get(headerPlace), &b.at.Items, &b.at.Bytes, &b.end.Items, &b.end.Bytes,
+		&b.storedAt, &b.storedEnd, &b.begin, &b.part, &b.parts, &b.more)
 	if err != nil {
-		return b, fmt.Errorf("message %d of the log %s is not Bulkhub's; delete it with `nats stream rmm`: %w", m.seq, m.name, queue.ErrMalformed)
+		return b, fmt.Errorf("message %d of the log %s is not Bulkhub's; delete it with `nats stream rmm`: %w",
+			m.seq, m.name, queue.ErrMalformed)
 	}
 	return b, nil
 }
@@ -52,7 +59,7 @@ type place struct{ item, seq, stored uint64 }
 func (b labelled) start() place { return place{b.at.Items, b.begin, b.storedAt} }
 
 func (b labelled) after() place {
-	if b.part < b.parts {
+	if !b.isLastPart() {
 		return b.start()
 	}
 	return place{b.end.Items, b.seq + 1, b.storedEnd}
@@ -63,6 +70,35 @@ type record struct {
 	labelled // of its last message
 	seqs     []uint64
 	blocks   []queue.Stored
+}
+
+// assembler joins a log's messages, given in order, into records.
+type assembler struct {
+	seqs []uint64
+	data []byte
+}
+
+// add returns a record with the message's label. It has blocks if the message is its last and no part was missing.
+func (a *assembler) add(m message) (record, error) {
+	b, err := labelOf(m)
+	if err != nil {
+		return record{}, err
+	}
+	if b.part == 1 {
+		a.seqs, a.data = nil, m.data
+	} else {
+		a.data = append(a.data, m.data...)
+	}
+	a.seqs = append(a.seqs, m.seq)
+	r := record{labelled: b, seqs: a.seqs}
+	if !b.isLastPart() {
+		return r, nil
+	}
+	if uint64(len(a.seqs)) == b.parts {
+		r.blocks = decodeBlocks(a.data, b.at)
+	}
+	*a = assembler{}
+	return r, nil
 }
 
 // blockFraming is at least what encodeBlocks adds to a payload.
@@ -78,30 +114,23 @@ func encodedSize(blocks []*queue.Block) (size int) {
 // encodeBlocks gives each block's items, bytes and payload length, then its payload.
 func encodeBlocks(dst []byte, blocks []*queue.Block) []byte {
 	for _, b := range blocks {
-		for _, n := range [...]uint64{b.Amount.Items, b.Amount.Bytes, uint64(len(b.Payload))} {
-			dst = binary.AppendUvarint(dst, n)
-		}
-		dst = append(dst, b.Payload...)
+		dst = queue.AppendMark(dst, b.Amount)
+		dst = queue.AppendSized(dst, b.Payload)
 	}
 	return dst
 }
 
 // decodeBlocks returns the blocks as far as they are sound.
 func decodeBlocks(data []byte, at queue.Mark) (blocks []queue.Stored) {
-	for {
-		var fields [3]uint64
-		for i := range fields {
-			value, n := binary.Uvarint(data)
-			if n <= 0 {
-				return blocks
-			}
-			fields[i], data = value, data[n:]
+	in := queue.Decoder{Rest: data}
+	for len(in.Rest) > 0 {
+		amount := in.Mark()
+		payload := in.Sized()
+		if in.Err != nil {
+			break
 		}
-		size := fields[2]
-		if size > uint64(len(data)) {
-			return blocks
-		}
-		b := queue.Stored{At: at, Block: &queue.Block{Amount: queue.Mark{Items: fields[0], Bytes: fields[1]}, Payload: data[:size:size]}}
-		blocks, data, at = append(blocks, b), data[size:], b.End()
+		blocks = append(blocks, queue.Stored{At: at, Block: &queue.Block{Amount: amount, Payload: payload}})
+		at = at.Add(amount)
 	}
+	return blocks
 }

@@ -53,8 +53,8 @@ type state struct {
 	entries map[string]entry
 }
 
-func newState(k *link) *state {
-	st := &state{stream: newStream(k, "state"), entries: map[string]entry{}}
+func newState(conn *connection) *state {
+	st := &state{stream: newStream(conn, "state", stateShare), entries: map[string]entry{}}
 	st.stream.config.MaxMsgsPerSubject, st.stream.config.AllowMsgTTL = 1, true
 	st.stream.apply, st.stream.catchUp = st.apply, st.catchUp
 	return st
@@ -92,19 +92,19 @@ func (st *state) setLocked(name string, e entry) {
 	}
 }
 
-func (st *state) catchUp(heard, target uint64) (uint64, error) {
+func (st *state) catchUp(applied, target uint64) (uint64, error) {
 	since := st.appliedAt
-	if heard == 0 || time.Since(since) < deletionTTL/2 {
-		return st.stream.readOn(heard, target, st.apply)
+	if applied == 0 || time.Since(since) < deletionTTL/2 {
+		return st.stream.readThrough(applied, target, st.apply)
 	}
 	present := map[string]bool{}
-	reached, err := st.stream.readOn(0, target, func(m message) {
+	reached, err := st.stream.readThrough(0, target, func(m message) {
 		present[m.name] = true
 		st.apply(m)
 	})
 	if err != nil {
 		st.appliedAt = since
-		return heard, err
+		return applied, err
 	}
 	st.mu.Lock()
 	defer st.mu.Unlock()
@@ -120,6 +120,23 @@ func (st *state) cached(name string) entry {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	return st.entries[name]
+}
+
+// withPrefix returns this node's copy of the entries whose names have a prefix, by the rest of the name.
+func (st *state) withPrefix(prefix string) map[string]entry {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	return st.withPrefixLocked(prefix)
+}
+
+func (st *state) withPrefixLocked(prefix string) map[string]entry {
+	found := map[string]entry{}
+	for name, e := range st.entries {
+		if rest, ok := strings.CutPrefix(name, prefix); ok {
+			found[rest] = e
+		}
+	}
+	return found
 }
 
 // get returns an entry that is no older than the call. Its value must not be changed.
@@ -164,31 +181,19 @@ func (st *state) update(name string, change func(old entry) ([]byte, error)) (ui
 }
 
 // put stores a write, or with nil data a deletion, and returns once this node's copy has it.
-func (st *state) put(w write) (seq uint64, err error) {
+func (st *state) put(w write) (uint64, error) {
 	w.id, w.header = rand.Text(), nats.Header{}
 	if w.data == nil {
 		w.header.Set(headerDeleted, "1")
 		w.header.Set(jetstream.MsgTTLHeader, deletionTTL.String())
 	}
-	var parts []string
-	for limit := st.stream.maxData(); len(w.data) > limit && err == nil; w.data = w.data[limit:] {
-		parts = append(parts, fmt.Sprint(w.id[:12], len(parts)))
-		w.header.Set(headerParts, strings.Join(parts, " "))
-		_, err = st.put(write{name: named(kindPart, parts[len(parts)-1]), data: w.data[:limit]})
-	}
+	parts, err := st.putParts(&w)
 	if err != nil {
 		st.dropParts(parts)
 		return 0, err
 	}
 	replaced := st.cached(w.name).parts
-	for began := time.Now(); ; {
-		if seq, err = st.stream.publish(w); !errors.Is(err, errBusy) {
-			break
-		}
-		if time.Since(began) > patience || !sleep(st.stream.ctx, time.Millisecond+mathrand.N(2*time.Millisecond)) {
-			return 0, unavailable(err)
-		}
-	}
+	seq, err := st.publishWhenIdle(w)
 	if errors.Is(err, errConflict) {
 		st.dropParts(parts)
 	}
@@ -198,6 +203,36 @@ func (st *state) put(w write) (seq uint64, err error) {
 	err = st.stream.reach(seq)
 	st.dropParts(replaced)
 	return seq, err
+}
+
+// putParts stores the start of a value that is too large for one message, and leaves the rest in w.
+func (st *state) putParts(w *write) (keys []string, _ error) {
+	limit := st.stream.maxData()
+	for len(w.data) > limit {
+		key := fmt.Sprint(w.id[:12], len(keys))
+		keys = append(keys, key)
+		if _, err := st.put(write{name: named(kindPart, key), data: w.data[:limit]}); err != nil {
+			return keys, err
+		}
+		w.data = w.data[limit:]
+		w.header.Set(headerParts, strings.Join(keys, " "))
+	}
+	return keys, nil
+}
+
+// publishWhenIdle repeats a write for as long as an earlier one keeps NATS from checking its condition.
+func (st *state) publishWhenIdle(w write) (uint64, error) {
+	began := time.Now()
+	for {
+		seq, err := st.stream.publish(w)
+		if !errors.Is(err, errBusy) {
+			return seq, err
+		}
+		pause := time.Millisecond + mathrand.N(2*time.Millisecond)
+		if time.Since(began) > outageTimeout || !sleep(st.stream.ctx, pause) {
+			return 0, unavailable(err)
+		}
+	}
 }
 
 func (st *state) dropParts(keys []string) {

@@ -11,20 +11,20 @@ import (
 // store is queue.Store on the state stream.
 type store struct {
 	state *state
-	// spread has the other nodes' watchers see a key's change.
-	spread func(key string, seq uint64) error
+	// propagate has the other nodes' watchers see a key's change.
+	propagate func(key string, seq uint64) error
 
 	mu       sync.Mutex // taken after the state's
 	watchers map[*watcher]struct{}
 }
 
-// watcher has a line of changes of its own, so that a slow one holds up neither
+// watcher has a queue of changes of its own, so that a slow one holds up neither
 // another nor the node's copy of the state, which it may itself be waiting for.
 type watcher struct {
-	prefix string
-	see    func(key string, value []byte)
-	seeMu  sync.Mutex // held while see is called, and taken before the store's mu
-	line   []change   // guarded by the store's mu
+	prefix  string
+	see     func(key string, value []byte)
+	seeMu   sync.Mutex // held while see is called, and taken before the store's mu
+	pending []change   // guarded by the store's mu
 }
 
 type change struct {
@@ -43,15 +43,21 @@ func (s *store) Get(key string) ([]byte, error) {
 // Update implements queue.Store. It waits for the other nodes' watchers too, so
 // that an event published anywhere after a registration finds it.
 func (s *store) Update(key string, change func(old []byte) ([]byte, error)) error {
-	seq, err := s.state.update(named(kindKey, key), func(old entry) ([]byte, error) { return change(bytes.Clone(old.value)) })
-	if err == nil && s.settle(key) {
-		return s.spread(key, seq)
+	seq, err := s.state.update(named(kindKey, key), func(old entry) ([]byte, error) {
+		return change(bytes.Clone(old.value))
+	})
+	if err != nil {
+		return err
 	}
-	return err
+	watched := s.notify(key)
+	if !watched {
+		return nil
+	}
+	return s.propagate(key, seq)
 }
 
-// settle has a key's watchers see the changes so far, and reports whether it has any.
-func (s *store) settle(key string) (watched bool) {
+// notify has a key's watchers see the changes so far, and reports whether it has any.
+func (s *store) notify(key string) (watched bool) {
 	for _, w := range s.allWatchers() {
 		if strings.HasPrefix(key, w.prefix) {
 			s.drain(w)
@@ -61,7 +67,7 @@ func (s *store) settle(key string) (watched bool) {
 	return watched
 }
 
-func (s *store) settleAll() {
+func (s *store) flushWatchers() {
 	for _, w := range s.allWatchers() {
 		s.drain(w)
 	}
@@ -73,10 +79,10 @@ func (s *store) allWatchers() []*watcher {
 	return slices.Collect(maps.Keys(s.watchers))
 }
 
-// settleAt is settle for another node's change.
-func (s *store) settleAt(key string, seq uint64) error {
+// notifyAt is notify for another node's change.
+func (s *store) notifyAt(key string, seq uint64) error {
 	err := s.state.stream.reach(seq)
-	s.settle(key)
+	s.notify(key)
 	return err
 }
 
@@ -87,7 +93,8 @@ func (s *store) changed(key string, e entry) {
 		if !strings.HasPrefix(key, w.prefix) {
 			continue
 		}
-		if w.line = append(w.line, change{key, e.value}); len(w.line) == 1 {
+		w.pending = append(w.pending, change{key, e.value})
+		if len(w.pending) == 1 {
 			go s.drain(w)
 		}
 	}
@@ -97,10 +104,10 @@ func (s *store) drain(w *watcher) {
 	w.seeMu.Lock()
 	defer w.seeMu.Unlock()
 	s.mu.Lock()
-	line := w.line
-	w.line = nil
+	pending := w.pending
+	w.pending = nil
 	s.mu.Unlock()
-	w.show(line)
+	w.show(pending)
 }
 
 func (w *watcher) show(changes []change) {
@@ -126,19 +133,16 @@ func (s *store) WatchKeys(prefix string, see func(key string, value []byte)) (fu
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.watchers, w)
-		w.line = nil
+		w.pending = nil
 	}, nil
 }
 
-// add returns the keys that a watcher will not be told of.
+// add registers a watcher, and returns the keys that it matches now.
 func (s *store) add(w *watcher) (present []change) {
 	s.state.mu.Lock()
 	defer s.state.mu.Unlock()
-	prefix := named(kindKey, w.prefix)
-	for name, e := range s.state.entries {
-		if strings.HasPrefix(name, prefix) {
-			present = append(present, change{name[len(prefix)-len(w.prefix):], e.value})
-		}
+	for rest, e := range s.state.withPrefixLocked(named(kindKey, w.prefix)) {
+		present = append(present, change{w.prefix + rest, e.value})
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -16,21 +16,22 @@ const (
 	trimStep  = 1 << 20
 )
 
-// step is how much is worth giving back at once.
-func (l *log) step() uint64 {
-	if limit := l.limit.Load(); limit > 0 {
-		return min(trimStep, uint64(limit)/32)
-	}
-	return trimStep
+// trimThreshold is how much is worth freeing at once.
+func (l *log) trimThreshold() uint64 { return uint64(min(trimStep, l.capacity()/32)) }
+
+// roomIsScarce reports whether publishers may be waiting for what a trim frees.
+func (l *log) roomIsScarce() bool {
+	return l.limit.Load() > 0 || l.logs.data.usage.free(forPublishers) < trimStep
 }
 
-// weight is about the storage that an amount takes up if it was appended item by item.
-func weight(amount queue.Mark) uint64 { return amount.Bytes + amount.Items*recordOverhead }
+// storageOf is about the storage that an amount takes up if it was appended item by item.
+func storageOf(amount queue.Mark) uint64 { return amount.Bytes + amount.Items*recordOverhead }
 
 func (l *log) trimIsUrgent(c *queue.Cursor) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return weight(c.Settled().Sub(l.trimmed)) >= l.step() || c.Covers(0, l.tail.end.Items) && l.limit.Load() > 0
+	drained := c.Covers(0, l.tail.end.Items)
+	return storageOf(c.Settled().Sub(l.trimmed)) >= l.trimThreshold() || drained && l.roomIsScarce()
 }
 
 func (l *log) trimLaterLocked() {
@@ -39,7 +40,7 @@ func (l *log) trimLaterLocked() {
 	}
 	l.trimming = true
 	after := trimAfter
-	if l.limit.Load() > 0 { // Publishers may be waiting for the room.
+	if l.roomIsScarce() {
 		after /= 20
 	}
 	time.AfterFunc(after, func() {
@@ -48,7 +49,7 @@ func (l *log) trimLaterLocked() {
 		l.mu.Lock()
 		l.trimming = false
 		l.mu.Unlock()
-		if err := l.trim(); err != nil && sleep(l.logs.data.ctx, l.logs.data.beat) {
+		if err := l.trim(); err != nil && sleep(l.logs.data.ctx, l.logs.data.heartbeatEvery) {
 			l.warnUntrimmed(err)
 			l.mu.Lock()
 			defer l.mu.Unlock()
@@ -57,10 +58,22 @@ func (l *log) trimLaterLocked() {
 	})
 }
 
+// trimAll frees now what this node has settled in any log.
+func (ls *logs) trimAll() {
+	for _, l := range ls.all() {
+		l.mu.Lock()
+		due := l.ownsLocked() && l.mine.cursor.Settled() != l.trimmed
+		l.mu.Unlock()
+		if due {
+			l.warnUntrimmed(l.trim())
+		}
+	}
+}
+
 func (l *log) warnUntrimmed(err error) {
 	if err != nil {
 		l.logs.warn.Do(func() {
-			l.logs.data.Logger.Warn("cannot give storage back to NATS yet", "log", l.name, "error", err)
+			l.logs.data.Logger.Warn("cannot free storage in NATS yet", "log", l.name, "error", err)
 		})
 	}
 }
@@ -76,18 +89,15 @@ func (l *log) trim() error {
 	if !owns {
 		return nil
 	}
-	if err := l.flush(); errors.Is(err, queue.ErrLeaseLost) {
+	err := l.flush()
+	if errors.Is(err, queue.ErrLeaseLost) {
 		return nil
-	} else if err != nil && !errors.Is(err, errFull) {
+	}
+	if err != nil && !errors.Is(err, errFull) {
 		return err
 	}
 	freed := p.freed.Clone()
-	err := l.trimFront(p.cursor, freed)
-	for span := range p.cursor.Spans() {
-		if err == nil && span.From.Items > 0 && weight(span.To.Sub(span.From)) >= l.step() && !l.looked.Covers(span.From.Items, span.To.Items) {
-			err = l.trimInside(span, freed)
-		}
-	}
+	err = l.deleteSettled(p.cursor, freed)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err == nil {
@@ -100,6 +110,27 @@ func (l *log) trim() error {
 	return err
 }
 
+// deleteSettled deletes what it can of the records that c settles, and adds them to freed.
+func (l *log) deleteSettled(c, freed *queue.Cursor) error {
+	if err := l.recoverOverlaps(); err != nil {
+		return err
+	}
+	if err := l.trimFront(c, freed); err != nil {
+		return err
+	}
+	threshold := l.trimThreshold()
+	for span := range c.Spans() {
+		tooSmall := storageOf(span.To.Sub(span.From)) < threshold
+		if span.From.Items == 0 || tooSmall || l.trimScanned.Covers(span.From.Items, span.To.Items) {
+			continue
+		}
+		if err := l.trimInside(span, freed); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // trimFront deletes the records before the first item that waits. The last
 // message always stays, so one that is settled is first followed by an empty record.
 func (l *log) trimFront(c, freed *queue.Cursor) error {
@@ -107,9 +138,9 @@ func (l *log) trimFront(c, freed *queue.Cursor) error {
 	if freed.Covers(0, floor) {
 		return nil
 	}
-	var unended error
+	var emptyErr error // Without the empty record, all but the last message can still go.
 	if tail := l.currentTail(); tail.end.Items == floor && tail.at != tail.end {
-		_, unended = l.enqueue(nil).Wait()
+		emptyErr = l.appendEmpty()
 	}
 	p, err := l.seek(floor)
 	if err != nil || freed.Covers(0, p.item) {
@@ -121,20 +152,23 @@ func (l *log) trimFront(c, freed *queue.Cursor) error {
 	}
 	s := l.logs.data
 	// To NATS, a purge up to message 0 is one of everything.
-	if err := s.retry(func(ctx context.Context) error {
-		return s.handle.Purge(ctx, jetstream.WithPurgeSubject(s.subject(l.name)), jetstream.WithPurgeSequence(max(p.seq, 1)))
-	}); err != nil {
+	upTo := jetstream.WithPurgeSequence(max(p.seq, 1))
+	err = s.retry(func(ctx context.Context) error {
+		return s.handle.Purge(ctx, jetstream.WithPurgeSubject(s.subject(l.name)), upTo)
+	})
+	if err != nil {
 		return err
 	}
 	freed.Settle(queue.Span{To: queue.Mark{Items: p.item, Bytes: p.stored}})
-	return unended
+	return emptyErr
 }
 
 // trimInside deletes the records within a span that has a waiting item before it.
 func (l *log) trimInside(span queue.Span, freed *queue.Cursor) error {
-	s, from := l.logs.data, span.From.Items
-	for known := range freed.Spans() { // An earlier trim has seen to the span's start.
-		if known.From.Items >= span.From.Items && known.To.Items <= span.To.Items && l.looked.Covers(from, known.To.Items) {
+	from := span.From.Items
+	for known := range freed.Spans() { // Skip the start of the span if an earlier trim has been through it.
+		within := known.From.Items >= span.From.Items && known.To.Items <= span.To.Items
+		if within && l.trimScanned.Covers(from, known.To.Items) {
 			from = known.To.Items
 		}
 	}
@@ -145,25 +179,35 @@ func (l *log) trimInside(span queue.Span, freed *queue.Cursor) error {
 		if r.at.Items < from || r.end.Items > span.To.Items || freed.Covers(r.at.Items, r.end.Items) {
 			continue
 		}
-		if r.seq == l.currentTail().seq {
-			if _, err := l.enqueue(nil).Wait(); err != nil {
-				return err
-			}
+		if err := l.deleteRecord(r); err != nil {
+			return err
 		}
-		for _, seq := range r.seqs {
-			if err := s.deleteMessage(seq); err != nil {
-				return err
-			}
-		}
-		freed.Settle(queue.Span{From: queue.Mark{Items: r.at.Items, Bytes: r.storedAt}, To: queue.Mark{Items: r.end.Items, Bytes: r.storedEnd}})
+		freed.Settle(queue.Span{
+			From: queue.Mark{Items: r.at.Items, Bytes: r.storedAt},
+			To:   queue.Mark{Items: r.end.Items, Bytes: r.storedEnd},
+		})
 	}
-	l.looked.Settle(span)
+	l.trimScanned.Settle(span)
 	return nil
 }
 
-// trimLoose deletes the parts of records that found no room, but for the last, which the
+func (l *log) deleteRecord(r record) error {
+	if r.seq == l.currentTail().seq {
+		if err := l.appendEmpty(); err != nil {
+			return err
+		}
+	}
+	for _, seq := range r.seqs {
+		if err := l.logs.data.deleteMessage(seq); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// deleteIncomplete deletes the parts of records that found no room, but for the last, which the
 // next write must follow. No cursor settles them, so a publisher's retries would fill the stream.
-func (l *log) trimLoose(seqs []uint64) {
+func (l *log) deleteIncomplete(seqs []uint64) {
 	for ; len(seqs) > 1; seqs = seqs[1:] {
 		if err := l.logs.data.deleteMessage(seqs[0]); err != nil {
 			l.warnUntrimmed(err)

@@ -1,0 +1,63 @@
+package cluster
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/bulkhub/bulkhub/queue/queuetest"
+)
+
+// accountWith gives anonymous clients an account that has the given JetStream limits.
+func accountWith(limits string) string {
+	return "accounts {A {users: [{user: a, password: a}], jetstream {" + limits + "}}}\nno_auth_user: a\n"
+}
+
+func TestStreamsFitTheLimitsOfNATS(t *testing.T) {
+	t.Parallel()
+	const smallDisk = "jetstream {max_file_store: 40MB}\n"
+	cases := map[string]struct {
+		settings    string
+		least, most int64 // of the log stream's max_bytes
+	}{
+		"max_bytes_required":       {accountWith("max_file: 100MB, max_bytes_required: true"), 80 << 20, 90 << 20},
+		"that, and no max_file":    {smallDisk + accountWith("max_bytes_required: true"), 24 << 20, 36 << 20},
+		"a limit for each stream":  {accountWith("max_file: 1GB, disk_max_stream_bytes: 8MB"), 8 << 20, 8 << 20},
+		"a short duplicate_window": {"jetstream {limits {duplicate_window: \"10s\"}}", 0, 0},
+	}
+	for name, test := range cases {
+		t.Run(name, func(t *testing.T) {
+			c := newSingleServerCluster(t, test.settings)
+			a := c.node()
+			if got := a.data.usage.limit(); got < test.least || got > test.most {
+				t.Errorf("max_bytes is %d, want %d to %d", got, test.least, test.most)
+			}
+			queuetest.Append(t, c.log(a, "q"), "fits")
+			c.wantWaiting(c.log(c.node(), "q"), "fits")
+		})
+	}
+}
+
+func TestLimitsThatCannotBeMetAreNamed(t *testing.T) {
+	t.Parallel()
+	for want, settings := range map[string]string{
+		"max_streams":    accountWith("max_streams: 1"),
+		"max_file":       accountWith("max_file: 10KB"),
+		"max_file_store": "jetstream {max_file_store: 10KB}\n" + accountWith("max_bytes_required: true"),
+	} {
+		t.Run(want, func(t *testing.T) { newSingleServerCluster(t, settings).wantRefusal(want) })
+	}
+}
+
+func TestReplicatedStreamFitsDisksSmallerThanTheAccount(t *testing.T) {
+	t.Parallel()
+	servers := newServers(t)
+	servers.Storage = "3000TB"
+	c := newCluster(t)
+	c.must(servers.Start())
+	c.options.URLs = servers.URLs()
+	log := c.log(c.node(), "q")
+	queuetest.Append(t, log, "fits")
+	if !strings.Contains(c.logs.String(), "max_file_store") {
+		t.Error("the log does not say why the stream is smaller")
+	}
+}
