@@ -16,13 +16,26 @@ import (
 
 // A scenario of each kind runs, at a scale where the figures mean nothing. The long form runs them all.
 func TestTinyRunDeliversEverything(t *testing.T) {
-	only := "core,latency,elasticsearch,idle,backlog-10gb,gzip-*-50b,custom-pretty,export-pretty,clear-pretty,replay-pretty"
+	only := "core,latency,elasticsearch,idle,backlog-10gb," +
+		"gzip-*-50b,custom-pretty,export-pretty,clear-pretty,replay-pretty"
 	if testkit.Long() {
 		only = "*,backlog-10gb"
 	}
 	svg := filepath.Join(t.TempDir(), "chart.svg")
 	var out bytes.Buffer
-	args := []string{"-hubd", testkit.Bin(t, "hubd"), "-only", only, "-scale", "0.0002", "-rounds", "1", "-json", "-svg", svg}
+	args := []string{
+		"-hubd",
+		testkit.Bin(t, "hubd"),
+		"-only",
+		only,
+		"-scale",
+		"0.0002",
+		"-rounds",
+		"1",
+		"-json",
+		"-svg",
+		svg,
+	}
 	if err := run(args, &out, io.Discard); err != nil {
 		t.Fatalf("%v\n%s", err, &out)
 	}
@@ -91,7 +104,12 @@ func TestMedianHidesNoFault(t *testing.T) {
 }
 
 func TestRatioIsToTheFasterPeer(t *testing.T) {
-	rows := []result{{Target: hubd, Rate: 90}, {Target: "a", Rate: 10}, {Target: "b", Rate: 30}, {Target: direct, Rate: 900}}
+	rows := []result{
+		{Target: hubd, Rate: 90},
+		{Target: "a", Rate: 10},
+		{Target: "b", Rate: 30},
+		{Target: direct, Rate: 900},
+	}
 	setRatio(scenario{}, rows, nil)
 	if rows[0].Ratio != 3 || rows[0].RatioTo != "b" {
 		t.Errorf("got %+v", rows[0])

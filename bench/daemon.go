@@ -28,17 +28,20 @@ type daemon struct {
 // It is killed when the trial ends.
 func (t *trial) launch(target target, subscribers int) (d *daemon, err error) {
 	d = &daemon{}
-	if d.dir, err = os.MkdirTemp(t.dir, ""); err != nil {
+	d.dir, err = os.MkdirTemp(t.dir, "")
+	if err != nil {
 		return nil, err
 	}
-	if d.addr, err = proc.FreeAddr(); err != nil {
+	d.addr, err = proc.FreeAddr()
+	if err != nil {
 		return nil, err
 	}
 	s := site{dir: d.dir, listen: d.addr}
 	for n := range subscribers {
 		s.destinations = append(s.destinations, t.sink.url(n))
 	}
-	if d.argv, d.path, err = target.configure(s); err != nil {
+	d.argv, d.path, err = target.configure(s)
+	if err != nil {
 		return nil, err
 	}
 	d.argv = slices.Concat(t.wrapper, d.argv)
@@ -51,7 +54,8 @@ func (t *trial) launch(target target, subscribers int) (d *daemon, err error) {
 func (d *daemon) start() (err error) {
 	cmd := exec.Command(d.argv[0], d.argv[1:]...)
 	cmd.Env = append(cmd.Environ(), "AWS_EC2_METADATA_DISABLED=true")
-	if d.Process, err = proc.Start(cmd); err != nil {
+	d.Process, err = proc.Start(cmd)
+	if err != nil {
 		return err
 	}
 	return d.Await(func() bool {

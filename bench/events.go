@@ -24,7 +24,8 @@ var words = []string{
 // appendEvent generates a line of a mail server's log.
 func appendEvent(b []byte, rnd *rand.Rand, size int) []byte {
 	start := len(b)
-	b = fmt.Appendf(b, `{"id":"%s%0*d","at":"2027-01-02T07:%02d:%02d.%03dZ","host":"mx%d.example.org","status":%d,"ok":%t,"peer":{"port":%d,"rtt":%.3f}`,
+	b = fmt.Appendf(b, `{"id":"%s%0*d","at":"2027-01-02T07:%02d:%02d.%03dZ","host":"mx%d.example.org",`+
+		`"status":%d,"ok":%t,"peer":{"port":%d,"rtt":%.3f}`,
 		marker, idDigits, 0, rnd.IntN(60), rnd.IntN(60), rnd.IntN(1000), rnd.IntN(40), 200+rnd.IntN(350),
 		rnd.IntN(2) == 0, rnd.IntN(65536), rnd.Float64())
 	for field := 0; len(b)-start < size; field++ {
@@ -39,7 +40,8 @@ func appendEvent(b []byte, rnd *rand.Rand, size int) []byte {
 
 // appendTinyEvent generates 50 bytes, whatever size is asked for.
 func appendTinyEvent(b []byte, rnd *rand.Rand, _ int) []byte {
-	return fmt.Appendf(b, `{"id":"%s%0*d","host":"mx%02d","status":%d}`+"\n", marker, idDigits, 0, rnd.IntN(40), 200+rnd.IntN(350))
+	return fmt.Appendf(b, `{"id":"%s%0*d","host":"mx%02d","status":%d}`+"\n",
+		marker, idDigits, 0, rnd.IntN(40), 200+rnd.IntN(350))
 }
 
 // appendPrettyEvent is appendEvent, indented over many lines.

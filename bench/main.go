@@ -44,7 +44,12 @@ func parseOptions(args []string) (*options, error) {
 	flags.StringVar(&o.hubctl, "hubctl", "", "hubctl binary (default: beside hubd)")
 	flags.StringVar(&o.fluentBit, "fluent-bit", "", "fluent-bit binary to compare with")
 	flags.StringVar(&o.vlagent, "vlagent", "", "vlagent binary to compare with")
-	flags.StringVar(&o.openSearch, "opensearch", os.Getenv("BULKHUB_OPENSEARCH_HOME"), "conda environment that holds opensearch")
+	flags.StringVar(
+		&o.openSearch,
+		"opensearch",
+		os.Getenv("BULKHUB_OPENSEARCH_HOME"),
+		"conda environment that holds opensearch",
+	)
 	flags.StringVar(&o.only, "only", "", "scenarios or groups, comma-separated; * is a wildcard")
 	flags.StringVar(&o.svg, "svg", "", "also draw the rates in this file")
 	flags.Float64Var(&o.scale, "scale", 1, "multiplies every scenario's work")
@@ -75,17 +80,8 @@ func run(args []string, out, progress io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if o.hubd == "" {
-		dir, err := proc.Binaries()
-		if err != nil {
-			return err
-		}
-		o.hubd = filepath.Join(dir, "hubd")
-	}
-	if o.hubctl == "" {
-		// Join would turn ./hubctl into a name to look up in PATH.
-		dir, _ := filepath.Split(o.hubd)
-		o.hubctl = dir + "hubctl"
+	if err := o.findBinaries(); err != nil {
+		return err
 	}
 
 	var rows []result
@@ -100,6 +96,28 @@ func run(args []string, out, progress io.Writer) error {
 			}
 		}
 	}
+	return o.conclude(out, rows)
+}
+
+// findBinaries builds hubd and hubctl, unless they are named.
+func (o *options) findBinaries() error {
+	if o.hubd == "" {
+		dir, err := proc.Binaries()
+		if err != nil {
+			return err
+		}
+		o.hubd = filepath.Join(dir, "hubd")
+	}
+	if o.hubctl == "" {
+		// Join would turn ./hubctl into a name to look up in PATH.
+		dir, _ := filepath.Split(o.hubd)
+		o.hubctl = dir + "hubctl"
+	}
+	return nil
+}
+
+// conclude writes the table and the chart, and fails if hubd did.
+func (o *options) conclude(out io.Writer, rows []result) error {
 	if !o.json {
 		if err := writeTable(out, rows); err != nil {
 			return err

@@ -71,7 +71,8 @@ func (p *publisher) request(body []byte) []byte {
 	if p.gzip {
 		headers.WriteString("Content-Encoding: gzip\r\n")
 	}
-	return fmt.Appendf(nil, "POST %s HTTP/1.1\r\nHost: %s\r\nContent-Type: application/json\r\n%sContent-Length: %d\r\n\r\n%s",
+	return fmt.Appendf(nil, "POST %s HTTP/1.1\r\nHost: %s\r\nContent-Type: application/json\r\n"+
+		"%sContent-Length: %d\r\n\r\n%s",
 		p.path, p.addr, headers.String(), len(body), body)
 }
 
@@ -140,7 +141,8 @@ func (c *connection) deliver(wire []byte) error {
 
 func (c *connection) exchange(wire []byte) (status int, err error) {
 	if c.conn == nil {
-		if c.conn, err = net.Dial("tcp", c.addr); err != nil {
+		c.conn, err = net.Dial("tcp", c.addr)
+		if err != nil {
 			return 0, err
 		}
 		c.in = bufio.NewReader(c.conn)

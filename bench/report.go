@@ -107,14 +107,18 @@ func chart(rows []result) []byte {
 			label += ", lost " + number(float64(r.Lost))
 		}
 		length := r.Rate / fastest[r.Scenario] * longest
-		fmt.Fprintf(&bars, `<text x="%d" y="%d" text-anchor="end">%s</text><rect x="%d" y="%d" width="%.1f" height="17" rx="2" fill="%s"/><text x="%.1f" y="%d">%s</text>`+"\n",
+		fmt.Fprintf(&bars, `<text x="%d" y="%d" text-anchor="end">%s</text>`+
+			`<rect x="%d" y="%d" width="%.1f" height="17" rx="2" fill="%s"/>`+
+			`<text x="%.1f" y="%d">%s</text>`+"\n",
 			left-8, y+13, r.Target, left, y, length, colour, left+length+6, y+13, label)
 		y += barStep
 	}
-	return fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="%[1]d" height="%[2]d" viewBox="0 0 %[1]d %[2]d" role="img" font-family="system-ui, sans-serif" font-size="13" fill="#1f2328">
+	return fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="%[1]d" height="%[2]d"
+  viewBox="0 0 %[1]d %[2]d" role="img" font-family="system-ui, sans-serif" font-size="13" fill="#1f2328">
 <title>Events a second</title>
 <rect width="100%%" height="100%%" rx="6" fill="#fff"/>
-<text x="16" y="28"><tspan font-weight="600" font-size="15">Events a second.</tspan> Longer is better; each scenario has its own scale.</text>
+<text x="16" y="28"><tspan font-weight="600" font-size="15">Events a second.</tspan>
+  Longer is better; each scenario has its own scale.</text>
 %[3]s</svg>
 `, width, y+gap, bars.Bytes())
 }

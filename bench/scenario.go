@@ -33,7 +33,11 @@ func choose(only string) ([]scenario, error) {
 	for pattern := range strings.SplitSeq(cmp.Or(only, "core,*"), ",") {
 		found := false
 		for _, sc := range scenarios {
-			if matches, _ := path.Match(pattern, sc.name); sc.name == pattern || !sc.optional && (matches || sc.group == pattern) {
+			if matches, _ := path.Match(
+				pattern,
+				sc.name,
+			); sc.name == pattern ||
+				!sc.optional && (matches || sc.group == pattern) {
 				chosen, found = include(chosen, sc.name), true
 			}
 		}

@@ -48,7 +48,8 @@ var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
 func newSink(subscribers, events int) (s *sink, err error) {
 	s = &sink{events: events, mux: http.NewServeMux(), got: tally{wanted: subscribers * events}}
-	if s.unzstd, err = zstd.NewReader(nil); err != nil {
+	s.unzstd, err = zstd.NewReader(nil)
+	if err != nil {
 		return nil, err
 	}
 	ln, err := net.Listen("tcp", "127.0.0.1:0")
@@ -101,7 +102,8 @@ func (s *sink) read(buf *bytes.Buffer, r *http.Request) (err error) {
 	var body io.Reader = r.Body
 	encoding := r.Header.Get("Content-Encoding")
 	if encoding == "gzip" {
-		if body, err = gzip.NewReader(body); err != nil {
+		body, err = gzip.NewReader(body)
+		if err != nil {
 			return err
 		}
 	}
@@ -121,7 +123,8 @@ func (s *sink) read(buf *bytes.Buffer, r *http.Request) (err error) {
 func answerBulk(w http.ResponseWriter, buf *bytes.Buffer, items int, reject bool) {
 	item := `{"create":{"status":201}}`
 	if reject {
-		item = `{"create":{"status":400,"error":{"type":"mapper_parsing_exception","reason":"failed to parse field [status]"}}}`
+		item = `{"create":{"status":400,"error":{"type":"mapper_parsing_exception",` +
+			`"reason":"failed to parse field [status]"}}}`
 	}
 	buf.Reset()
 	buf.WriteString(`{"errors":` + strconv.FormatBool(reject) + `,"items":[`)

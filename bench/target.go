@@ -110,7 +110,12 @@ func fluentBitTarget(bin string) target {
 // vlagentTarget answers from memory, and writes to disk only when its destination lags.
 func vlagentTarget(bin string) target {
 	return target{"vlagent", func(s site) ([]string, string, error) {
-		argv := []string{bin, "-httpListenAddr=" + s.listen, "-loggerLevel=FATAL", "-remoteWrite.tmpDataPath=" + s.dir + "/data"}
+		argv := []string{
+			bin,
+			"-httpListenAddr=" + s.listen,
+			"-loggerLevel=FATAL",
+			"-remoteWrite.tmpDataPath=" + s.dir + "/data",
+		}
 		for _, destination := range s.destinations {
 			argv = append(argv, "-remoteWrite.url="+destination.String())
 		}

@@ -27,7 +27,8 @@ type trial struct {
 }
 
 func (t *trial) perform(run func(*trial) error) (err error) {
-	if t.dir, err = os.MkdirTemp("", "bench"); err != nil {
+	t.dir, err = os.MkdirTemp("", "bench")
+	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(t.dir)
@@ -63,7 +64,8 @@ func (t *trial) timed(name string, f func() error) error {
 
 // startSink starts the destination, expecting events numbered from 0 at each subscriber.
 func (t *trial) startSink(subscribers, events int) (err error) {
-	if t.sink, err = newSink(subscribers, events); err == nil {
+	t.sink, err = newSink(subscribers, events)
+	if err == nil {
 		t.cleanup(t.sink.close)
 	}
 	return err

@@ -70,12 +70,14 @@ func New(opts Options) (*Client, error) {
 		return nil, errors.New("client: set either URL or Socket")
 	}
 	if len(opts.Socket) >= len(syscall.RawSockaddrUnix{}.Path) && opts.Transport == nil {
-		return nil, errors.New("client: the path of Socket is too long for a socket address; give a relative path or a symbolic link")
+		return nil, errors.New("client: the path of Socket is too long for a socket address; " +
+			"give a relative path or a symbolic link")
 	}
 	// The URL is not quoted, since it may hold a password.
 	base := strings.TrimRight(cmp.Or(opts.URL, "http://localhost"), "/")
-	if u, err := url.Parse(base); err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || strings.ContainsAny(base, "?#") {
-		return nil, errors.New("client: URL must be like https://hub.example.org:7000, with no password or query; the token goes in Token")
+	if !isBaseURL(base) {
+		return nil, errors.New("client: URL must be like https://hub.example.org:7000, with no password or query; " +
+			"the token goes in Token")
 	}
 	if opts.Transport == nil {
 		opts.Transport = newTransport(opts.Socket)
@@ -94,7 +96,12 @@ func New(opts Options) (*Client, error) {
 
 func newTransport(socket string) *http.Transport {
 	dialer := &net.Dialer{Timeout: 10 * time.Second}
-	t := &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: dialer.DialContext, MaxIdleConnsPerHost: 32, IdleConnTimeout: 30 * time.Second}
+	t := &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         dialer.DialContext,
+		MaxIdleConnsPerHost: 32,
+		IdleConnTimeout:     30 * time.Second,
+	}
 	if socket != "" {
 		t.Proxy = nil
 		t.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
@@ -162,4 +169,12 @@ func (c *Client) Close() {
 	c.close()
 	c.gatherer.Close()
 	c.http.CloseIdleConnections()
+}
+
+func isBaseURL(text string) bool {
+	u, err := url.Parse(text)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" {
+		return false
+	}
+	return u.Host != "" && u.User == nil && !strings.ContainsAny(text, "?#")
 }

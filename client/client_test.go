@@ -30,7 +30,10 @@ var accepted = testkit.Reply{Status: http.StatusAccepted, Body: `{"accepted":1}`
 func TestARetryRepeatsTheKeyAndTheBody(t *testing.T) {
 	daemon := testkit.NewSink(t)
 	daemon.SetReply(accepted)
-	daemon.Script(testkit.Reply{Status: 502, Body: "<html>"}, testkit.Reply{Status: 503, Body: `{"code":"queue_full","message":"full"}`})
+	daemon.Script(
+		testkit.Reply{Status: 502, Body: "<html>"},
+		testkit.Reply{Status: 503, Body: `{"code":"queue_full","message":"full"}`},
+	)
 	c := connect(t, client.Options{URL: daemon.URL})
 	for range 2 {
 		if err := c.Publish(t.Context(), "q", []byte("{}")); err != nil {
@@ -55,7 +58,11 @@ func TestOnlyTheDaemonsReceiptIsSuccess(t *testing.T) {
 	} {
 		other := testkit.NewSink(t)
 		other.SetReply(reply)
-		if err := connect(t, client.Options{URL: other.URL}).Publish(t.Context(), "q", []byte("{}")); err == nil || len(other.Requests()) != 1 {
+		if err := connect(
+			t,
+			client.Options{URL: other.URL},
+		).Publish(t.Context(), "q", []byte("{}")); err == nil ||
+			len(other.Requests()) != 1 {
 			t.Errorf("%+v gave %v after %d requests", reply, err, len(other.Requests()))
 		}
 	}
@@ -63,8 +70,17 @@ func TestOnlyTheDaemonsReceiptIsSuccess(t *testing.T) {
 
 func TestAnEndedContextComesWithTheLatestFailure(t *testing.T) {
 	full := testkit.NewSink(t)
-	full.SetReply(testkit.Reply{Status: 503, Header: http.Header{"Retry-After": {"30"}}, Body: `{"code":"queue_full","message":"full"}`})
-	for url, want := range map[string]error{full.URL: client.ErrFull, "http://" + testkit.FreeAddr(t): client.ErrUnavailable} {
+	full.SetReply(
+		testkit.Reply{
+			Status: 503,
+			Header: http.Header{"Retry-After": {"30"}},
+			Body:   `{"code":"queue_full","message":"full"}`,
+		},
+	)
+	for url, want := range map[string]error{
+		full.URL:                        client.ErrFull,
+		"http://" + testkit.FreeAddr(t): client.ErrUnavailable,
+	} {
 		ctx, cancel := context.WithCancel(t.Context())
 		c := connect(t, client.Options{URL: url, OnRetry: func(_ error, wait time.Duration) {
 			if url == full.URL && wait != 30*time.Second {
@@ -81,8 +97,17 @@ func TestAnEndedContextComesWithTheLatestFailure(t *testing.T) {
 
 func TestCloseEndsARetryingSend(t *testing.T) {
 	var c *client.Client
-	c = connect(t, client.Options{URL: "http://" + testkit.FreeAddr(t), OnRetry: func(error, time.Duration) { go c.Close() }})
-	if _, err := c.Send(t.Context(), "q", []byte("{}"), ""); !errors.Is(err, client.ErrUnavailable) || !strings.Contains(err.Error(), "Close") {
+	c = connect(
+		t,
+		client.Options{URL: "http://" + testkit.FreeAddr(t), OnRetry: func(error, time.Duration) { go c.Close() }},
+	)
+	if _, err := c.Send(
+		t.Context(),
+		"q",
+		[]byte("{}"),
+		"",
+	); !errors.Is(err, client.ErrUnavailable) ||
+		!strings.Contains(err.Error(), "Close") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -93,16 +118,28 @@ func TestAnUntrustedCertificateIsNotRetried(t *testing.T) {
 		_, _ = io.WriteString(w, accepted.Body)
 	}))
 	defer server.Close()
-	if err := connect(t, client.Options{URL: server.URL}).Publish(t.Context(), "q", nil); !errors.Is(err, client.ErrDenied) {
+	if err := connect(
+		t,
+		client.Options{URL: server.URL},
+	).Publish(t.Context(), "q", nil); !errors.Is(
+		err,
+		client.ErrDenied,
+	) {
 		t.Errorf("got %v", err)
 	}
-	if err := connect(t, client.Options{URL: server.URL, Transport: server.Client().Transport}).Publish(t.Context(), "q", nil); err != nil {
+	if err := connect(
+		t,
+		client.Options{URL: server.URL, Transport: server.Client().Transport},
+	).Publish(t.Context(), "q", nil); err != nil {
 		t.Error(err)
 	}
 }
 
 func TestNewRefusesBadOptions(t *testing.T) {
-	for _, opts := range []client.Options{{}, {URL: "http://localhost", Socket: "s"}, {Socket: strings.Repeat("s", 200)}, {URL: "localhost:7000"}, {URL: "http://u:secret@localhost"}} {
+	for _, opts := range []client.Options{
+		{}, {URL: "http://localhost", Socket: "s"}, {Socket: strings.Repeat("s", 200)},
+		{URL: "localhost:7000"}, {URL: "http://u:secret@localhost"},
+	} {
 		if _, err := client.New(opts); err == nil || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%+v gave %v", opts, err)
 		}

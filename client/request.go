@@ -60,7 +60,11 @@ func (c *Client) post(ctx context.Context, queue, suffix string, body []byte) (g
 	}
 }
 
-func (c *Client) attempt(ctx context.Context, address, key string, body []byte) (_ gather.Receipt, retryAfter time.Duration, _ error) {
+func (c *Client) attempt(
+	ctx context.Context,
+	address, key string,
+	body []byte,
+) (_ gather.Receipt, retryAfter time.Duration, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTime+time.Duration(len(body)/minRate)*time.Second)
 	defer cancel()
 	lent := &loan{rest: body}
@@ -99,7 +103,8 @@ func (c *Client) unreachable(err error) error {
 		err = e.Err
 	}
 	code := fault.Unavailable
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted || c.opts.Socket != "" && errors.Is(err, fs.ErrPermission) {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	if untrusted || c.opts.Socket != "" && errors.Is(err, fs.ErrPermission) {
 		code = fault.Forbidden
 	}
 	return fault.New(code, "no answer from hubd at %s: %v", c.where(), err)
@@ -108,7 +113,8 @@ func (c *Client) unreachable(err error) error {
 // refusal reads hubd's error, or else judges a proxy's reply by its status.
 func (c *Client) refusal(status int, reply []byte) error {
 	var own fault.Error
-	if status >= 400 && json.Unmarshal(reply, &own) == nil && own.Code != "" && own.Message != "" && status != http.StatusTooManyRequests {
+	fromHubd := json.Unmarshal(reply, &own) == nil && own.Code != "" && own.Message != ""
+	if fromHubd && status >= 400 && status != http.StatusTooManyRequests {
 		return &own
 	}
 	code := fault.Conflict // It has no class, and is not retried.
@@ -120,7 +126,9 @@ func (c *Client) refusal(status int, reply []byte) error {
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
 		code = fault.Unauthorized
 	}
-	return fault.New(code, "%s does not answer as hubd does (it said %d %s); check the address, and any proxy in between", c.where(), status, http.StatusText(status))
+	return fault.New(code,
+		"%s does not answer as hubd does (it said %d %s); check the address, and any proxy in between",
+		c.where(), status, http.StatusText(status))
 }
 
 // loan is a request body whose bytes can be taken back: a transport may go on

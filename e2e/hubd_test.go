@@ -21,7 +21,9 @@ func TestCheckListsEveryProblemAndWritesNothing(t *testing.T) {
 		return testkit.Hubd(t, append([]string{"check", "--config", file}, flags...)...)
 	}
 	r := check("queues:\n  - id: a\n    url: ftp://x\n    max_itmes: 5\n")
-	if r.Code != 1 || !strings.Contains(r.Stderr, "my hub.yaml:3: queues[0].url:") || !strings.Contains(r.Stderr, "my hub.yaml:4:") || !strings.Contains(r.Stderr, "max_items") {
+	if r.Code != 1 || !strings.Contains(r.Stderr, "my hub.yaml:3: queues[0].url:") ||
+		!strings.Contains(r.Stderr, "my hub.yaml:4:") ||
+		!strings.Contains(r.Stderr, "max_items") {
 		t.Errorf("%+v", r)
 	}
 	secret := "queues: [{id: a, url: 'http://127.0.0.1/', username: u, password: '${BULKHUB_TEST_UNSET}'}]"

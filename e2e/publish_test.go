@@ -29,7 +29,13 @@ func queueConfig(url, keys string) string {
 func wantSameLines(t *testing.T, got, want []string) {
 	t.Helper()
 	if !slices.Equal(got, want) {
-		t.Fatalf("got %d lines %.300q, want %d lines %.300q", len(got), got[:min(20, len(got))], len(want), want[:min(20, len(want))])
+		t.Fatalf(
+			"got %d lines %.300q, want %d lines %.300q",
+			len(got),
+			got[:min(20, len(got))],
+			len(want),
+			want[:min(20, len(want))],
+		)
 	}
 }
 
@@ -73,7 +79,11 @@ func TestItemsAreDealtRoundRobin(t *testing.T) {
 }
 
 func TestCSVRecordsKeepTheirBytes(t *testing.T) {
-	d, sink := queueTo(t, "/", `format: custom, min_items: 3, max_items: 3, preamble: "a,b\n", headers: ["Content-Type: text/csv"]`)
+	d, sink := queueTo(
+		t,
+		"/",
+		`format: custom, min_items: 3, max_items: 3, preamble: "a,b\n", headers: ["Content-Type: text/csv"]`,
+	)
 	d.Post("/queues/q?split=csv", "1,\"x\ny\"\r\n2,z").Want(202, `{"accepted":2}`)
 	d.Post("/queues/q", "3,\xff").Want(202)
 	if got, want := sink.WaitRequests(1)[0].Body, "a,b\n1,\"x\ny\"\r\n2,z\n3,\xff\n"; got != want {

@@ -53,7 +53,11 @@ func TestARefusedReloadKeepsTheOldSettings(t *testing.T) {
 	d.Stop()
 	d.WriteConfig("queues: []\n")
 	d.Start()
-	if status := d.MustCtl("status", "q"); !strings.Contains(status, "state: orphaned") || d.MustCtl("export", "q") != "3" {
+	if status := d.MustCtl(
+		"status",
+		"q",
+	); !strings.Contains(status, "state: orphaned") ||
+		d.MustCtl("export", "q") != "3" {
 		t.Fatalf("the queue under its own path was not found again: %s", status)
 	}
 }
@@ -74,7 +78,13 @@ func TestReloadsPauseNoIntakeAndKeepEachKeyInOrder(t *testing.T) {
 					return
 				default:
 				}
-				if r, err := testkit.Try(t, "POST", d.URL+"/queues/q", fmt.Sprintf(`{"k":%d,"n":%d}`, k, sent[k])); err != nil || r.Status != 202 {
+				if r, err := testkit.Try(
+					t,
+					"POST",
+					d.URL+"/queues/q",
+					fmt.Sprintf(`{"k":%d,"n":%d}`, k, sent[k]),
+				); err != nil ||
+					r.Status != 202 {
 					t.Errorf("%v, %d %s", err, r.Status, r.Body)
 					return
 				}

@@ -57,7 +57,17 @@ func TestTypesMayBeListsAndWildcards(t *testing.T) {
 			t.Errorf("%s selects %q, want %q", query, ids, want)
 		}
 	}
-	if listed := d.MustCtl("subscription", "list", "--type", "order.paid", "--tags", "eu"); strings.Count(listed, "\n") != 1 {
+	if listed := d.MustCtl(
+		"subscription",
+		"list",
+		"--type",
+		"order.paid",
+		"--tags",
+		"eu",
+	); strings.Count(
+		listed,
+		"\n",
+	) != 1 {
 		t.Errorf("hubctl lists:\n%s", listed)
 	}
 }

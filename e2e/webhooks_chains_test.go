@@ -55,13 +55,18 @@ queues:
 func TestAFullQueueHoldsAHandlerUp(t *testing.T) {
 	t.Parallel()
 	sink := testkit.NewSink(t)
-	d := testkit.Start(t, fmt.Sprintf("endpoints: [{id: e, type: in}]\nqueues: [{id: out, url: %q, max_size: 64KiB, subscribe: {type: out}}]", sink.URL))
+	d := testkit.Start(t, fmt.Sprintf("endpoints: [{id: e, type: in}]\n"+
+		"queues: [{id: out, url: %q, max_size: 64KiB, subscribe: {type: out}}]", sink.URL))
 	d.MustCtl("stop", "out")
 	id := subscribeScript(d, "in", `publish("out", [], [data, Array.from({length: 2500}, Math.random)])`)
 	d.Post("/publish/e", "1").Want(204)
 	d.WaitCount("out", 1)
 	d.Post("/publish/e", "2").Want(204)
-	testkit.Eventually(t, "the handler to be held up", func() bool { return strings.Contains(d.MustCtl("status", id), "max_size") })
+	testkit.Eventually(
+		t,
+		"the handler to be held up",
+		func() bool { return strings.Contains(d.MustCtl("status", id), "max_size") },
+	)
 	d.MustCtl("start", "out")
 	if got := sink.WaitLines(2); !strings.HasPrefix(got[1], "[2,") {
 		t.Errorf("got %.20s", got[1])
@@ -76,7 +81,8 @@ func TestChainsThatLoopOrMultiplyAreCutOff(t *testing.T) {
 		dead, handled           int
 	}{
 		{"loop", subscribeScript(d, "loop", `publish("loop", [], data)`), "loops", 1, 9},
-		{"burst", subscribeScript(d, "burst", `for (let i = 0; i < 101; i++) publish("burst", [], i)`), "multiplies", 101, 102},
+		{"burst", subscribeScript(d, "burst", `for (let i = 0; i < 101; i++) publish("burst", [], i)`),
+			"multiplies", 101, 102},
 		{"echo", subscribeCallback(d, "echo", d.URL+"/publish/echo"), "loops", 1, 9},
 	} {
 		d.Post("/publish/"+c.endpoint, "{}").Want(204)
@@ -107,7 +113,13 @@ func TestAChainKeepsOrderAndIDsThroughKills(t *testing.T) {
 	}) {
 		id, seen := ids[r.Body]
 		if !seen && r.Body != fmt.Sprint(len(ids)) || seen && id != r.Header.Get("Webhook-Id") {
-			t.Fatalf("%s came after %d others, with the id %s and before with %q", r.Body, len(ids), r.Header.Get("Webhook-Id"), id)
+			t.Fatalf(
+				"%s came after %d others, with the id %s and before with %q",
+				r.Body,
+				len(ids),
+				r.Header.Get("Webhook-Id"),
+				id,
+			)
 		}
 		ids[r.Body] = r.Header.Get("Webhook-Id")
 	}

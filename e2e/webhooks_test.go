@@ -24,12 +24,24 @@ func registerAt(d *testkit.Daemon, route, format string, args ...any) (id string
 }
 
 func subscribeCallback(d *testkit.Daemon, eventType, url string) string {
-	return registerAt(d, "/subscription", `{"type":%q,"handler":{"name":"pass-through","config":{"callback":%q}}}`, eventType, url)
+	return registerAt(
+		d,
+		"/subscription",
+		`{"type":%q,"handler":{"name":"pass-through","config":{"callback":%q}}}`,
+		eventType,
+		url,
+	)
 }
 
 func subscribeScript(d *testkit.Daemon, eventType, body string) string {
 	script, _ := json.Marshal("function(sub_tags, pub_tags, data) {" + body + "}")
-	return registerAt(d, "/subscription", `{"type":%q,"handler":{"name":"transmogrify","config":{"script":%s}}}`, eventType, script)
+	return registerAt(
+		d,
+		"/subscription",
+		`{"type":%q,"handler":{"name":"transmogrify","config":{"script":%s}}}`,
+		eventType,
+		script,
+	)
 }
 
 // awaitRejections returns a queue's dead letters once there are at least n.
@@ -51,7 +63,10 @@ func awaitRejections(t *testing.T, d *testkit.Daemon, queue string, n int) (dead
 func TestPublishReadsJSONFormsAndQueries(t *testing.T) {
 	t.Parallel()
 	sink := testkit.NewSink(t)
-	d := testkit.Start(t, fmt.Sprintf("endpoints: [{id: e, type: t}]\nqueues: [{id: q, url: %q, subscribe: {type: t}}]", sink.URL))
+	d := testkit.Start(
+		t,
+		fmt.Sprintf("endpoints: [{id: e, type: t}]\nqueues: [{id: q, url: %q, subscribe: {type: t}}]", sink.URL),
+	)
 	var parts bytes.Buffer
 	w := multipart.NewWriter(&parts)
 	_ = w.WriteField("a[b]", "x & y")
@@ -68,7 +83,8 @@ func TestPublishReadsJSONFormsAndQueries(t *testing.T) {
 		{"POST", "?ignored=1", "", "\ufeff{\n \"a\": 1.0\n}\r\n[2]", 204, []string{`{"a":1.0}`, `[2]`}},
 		{"POST", "?split=array", "application/json", `[1,2]`, 204, []string{"1", "2"}},
 		{"POST", "", form, ` {"a":"b=c&d"}`, 204, []string{`{"a":"b=c&d"}`}},
-		{"POST", "?ignored=1", form + "; charset=utf-8", "a=1&a=2&b[c]=x+y\r\n", 204, []string{`{"a":["1","2"],"b":{"c":"x y"}}`}},
+		{"POST", "?ignored=1", form + "; charset=utf-8", "a=1&a=2&b[c]=x+y\r\n", 204,
+			[]string{`{"a":["1","2"],"b":{"c":"x y"}}`}},
 		{"POST", "", w.FormDataContentType(), parts.String(), 204, []string{`{"a":{"b":"x & y"}}`}},
 		{"POST", "", w.FormDataContentType(), parts.String()[:parts.Len()-20], 400, nil},
 		{"POST", "", form, `{"a":1}{"b":`, 400, nil},
@@ -90,9 +106,15 @@ func TestPublishReadsJSONFormsAndQueries(t *testing.T) {
 
 func TestOnlyAUUIDAdmitsAStrangerToAnEndpoint(t *testing.T) {
 	t.Parallel()
-	d := testkit.Start(t, "public_listen: 127.0.0.1:0\nauth: {publish_token: pub, admin_token: adm}\nendpoints: [{id: named, type: t}]")
+	d := testkit.Start(
+		t,
+		"public_listen: 127.0.0.1:0\nauth: {publish_token: pub, admin_token: adm}\nendpoints: [{id: named, type: t}]",
+	)
 	const publisher, unknown = "Authorization: Bearer pub", "00000000-0000-4000-8000-000000000000"
-	for _, route := range []string{"POST /endpoint", "POST /subscription", "GET /endpoints", "GET /subscriptions", "DELETE /endpoint/named", "GET /api/endpoints", "GET /api/subscriptions"} {
+	for _, route := range []string{
+		"POST /endpoint", "POST /subscription", "GET /endpoints", "GET /subscriptions",
+		"DELETE /endpoint/named", "GET /api/endpoints", "GET /api/subscriptions",
+	} {
 		method, path, _ := strings.Cut(route, " ")
 		testkit.Do(t, method, d.URL+path, `{"type":"t"}`).Want(401)
 		testkit.Do(t, method, d.URL+path, `{"type":"t"}`, publisher).Want(403)
@@ -107,7 +129,10 @@ func TestOnlyAUUIDAdmitsAStrangerToAnEndpoint(t *testing.T) {
 			t.Errorf("the reply repeats the id: %s", r.Body)
 		}
 	}
-	if named, absent := d.Post("/publish/named", "{}").Want(401), d.Post("/publish/absent", "{}").Want(401); named.Body != absent.Body {
+	if named, absent := d.Post("/publish/named", "{}").
+		Want(401),
+		d.Post("/publish/absent", "{}").
+			Want(401); named.Body != absent.Body {
 		t.Errorf("a stranger can tell %s from %s", named.Body, absent.Body)
 	}
 	testkit.Do(t, "POST", d.PublicURL+"/publish/named", "{}", publisher).Want(404)
@@ -177,7 +202,8 @@ func TestPassThroughIsSignedAndSaysWhereItComesFrom(t *testing.T) {
 	sink.Script(testkit.Reply{Status: 503})
 	endpoint := registerAt(d, "/endpoint", `{"type":"t","tags":["b","a"],"description":"both"}`)
 	id := registerAt(d, "/subscription", `{"type":"t","tags":["a"],"handler":{"name":"pass-through","config":
-		{"callback":"%s/in?token=hush1","sign_secret":%q,"username":"u","password":"hush2","headers":{"X-Text":"${HOME_GROWN}"}}}}`, sink.URL, secret)
+		{"callback":"%s/in?token=hush1","sign_secret":%q,"username":"u","password":"hush2",
+		"headers":{"X-Text":"${HOME_GROWN}"}}}}`, sink.URL, secret)
 	other := registerAt(d, "/subscription", `{"type":"t","tags":["a","c"],"handler":{"name":"zabbix-to-hubot-say"}}`)
 	d.Post("/publish/"+endpoint, `{"z": 1.50, "a": "\u00e9 <"}`).Want(204)
 
@@ -187,7 +213,8 @@ func TestPassThroughIsSignedAndSaysWhereItComesFrom(t *testing.T) {
 		t.Errorf("got %s %s", r.Method, r.Body)
 	}
 	for name, want := range map[string]string{
-		"Content-Type": "application/json", "X-Hookhub-Subscription-Id": id, "X-Hookhub-Tags": "b,a", "X-Text": "${HOME_GROWN}",
+		"Content-Type": "application/json", "X-Hookhub-Subscription-Id": id, "X-Hookhub-Tags": "b,a",
+		"X-Text":      "${HOME_GROWN}",
 		"Content-MD5": base64.StdEncoding.EncodeToString(sum[:]), "Webhook-Id": requests[0].Header.Get("Webhook-Id"),
 	} {
 		if got := r.Header.Get(name); got != want || want == "" {
@@ -203,7 +230,9 @@ func TestPassThroughIsSignedAndSaysWhereItComesFrom(t *testing.T) {
 	d.Admin("GET", "/endpoint/"+endpoint, "").Want(200, `"description":"both","type":"t","tags":["b","a"],"created":"2`)
 	d.Admin("GET", "/subscriptions", "").Want(200, fmt.Sprintf(`[%q,%q]`, id, other))
 	shown := d.Admin("GET", "/subscription/"+id, "").Want(200, `"handler_name":"pass-through"`, `"username":"u"`).Body +
-		d.Admin("GET", "/api/subscriptions", "").Want(200, id).Body + d.MustCtl("status", "--json") + d.MustCtl("last-error", id) + d.Logs()
+		d.Admin("GET", "/api/subscriptions", "").
+			Want(200, id).
+			Body + d.MustCtl("status", "--json") + d.MustCtl("last-error", id) + d.Logs()
 	if strings.Contains(shown, "hush") || strings.Contains(shown, secret[6:]) {
 		t.Errorf("a secret is shown:\n%s", shown)
 	}
@@ -216,16 +245,24 @@ func TestHubotSayAndQueries(t *testing.T) {
 endpoints: [{id: e, type: t}]
 subscriptions:
   - {id: get, type: t, handler: {name: hubot-say, config: {hubot_url: "%s/say?v=1", room: 1234}}}
-  - {id: post, type: t, handler: {name: hubot-say, config: {hubot_url: %q, method: post, room: ops, type: chat}}}`, get.URL, post.URL))
+  - {id: post, type: t, handler: {name: hubot-say, config: {hubot_url: %q, method: post, room: ops, type: chat}}}`,
+		get.URL, post.URL))
 	get.Script(testkit.Reply{Status: 414})
-	d.Post("/publish/e", `{"message":"long"} {"text":"no message"} {"room":"","message":"a&b"} {"message":"c","room":"dev"}`).Want(204)
+	d.Post("/publish/e", `{"message":"long"} {"text":"no message"}
+		{"room":"","message":"a&b"} {"message":"c","room":"dev"}`).
+		Want(204)
 
-	want := []string{`{"message":"long","room":"ops","type":"chat"}`, `{"room":"ops","message":"a&b","type":"chat"}`, `{"message":"c","room":"dev","type":"chat"}`}
+	want := []string{
+		`{"message":"long","room":"ops","type":"chat"}`,
+		`{"room":"ops","message":"a&b","type":"chat"}`,
+		`{"message":"c","room":"dev","type":"chat"}`,
+	}
 	if got := post.WaitLines(3); !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
 	requests := get.WaitRequests(3)
-	if a, b := requests[1].URL.RawQuery, requests[2].URL.RawQuery; a != "v=1&room=1234&message=a%26b" || b != "v=1&message=c&room=dev" {
+	if a, b := requests[1].URL.RawQuery, requests[2].URL.RawQuery; a != "v=1&room=1234&message=a%26b" ||
+		b != "v=1&message=c&room=dev" {
 		t.Errorf("got %s and %s", a, b)
 	}
 	if dead := awaitRejections(t, d, "get", 2); dead[0].Status != 414 || !strings.Contains(dead[1].Reason, `"message"`) {
@@ -239,7 +276,16 @@ func TestSubscriptionsWithHubctl(t *testing.T) {
 	endpoint := d.MustCtl("endpoint", "add", "--type", "in", "--tags", "a,b", "--description", "from the shop")
 	file := d.WriteFile("my script.js", "\ufefffunction(sub, pub, data) {\r\n  publish('out', pub, [sub, data])\r\n}\r\n")
 	script := d.MustCtl("subscription", "add", "--type", "in", "--tags", "a", "--script", file)
-	callback := d.MustCtl("subscription", "add", "--type", "out", "--callback", sink.URL, "--handler-config", `{"timeout":"10s"}`)
+	callback := d.MustCtl(
+		"subscription",
+		"add",
+		"--type",
+		"out",
+		"--callback",
+		sink.URL,
+		"--handler-config",
+		`{"timeout":"10s"}`,
+	)
 	for args, want := range map[string]string{
 		"endpoint list":                 endpoint + "  in    a,b",
 		"endpoint show " + endpoint:     "description: from the shop",
@@ -251,7 +297,19 @@ func TestSubscriptionsWithHubctl(t *testing.T) {
 			t.Errorf("%s lacks %q:\n%s", args, want, got)
 		}
 	}
-	d.MustCtl("subscription", "set", callback, "--type", "out", "--type", "other.*", "--callback", sink.URL, "--retain", "7d")
+	d.MustCtl(
+		"subscription",
+		"set",
+		callback,
+		"--type",
+		"out",
+		"--type",
+		"other.*",
+		"--callback",
+		sink.URL,
+		"--retain",
+		"7d",
+	)
 	d.Admin("GET", "/subscription/"+callback, "").Want(200, `"type":["out","other.*"]`, `"retain":"168h0m0s"`)
 	if r := d.Ctl("endpoint", "delete", "fixed"); r.Code != 1 || !strings.Contains(r.Stderr, "hubctl reload") {
 		t.Errorf("got %+v", r)
@@ -266,7 +324,14 @@ func TestSubscriptionsWithHubctl(t *testing.T) {
 	d.Post("/publish/"+endpoint, "2").Want(204)
 	d.WaitCount(script, 0)
 	d.Restart()
-	if status, kept := d.MustCtl("status", callback), d.MustCtl("export", callback); !strings.Contains(status, "orphaned") || kept != `[["a"],1]` {
+	if status, kept := d.MustCtl(
+		"status",
+		callback,
+	), d.MustCtl(
+		"export",
+		callback,
+	); !strings.Contains(status, "orphaned") ||
+		kept != `[["a"],1]` {
 		t.Errorf("it holds %s:\n%s", kept, status)
 	}
 	d.MustCtl("move", callback, subscribeCallback(d, "other", sink.URL))
@@ -292,7 +357,8 @@ func TestTheFileTakesOverASubscriptionAndGivesItBack(t *testing.T) {
 	}
 	d.Reload(endpoints)
 	expect("/registered")
-	d.Reload(endpoints + fmt.Sprintf("subscriptions: [{id: %s, type: t, handler: {name: pass-through, config: {callback: %s/file}}}]", id, sink.URL))
+	const inFile = "subscriptions: [{id: %s, type: t, handler: {name: pass-through, config: {callback: %s/file}}}]"
+	d.Reload(endpoints + fmt.Sprintf(inFile, id, sink.URL))
 	expect("/file")
 	d.Admin("DELETE", "/subscription/"+id, "").Want(409)
 	d.Restart()
@@ -317,7 +383,12 @@ subscriptions:
   - {id: b, type: t, handler: {name: transmogrify, config: {script: "function() { ${ }"}}}
   - {id: c, type: t, handler: {name: passthrough}}`)
 	r := testkit.Hubd(t, "check", "--no-secrets", "--config", d.Config)
-	want := []string{":1: endpoints[0]: tag 1", ":11: subscriptions[0].handler.config.retry.max: ", ":12: subscriptions[1].handler.config.script: ", ":13: subscriptions[2].handler.name: "}
+	want := []string{
+		":1: endpoints[0]: tag 1",
+		":11: subscriptions[0].handler.config.retry.max: ",
+		":12: subscriptions[1].handler.config.script: ",
+		":13: subscriptions[2].handler.name: ",
+	}
 	for _, problem := range want {
 		if r.Code != 1 || !strings.Contains(r.Stderr, problem) || strings.Count(r.Stderr, "\n") != len(want) {
 			t.Fatalf("want %q among %d problems, got %d:\n%s", problem, len(want), r.Code, r.Stderr)

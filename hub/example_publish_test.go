@@ -29,7 +29,11 @@ func ExampleHub_Publish() {
 	defer os.RemoveAll(dir)
 
 	// schema.Load reads a file instead. The data goes in hub-data, beside it.
-	yaml := fmt.Appendf(nil, "queues: [{id: mail, url: %q, format: jsonarray, min_items: 2, max_items: 500}]", destination.URL)
+	yaml := fmt.Appendf(
+		nil,
+		"queues: [{id: mail, url: %q, format: jsonarray, min_items: 2, max_items: 500}]",
+		destination.URL,
+	)
 	config, err := schema.Parse(yaml, filepath.Join(dir, "hub.yaml"), schema.Options{})
 	if err != nil {
 		panic(err)

@@ -37,7 +37,8 @@ queues:
   - {id: documents, format: elasticsearch, %[1]s/index}
   - {id: no-index, format: elasticsearch, %[1]s/}
   - {id: actions, %[1]s/_bulk}
-  - {id: small, max_size: 4KiB, %[1]s/}`, "min_items: 1000000, max_items: 1000000, max_bytes: 1GiB, url: "+testkit.NewSink(t).URL)
+  - {id: small, max_size: 4KiB, %[1]s/}`,
+		"min_items: 1000000, max_items: 1000000, max_bytes: 1GiB, url: "+testkit.NewSink(t).URL)
 	config, err := schema.Parse(yaml, filepath.Join(testkit.TempDir(t), "hub.yaml"), schema.Options{})
 	if err != nil {
 		t.Fatal(err)
@@ -152,11 +153,16 @@ func TestPublishErrorsHaveAClass(t *testing.T) {
 	if err := impatient.Publish(ctx, "small", []byte("{}")); !errors.Is(err, hub.ErrFull) {
 		t.Errorf("a full queue gave a client %v", err)
 	}
-	if err := e.client(client.Options{URL: e.at.URL}).Publish(t.Context(), "json", []byte("{}")); !errors.Is(err, client.ErrDenied) {
+	if err := e.client(client.Options{URL: e.at.URL}).
+		Publish(t.Context(), "json", []byte("{}")); !errors.Is(
+		err,
+		client.ErrDenied,
+	) {
 		t.Errorf("no token gave %v", err)
 	}
 	for _, batch := range []string{"{}", "2\n{}3\n{}"} {
-		testkit.Do(t, "POST", e.at.URL+"/queues/json/_batch", batch, "Authorization: Bearer a-token-of-some-length").Want(400, "length")
+		testkit.Do(t, "POST", e.at.URL+"/queues/json/_batch", batch, "Authorization: Bearer a-token-of-some-length").
+			Want(400, "length")
 	}
 	if held := e.held("json"); len(held) > 0 {
 		t.Errorf("refused requests left %v", held)

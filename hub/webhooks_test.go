@@ -44,7 +44,8 @@ func newMoody(sub handler.Subscription) (handler.Handler, error) {
 }
 
 func moodyConfig(sink *testkit.Sink) string {
-	return fmt.Sprintf("listen: 127.0.0.1:0\nauth: {admin_token: adm}\nendpoints: [{id: e, type: in}]\nqueues: [{id: out, url: %q, subscribe: {type: out}}]", sink.URL)
+	return fmt.Sprintf("listen: 127.0.0.1:0\nauth: {admin_token: adm}\nendpoints: [{id: e, type: in}]\n"+
+		"queues: [{id: out, url: %q, subscribe: {type: out}}]", sink.URL)
 }
 
 // embedMoody runs a daemon's configuration and data in this program, which has the handler.
@@ -71,14 +72,27 @@ func TestAProgramsHandlerCostsOnlyTheEventsThatItFailsOn(t *testing.T) {
 	t.Parallel()
 	sink := testkit.NewSink(t)
 	call, _ := embedMoody(t, testkit.NewDaemon(t, moodyConfig(sink)))
-	call("POST", "/subscription", `{"type":"in","handler":{"name":"moody","config":{"explode":1}}}`).Want(400, "bad config")
+	call(
+		"POST",
+		"/subscription",
+		`{"type":"in","handler":{"name":"moody","config":{"explode":1}}}`,
+	).Want(400, "bad config")
 	var id string
-	call("POST", "/subscription", `{"type":"in","handler":{"name":"moody","config":{"api_token":"hush-hush"}}}`).Want(200).JSON(&id)
+	call(
+		"POST",
+		"/subscription",
+		`{"type":"in","handler":{"name":"moody","config":{"api_token":"hush-hush"}}}`,
+	).Want(200).
+		JSON(&id)
 	call("POST", "/publish/e", `1 "panic" "fail" "garbage" 2 "busy" 3`).Want(204)
 	if got := sink.WaitLines(4); !slices.Equal(got, []string{"1", "2", `"busy"`, "3"}) {
 		t.Errorf("got %q", got)
 	}
-	call("GET", "/api/queues/"+id+"/dead", "").Want(200, "index out of range", "at webhooks_test.go:", `"*** was refused"`, "not one JSON value")
+	call(
+		"GET",
+		"/api/queues/"+id+"/dead",
+		"",
+	).Want(200, "index out of range", "at webhooks_test.go:", `"*** was refused"`, "not one JSON value")
 }
 
 func TestEventsWaitForAHandlerThatThisProgramLacks(t *testing.T) {
@@ -95,7 +109,11 @@ func TestEventsWaitForAHandlerThatThisProgramLacks(t *testing.T) {
 	d.Start()
 	d.Admin("POST", "/publish/e", "1").Want(204)
 	d.Admin("GET", "/subscription/"+id, "").Want(200, `"problem":"handler.name: this program has no handler`)
-	testkit.Eventually(t, "the reason in the status", func() bool { return strings.Contains(d.MustCtl("status", id), "no handler") })
+	testkit.Eventually(
+		t,
+		"the reason in the status",
+		func() bool { return strings.Contains(d.MustCtl("status", id), "no handler") },
+	)
 	d.Stop()
 
 	embedMoody(t, d)

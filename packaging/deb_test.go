@@ -32,7 +32,12 @@ exec sleep 3600`
 
 func newMachine(t *testing.T) machine {
 	testkit.NeedRoot(t)
-	p := testkit.Command{Path: testkit.Need(t, "unshare"), Args: []string{"--mount", "--propagation", "private", "sh", "-ec", overlays}}.Start(t)
+	p := testkit.Command{
+		Path: testkit.Need(t, "unshare"),
+		Args: []string{"--mount", "--propagation", "private", "sh", "-ec", overlays},
+	}.Start(
+		t,
+	)
 	testkit.Eventually(t, "the overlays", func() bool {
 		select {
 		case <-p.Done():

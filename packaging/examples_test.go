@@ -73,7 +73,8 @@ func TestEveryConfigurationIsValid(t *testing.T) {
 				must(t, err)
 				r := testkit.Hubd(t, "check", "--no-secrets", "--config", config)
 				// That example is a program of its own, with one handler more than hubd.
-				ownHandler := file == "../examples/handler/hub.yaml" && strings.Count(r.Stderr, "\n") == 1 && strings.Contains(r.Stderr, "has no handler")
+				ownHandler := file == "../examples/handler/hub.yaml" && strings.Count(r.Stderr, "\n") == 1 &&
+					strings.Contains(r.Stderr, "has no handler")
 				if r.Code != 0 && !ownHandler {
 					t.Errorf("%s:\n%s", file, r.Stderr)
 				}
@@ -82,7 +83,9 @@ func TestEveryConfigurationIsValid(t *testing.T) {
 			return nil
 		}))
 	}
-	for _, file := range []string{"../packaging/hub.yaml", "../examples/csv/hub.yaml", "../examples/kubernetes/bulkhub.yaml"} {
+	for _, file := range []string{
+		"../packaging/hub.yaml", "../examples/csv/hub.yaml", "../examples/kubernetes/bulkhub.yaml",
+	} {
 		if !slices.Contains(checked, file) {
 			t.Errorf("%s was not checked, only %v", file, checked)
 		}

@@ -29,7 +29,8 @@ type property struct{ name, value string }
 
 const listColumns = 6
 
-// properties puts the one that is particular to the kind among the columns, and leaves out optional ones that are empty.
+// properties puts the one that is particular to the kind among the columns,
+// and leaves out optional ones that are empty.
 func properties(r ctl.Registered, own property, optional ...property) []property {
 	source := "api"
 	if r.Configured {

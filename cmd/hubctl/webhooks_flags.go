@@ -44,9 +44,11 @@ func newSubscriptionFlags(cmd *cobra.Command) *registrationFlags {
 	f.handler = h
 	flags.StringVar(&f.retain, "retain", "0", "keep delivered events for this `duration`, such as 48h")
 	flags.StringVar(&h.callback, "callback", "", "`URL` to pass each event to; the handler is then pass-through")
-	flags.StringVar(&h.script, "script", "", "JavaScript `file`, or - for standard input; the handler is then transmogrify")
+	flags.StringVar(&h.script, "script", "",
+		"JavaScript `file`, or - for standard input; the handler is then transmogrify")
 	flags.StringVar(&h.name, "handler", "", "the handler's `name`")
-	flags.StringVar(&h.config, "handler-config", "", "the handler's config: a `JSON` object, @FILE, or @- for standard input")
+	flags.StringVar(&h.config, "handler-config", "",
+		"the handler's config: a `JSON` object, @FILE, or @- for standard input")
 	cmd.MarkFlagsOneRequired("callback", "script", "handler")
 	cmd.MarkFlagsMutuallyExclusive("callback", "script")
 	return f

@@ -37,14 +37,26 @@ func TestSuggestedCommandsWork(t *testing.T) {
 		}
 	}()
 	suggestions := regexp.MustCompile(`(?s)another terminal:(.*)Press Ctrl-C`)
-	testkit.Eventually(t, "the suggestions", func() bool { return len(ended) > 0 || suggestions.MatchString(out.String()) })
+	testkit.Eventually(
+		t,
+		"the suggestions",
+		func() bool { return len(ended) > 0 || suggestions.MatchString(out.String()) },
+	)
 	script := suggestions.FindStringSubmatch(out.String())
 	if script == nil {
 		t.Fatalf("it ended early:\n%s", out.String())
 	}
 
-	shell := testkit.Command{Path: "sh", Args: []string{"-ec", script[1]}, Dir: t.TempDir(), Env: []string{"no_proxy=127.0.0.1"}}.Run(t)
-	if shell.Code != 0 || strings.Count(shell.Stdout, `{"accepted":1}`) != 3 || !strings.Contains(shell.Stdout, "takes no poison") {
+	shell := testkit.Command{
+		Path: "sh",
+		Args: []string{"-ec", script[1]},
+		Dir:  t.TempDir(),
+		Env:  []string{"no_proxy=127.0.0.1"},
+	}.Run(
+		t,
+	)
+	if shell.Code != 0 || strings.Count(shell.Stdout, `{"accepted":1}`) != 3 ||
+		!strings.Contains(shell.Stdout, "takes no poison") {
 		t.Errorf("exit %d:\n%s%s", shell.Code, shell.Stdout, shell.Stderr)
 	}
 	_, received, _ := strings.Cut(out.String(), "Press Ctrl-C")

@@ -15,7 +15,10 @@ func TestScenariosSurviveAKillAfterEachStep(t *testing.T) {
 	for script, want := range map[string][]string{
 		"pass-through.sh":    {`POST /deployed [shop,env:prod] {"version":"4.2","build":9007199254740993}`},
 		"zabbix-to-hubot.sh": {`GET /hubot/say?message=db1%3A%20%2Fvar%20is%2095%25%20full&room=%23ops [alerts] `},
-		"transmogrify.sh":    {`POST /warehouse [shop] {"order":17,"sku":"kettle"}`, `POST /warehouse [shop] {"order":17,"sku":"teapot"}`},
+		"transmogrify.sh": {
+			`POST /warehouse [shop] {"order":17,"sku":"kettle"}`,
+			`POST /warehouse [shop] {"order":17,"sku":"teapot"}`,
+		},
 	} {
 		t.Run(script, func(t *testing.T) {
 			t.Parallel()
@@ -31,7 +34,10 @@ func TestScenariosSurviveAKillAfterEachStep(t *testing.T) {
 				seen := map[string]bool{}
 				for _, r := range requests {
 					if id := r.Header.Get("Webhook-Id"); r.Status == 200 && !seen[id] {
-						seen[id], got = true, append(got, fmt.Sprintf("%s %s [%s] %s", r.Method, r.URL, r.Header.Get("X-Hookhub-Tags"), r.Body))
+						seen[id], got = true, append(
+							got,
+							fmt.Sprintf("%s %s [%s] %s", r.Method, r.URL, r.Header.Get("X-Hookhub-Tags"), r.Body),
+						)
 					}
 				}
 				return len(got) >= len(want)

@@ -20,7 +20,12 @@ type subscriber struct {
 }
 
 func (s *subscriber) subscribe(hub, callback string) error {
-	form := url.Values{"hub.mode": {"subscribe"}, "hub.topic": {s.topic}, "hub.callback": {callback}, "hub.secret": {s.secret}}
+	form := url.Values{
+		"hub.mode":     {"subscribe"},
+		"hub.topic":    {s.topic},
+		"hub.callback": {callback},
+		"hub.secret":   {s.secret},
+	}
 	req, err := http.NewRequest(http.MethodPost, hub, strings.NewReader(form.Encode()))
 	if err != nil {
 		return err

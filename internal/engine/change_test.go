@@ -82,7 +82,8 @@ func TestPublishingDuringAChangeOfPathAndConcurrency(t *testing.T) {
 	var during error
 	r.competing = func() { during = publishKeys(q) }
 	r.config.Path, r.config.Concurrency = path, 1
-	if r.reload(); !fault.Is(during, fault.Unavailable) {
+	r.reload()
+	if !fault.Is(during, fault.Unavailable) {
 		t.Errorf("half way, a publisher got %v", during)
 	}
 	r.must(publishKeys(q))

@@ -27,8 +27,9 @@ type modelEvent struct {
 }
 
 func (e *modelEvent) precedes(later *modelEvent) bool {
-	return e.queue == later.queue && !e.dead &&
-		(e.key != "" && e.key == later.key && e.turn < later.turn || e.subqueue != "" && e.subqueue == later.subqueue && e.place < later.place)
+	byKey := e.key != "" && e.key == later.key && e.turn < later.turn
+	byPlace := e.subqueue != "" && e.subqueue == later.subqueue && e.place < later.place
+	return e.queue == later.queue && !e.dead && (byKey || byPlace)
 }
 
 func (e *modelEvent) String() string {
@@ -117,7 +118,8 @@ func (m *modelState) offered(id string, items []queue.Item) bool {
 		}
 		i := waitsIn(id)
 		if i < 0 && id == m.to {
-			if i = waitsIn(m.from); i >= 0 {
+			i = waitsIn(m.from)
+			if i >= 0 {
 				m.relocate(m.events[i], id)
 			}
 		}
@@ -148,8 +150,9 @@ func (m *modelState) reply(n int) (r batcher.Result) {
 		r.Verdict = batcher.TooLarge
 	case roll < 9:
 		r.Each = make([]batcher.Outcome, n)
+		verdicts := []batcher.Verdict{batcher.Retry, batcher.Delivered, batcher.Delivered, batcher.Rejected}
 		for i := range r.Each {
-			r.Each[i].Verdict = []batcher.Verdict{batcher.Retry, batcher.Delivered, batcher.Delivered, batcher.Rejected}[m.random.IntN(4)]
+			r.Each[i].Verdict = verdicts[m.random.IntN(len(verdicts))]
 		}
 	}
 	return r

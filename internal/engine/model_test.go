@@ -39,7 +39,8 @@ func TestModel(t *testing.T) {
 				m.compare, m.pop, m.clear, m.takeDead, m.move, m.restart, m.lightFuse,
 			}
 			for i := 0; i < 150 && !t.Failed(); i++ {
-				if steps[m.dice.IntN(len(steps))](); m.backend.blown() {
+				steps[m.dice.IntN(len(steps))]()
+				if m.backend.blown() {
 					m.restart()
 				}
 			}
@@ -246,7 +247,8 @@ func (m *modelRun) learnPlaces(stored []*modelEvent) {
 			continue
 		}
 		e := m.find(s.id, s.queue, false)
-		if e.subqueue, e.place = s.subqueue, s.place; e.turn != 0 && e.turn < turns[s.subqueue] {
+		e.subqueue, e.place = s.subqueue, s.place
+		if e.turn != 0 && e.turn < turns[s.subqueue] {
 			m.t.Errorf("%s holds %v after a later event", s.subqueue, e)
 		}
 		turns[s.subqueue] = max(turns[s.subqueue], e.turn)
@@ -351,7 +353,8 @@ func (m *modelRun) clear() {
 		m.halted(func(sub *engine.Subqueue, items []queue.Item) {
 			m.t.Logf("clear %s", sub.Name())
 			q := sub.Queue()
-			if m.forget(q.ID(), false, items...); !q.Configured() && m.waiting(q) == uint64(len(items)) {
+			m.forget(q.ID(), false, items...)
+			if !q.Configured() && m.waiting(q) == uint64(len(items)) {
 				m.forget(q.ID(), true, m.list(q.Dead().Items(m.t.Context()))...)
 			}
 			if n, err := sub.Clear(m.t.Context()); m.ok(err) && n != uint64(len(items)) {
@@ -404,7 +407,8 @@ func (m *modelRun) move() {
 	m.locked(func() {
 		m.from, m.to = from.ID(), to.ID()
 		for _, e := range m.events { // A copy may be about to join one that is there.
-			if e.queue == m.from && slices.ContainsFunc(m.events, func(twin *modelEvent) bool { return twin != e && twin.id == e.id }) {
+			if e.queue == m.from &&
+				slices.ContainsFunc(m.events, func(twin *modelEvent) bool { return twin != e && twin.id == e.id }) {
 				dead := e.dead
 				m.relocate(e, m.from)
 				e.dead = dead
@@ -413,7 +417,8 @@ func (m *modelRun) move() {
 	})
 	_, err := from.MoveTo(m.t.Context(), to)
 	for fault.Is(err, fault.Unavailable) && !m.backend.blown() { // An empty subqueue, or the orphan, went meanwhile.
-		if err = nil; slices.Contains(m.engine.Queues(), from) {
+		err = nil
+		if slices.Contains(m.engine.Queues(), from) {
 			_, err = from.MoveTo(m.t.Context(), to)
 		}
 	}

@@ -187,7 +187,12 @@ func (d *Daemon) WaitLog(text string) {
 // CtlCommand is hubctl pointed at this daemon's socket, to adjust or to run in the background.
 func (d *Daemon) CtlCommand(args ...string) Command {
 	d.t.Helper()
-	return Command{Path: Bin(d.t, "hubctl"), Args: args, Dir: d.Dir, Env: append([]string{"HUB_SOCKET=" + d.Socket}, d.Env...)}
+	return Command{
+		Path: Bin(d.t, "hubctl"),
+		Args: args,
+		Dir:  d.Dir,
+		Env:  append([]string{"HUB_SOCKET=" + d.Socket}, d.Env...),
+	}
 }
 
 // Ctl runs hubctl.

@@ -141,9 +141,18 @@ func (s *Sink) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		panic(http.ErrAbortHandler) // the sender died half way
 	}
-	req := Request{Method: r.Method, Host: r.Host, URL: r.URL, Header: r.Header, Body: string(raw), Raw: raw, At: time.Now()}
+	req := Request{
+		Method: r.Method,
+		Host:   r.Host,
+		URL:    r.URL,
+		Header: r.Header,
+		Body:   string(raw),
+		Raw:    raw,
+		At:     time.Now(),
+	}
 	if r.Header.Get("Content-Encoding") == "gzip" {
-		if req.Body, err = gunzip(raw); err != nil {
+		req.Body, err = gunzip(raw)
+		if err != nil {
 			s.t.Errorf("the destination got bad gzip: %v", err)
 		}
 	}

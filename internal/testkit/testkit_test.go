@@ -74,7 +74,12 @@ func TestDaemonKeepsItsAddressAndData(t *testing.T) {
 	sink := testkit.NewSink(t)
 	sink.SetStatus(http.StatusServiceUnavailable)
 	config := "public_listen: 127.0.0.1:0\nqueues: [{id: q, url: '${SINK}', max_items: %d}]"
-	d := testkit.Start(t, fmt.Sprintf(config, 1), testkit.WithEnv("SINK="+sink.URL), testkit.WithDataDir(testkit.TempDir(t)))
+	d := testkit.Start(
+		t,
+		fmt.Sprintf(config, 1),
+		testkit.WithEnv("SINK="+sink.URL),
+		testkit.WithDataDir(testkit.TempDir(t)),
+	)
 	url, events := d.URL, testkit.Events(0, 3)
 	d.Publish("q", events...)
 

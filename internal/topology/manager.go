@@ -102,7 +102,8 @@ type Change struct {
 	changed []recordKey // what the builder has taken from the store
 }
 
-// Prepare builds the Topology of a new File and of what is stored. It does all that can fail, and none that can be seen.
+// Prepare builds the Topology of a new File and of what is stored.
+// It does all that can fail, and none that can be seen.
 func (m *Manager) Prepare(file *File) (*Change, error) {
 	m.mu.Lock()
 	c := &Change{manager: m, changed: m.stored.takeChanged()}

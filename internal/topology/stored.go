@@ -129,7 +129,11 @@ func encodeRecord(record *Record) ([]byte, error) {
 
 // updateStored changes a Record in the store. undo puts the old one back, unless
 // somebody has changed it again. It is nil if nothing can have been written.
-func updateStored(store queue.Store, key recordKey, change func(*Record) (*Record, error)) (undo func() error, _ error) {
+func updateStored(
+	store queue.Store,
+	key recordKey,
+	change func(*Record) (*Record, error),
+) (undo func() error, _ error) {
 	err := store.Update(key.String(), func(before []byte) ([]byte, error) {
 		undo = nil
 		old, err := decodeRecord(key.id, before)

@@ -18,7 +18,8 @@ func (e endpoints) add(w http.ResponseWriter, r *http.Request) error {
 	case err != nil:
 		return err
 	case record.Handler != nil || record.Retain != 0:
-		return fault.New(fault.Invalid, "an endpoint has no handler and no retain; for a subscription, use POST /subscription")
+		return fault.New(fault.Invalid,
+			"an endpoint has no handler and no retain; for a subscription, use POST /subscription")
 	case len(record.Type) > 1:
 		return fault.New(fault.Invalid, "an endpoint gives its events one type; only a subscription takes a list")
 	}
@@ -49,7 +50,8 @@ func (e endpoints) remove(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (e endpoints) all() []*topology.Endpoint {
-	return sortOldestFirst(e.Topologies.Current().Endpoints(), func(e *topology.Endpoint) *topology.Record { return e.Record })
+	record := func(e *topology.Endpoint) *topology.Record { return e.Record }
+	return sortOldestFirst(e.Topologies.Current().Endpoints(), record)
 }
 
 func (e endpoints) listIDs(w http.ResponseWriter, _ *http.Request) error {

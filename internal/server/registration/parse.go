@@ -47,7 +47,8 @@ func parse(body []byte) (r ctl.Registration, err error) {
 }
 
 var jsonKinds = map[reflect.Kind]string{
-	reflect.String: "a string", reflect.Slice: "an array of strings", reflect.Struct: "an object", reflect.Map: "an object",
+	reflect.String: "a string", reflect.Slice: "an array of strings",
+	reflect.Struct: "an object", reflect.Map: "an object",
 }
 
 // explain rewords a decoder's error, which speaks of Go's types.

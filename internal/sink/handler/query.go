@@ -15,7 +15,9 @@ const (
 	maxQueryDepth = 32
 )
 
-var errLongQuery = fmt.Errorf("the event does not fit a query, which may be %d KiB long and nest %d deep; use method: POST", maxQuery>>10, maxQueryDepth)
+var errLongQuery = fmt.Errorf(
+	"the event does not fit a query, which may be %d KiB long and nest %d deep; use method: POST",
+	maxQuery>>10, maxQueryDepth)
 
 // queryOf spells a compact JSON object as /publish reads a query: a[b] for a
 // member, and a repeated name for an array of plain values.
@@ -32,7 +34,8 @@ func queryOf(object []byte) (string, error) {
 
 // appendField reports whether the query is still within its limits. name is escaped.
 func appendField(query *strings.Builder, name string, v gjson.Result, depth int) (fits bool) {
-	if fits = depth <= maxQueryDepth && len(name) <= maxQuery; !fits {
+	fits = depth <= maxQueryDepth && len(name) <= maxQuery
+	if !fits {
 		return false
 	}
 	if v.Type != gjson.JSON {

@@ -48,7 +48,8 @@ func FuzzShapesStayWellFormed(f *testing.F) {
 		if err != nil || data[0] != '{' || len(data) == 2 {
 			return
 		}
-		if data = withDefault(data, "room", room); !json.Valid(data) {
+		data = withDefault(data, "room", room)
+		if !json.Valid(data) {
 			t.Fatalf("a default gave %s", data)
 		}
 		query, _ := queryOf(data)

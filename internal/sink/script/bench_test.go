@@ -16,7 +16,8 @@ func BenchmarkRun(b *testing.B) {
 		b.Fatal(err)
 	}
 	b.Cleanup(CloseIdle)
-	event := Input{Tags: []string{"ci"}, Data: []byte(`{"level":"error","host":"web-1","msg":"disk is nearly full","n":12345,"labels":{"a":"b","c":[1,2,3]}}`)}
+	event := Input{Tags: []string{"ci"}, Data: []byte(`{"level":"error","host":"web-1","msg":"disk is nearly full",` +
+		`"n":12345,"labels":{"a":"b","c":[1,2,3]}}`)}
 	for _, size := range []int{1, 500} {
 		b.Run(fmt.Sprint("batch=", size), func(b *testing.B) {
 			events := slices.Repeat([]Input{event}, size)

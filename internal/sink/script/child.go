@@ -36,7 +36,8 @@ func serve(requests, replies *os.File) {
 	dec := gob.NewDecoder(requests)
 	for err := c.enc.Encode(greeting); err == nil; {
 		var req request
-		if err = dec.Decode(&req); err == nil {
+		err = dec.Decode(&req)
+		if err == nil {
 			err = c.answer(&req)
 		}
 	}

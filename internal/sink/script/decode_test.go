@@ -11,7 +11,8 @@ import (
 // on means the same afterwards.
 func FuzzEcho(f *testing.F) {
 	for _, seed := range []string{
-		` {"a" : [1, -2.5e3, true, false, null], "b\"":{}} `, `"\ud83d\ude00\ud800\b\f\n\r\t\/\\"`, `123456789012345678901`, `[[],[{}],""]`,
+		` {"a" : [1, -2.5e3, true, false, null], "b\"":{}} `, `"\ud83d\ude00\ud800\b\f\n\r\t\/\\"`,
+		`123456789012345678901`, `[[],[{}],""]`,
 	} {
 		f.Add([]byte(seed))
 	}

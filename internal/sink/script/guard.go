@@ -29,8 +29,12 @@ type guard struct {
 
 func newGuard() *guard {
 	g := &guard{
-		ticker:  time.NewTicker(guardInterval),
-		samples: []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/gc/heap/live:bytes"}, {Name: "/gc/heap/allocs:bytes"}},
+		ticker: time.NewTicker(guardInterval),
+		samples: []metrics.Sample{
+			{Name: "/memory/classes/heap/objects:bytes"},
+			{Name: "/gc/heap/live:bytes"},
+			{Name: "/gc/heap/allocs:bytes"},
+		},
 	}
 	g.sleep()
 	runtime.GC()
@@ -100,7 +104,8 @@ func (g *guard) checkMemory() int {
 func (g *guard) verify() {
 	g.mu.Lock()
 	if g.checkMemory() > g.limits.Memory {
-		if runtime.GC(); g.heap().live > g.limits.Memory {
+		runtime.GC()
+		if g.heap().live > g.limits.Memory {
 			os.Exit(exitMemory)
 		}
 	}

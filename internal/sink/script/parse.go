@@ -13,7 +13,8 @@ import (
 // program's. Unlike brackets, it allows a semicolon or a comment at the end.
 const prefix = "0,"
 
-var errNotFunction = errors.New("it must be one function and nothing else, such as function(sub_tags, pub_tags, data) { publish(\"type\", pub_tags, data) }")
+var errNotFunction = errors.New("it must be one function and nothing else, " +
+	"such as function(sub_tags, pub_tags, data) { publish(\"type\", pub_tags, data) }")
 
 // programs caches compiled scripts, which hold no state of any run.
 type programs struct {
@@ -57,7 +58,8 @@ func locate(err error) error {
 	}
 	at := e.File.Position(e.Offset)
 	if at.Line == 1 {
-		if at.Column -= len(prefix); at.Column <= 1 {
+		at.Column -= len(prefix)
+		if at.Column <= 1 {
 			return errNotFunction
 		}
 	}

@@ -3,6 +3,7 @@ package script
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -57,7 +58,8 @@ func (p *pool) call(ctx context.Context, req *request) ([]Output, error) {
 	for child, again := p.take(), false; ; child, again = nil, true {
 		if child == nil {
 			var err error
-			if child, err = startProcess(ctx); err != nil {
+			child, err = startProcess(ctx)
+			if err != nil {
 				return nil, cmp.Or(ctx.Err(), fault.New(fault.Unavailable, "cannot start the process that runs scripts: %v", err))
 			}
 		}
@@ -79,7 +81,8 @@ func (p *pool) call(ctx context.Context, req *request) ([]Output, error) {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
 		case again:
-			return []Output{{Failure: "the script's process ended twice on this event (" + child.cmd.ProcessState.String() + "); the machine may be short of memory"}}, nil
+			const failure = "the script's process ended twice on this event (%v); the machine may be short of memory"
+			return []Output{{Failure: fmt.Sprintf(failure, child.cmd.ProcessState)}}, nil
 		}
 	}
 }

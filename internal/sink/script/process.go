@@ -63,7 +63,8 @@ func startProcess(ctx context.Context) (*process, error) {
 	err = p.dec.Decode(&hello)
 	if !disarm() || err != nil || hello != greeting {
 		p.stop()
-		return nil, fmt.Errorf("%s did not answer as the sandbox (%v); if the binary was replaced, restart it", path, p.cmd.ProcessState)
+		return nil, fmt.Errorf("%s did not answer as the sandbox (%v); if the binary was replaced, restart it",
+			path, p.cmd.ProcessState)
 	}
 	return p, nil
 }
@@ -95,7 +96,8 @@ func (p *process) exchange(ctx context.Context, req *request) ([]Output, state) 
 	err := p.enc.Encode(req)
 	for err == nil && !r.Last {
 		r = reply{}
-		if err = p.dec.Decode(&r); err == nil {
+		err = p.dec.Decode(&r)
+		if err == nil {
 			outputs = append(outputs, r.Output)
 		}
 	}

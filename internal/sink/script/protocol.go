@@ -48,11 +48,13 @@ type limits struct {
 
 var (
 	defaultLimits    = limits{Time: 5 * time.Second, Memory: 128 << 20, Events: 1000, Bytes: 32 << 20}
-	recursionFailure = fmt.Sprintf("the script exceeded the recursion limit (%d calls, or %d MiB of stack)", maxCalls, maxStack>>20)
+	recursionFailure = fmt.Sprintf("the script exceeded the recursion limit (%d calls, or %d MiB of stack)",
+		maxCalls, maxStack>>20)
 )
 
 func (l limits) timeFailure() string {
-	return fmt.Sprintf("the script exceeded the time limit of %v; look for an endless loop or a slow regular expression", l.Time)
+	return fmt.Sprintf("the script exceeded the time limit of %v; "+
+		"look for an endless loop or a slow regular expression", l.Time)
 }
 
 func (l limits) memoryFailure() string {

@@ -120,7 +120,8 @@ func (s *Script) Run(ctx context.Context, subTags []string, events []Input) ([]O
 	}
 	n := 1
 	for size := len(events[0].Data); n < min(len(events), batchEvents); n++ {
-		if size += len(events[n].Data); size > batchBytesIn {
+		size += len(events[n].Data)
+		if size > batchBytesIn {
 			break
 		}
 	}

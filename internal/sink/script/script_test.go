@@ -167,7 +167,8 @@ func TestMemoryLimit(t *testing.T) {
 	}
 
 	// Garbage does not count, be it this event's or an earlier one's.
-	s := compile(t, p, `const kept = new ArrayBuffer(8e6); for (let i = 0; i < 5000; i++) new ArrayBuffer(1e4); publish("t", [], kept.byteLength)`)
+	s := compile(t, p, `const kept = new ArrayBuffer(8e6);
+		for (let i = 0; i < 5000; i++) new ArrayBuffer(1e4); publish("t", [], kept.byteLength)`)
 	for _, out := range runAll(t, s, "1", "2", "3") {
 		wantData(t, out, "8000000")
 	}
@@ -219,7 +220,8 @@ func TestRunTakesALeadingPart(t *testing.T) {
 func TestNothingCarriesOver(t *testing.T) {
 	s, err := testPool(t, roomy).compile(`function self(sub_tags, pub_tags, data) {
 		const pattern = /a/g, template = (t => t)` + "`a`" + `;
-		const places = [globalThis, self, Object.prototype, Array.prototype, String.prototype, JSON, Math, publish, sub_tags, pub_tags, pattern, template];
+		const places = [globalThis, self, Object.prototype, Array.prototype, String.prototype,
+			JSON, Math, publish, sub_tags, pub_tags, pattern, template];
 		publish("t", [], [places.some(p => p.mark), typeof leak, pattern.test("a"), sub_tags.length, template[0]]);
 		places.forEach(p => p.mark = true);
 		leak = 1; sub_tags.push("x"); template[0] = "b"; JSON.stringify = publish = null;
@@ -242,7 +244,8 @@ func TestNoWayOut(t *testing.T) {
 		t.Fatal(err)
 	}
 	comment := "//# sourceMappingURL=file://" + path
-	s, err := testPool(t, roomy).compile(`() => publish("t", [], [Object.keys(globalThis), new Date(0).getHours(), eval("1\n` + comment + `")])` + "\n" + comment)
+	source := `() => publish("t", [], [Object.keys(globalThis), new Date(0).getHours(), eval("1\n` + comment + `")])`
+	s, err := testPool(t, roomy).compile(source + "\n" + comment)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -259,8 +262,16 @@ func TestWhatSurvives(t *testing.T) {
 	} {
 		wantData(t, runAll(t, echo, same)[0], same)
 	}
-	wantData(t, runAll(t, echo, "{\"a\": 0,\r\n\"7\": [1.0, -0, 1e400], \"a\": \"\\u00e9\\/\", \"\\ud800\": 1}")[0], "{\"7\":[1,0,null],\"a\":\"é/\",\"\ufffd\":1}")
+	wantData(
+		t,
+		runAll(t, echo, "{\"a\": 0,\r\n\"7\": [1.0, -0, 1e400], \"a\": \"\\u00e9\\/\", \"\\ud800\": 1}")[0],
+		"{\"7\":[1,0,null],\"a\":\"é/\",\"\ufffd\":1}",
+	)
 
 	s := compile(t, p, `publish("t", [], [typeof data[0], "#" + data[1], JSON.stringify(data), data[1] + 1n])`)
-	wantData(t, runAll(t, s, "[1,9007199254740993]")[0], `["number","#9007199254740993","[1,9007199254740993]",9007199254740994]`)
+	wantData(
+		t,
+		runAll(t, s, "[1,9007199254740993]")[0],
+		`["number","#9007199254740993","[1,9007199254740993]",9007199254740994]`,
+	)
 }

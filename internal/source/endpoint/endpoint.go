@@ -107,7 +107,13 @@ func topicOf(r *http.Request) (schema.Topic, error) {
 	return topic, nil
 }
 
-func publish(w http.ResponseWriter, r *http.Request, bodies *server.Bodies, write *ingest.Write, route *ingest.Route) error {
+func publish(
+	w http.ResponseWriter,
+	r *http.Request,
+	bodies *server.Bodies,
+	write *ingest.Write,
+	route *ingest.Route,
+) error {
 	body, err := bodies.Read(w, r)
 	if err != nil {
 		return err

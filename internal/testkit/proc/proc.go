@@ -125,7 +125,8 @@ func FreeAddr() (addr string, err error) {
 			continue
 		}
 		var ln net.Listener
-		if ln, err = net.Listen("tcp", addr); err == nil {
+		ln, err = net.Listen("tcp", addr)
+		if err == nil {
 			return addr, ln.Close()
 		}
 	}
