@@ -48,6 +48,9 @@ func (s subscriptions) put(w http.ResponseWriter, r *http.Request) error {
 		if old != nil {
 			record.Created, record.Owner = old.Created, old.Owner
 		}
+		if old != nil && !caller.IsAdmin() { // A token cannot set these, so it does not undo what the admin has set.
+			record.Shape, record.Retain = old.Shape, old.Retain
+		}
 		return nil
 	})
 }

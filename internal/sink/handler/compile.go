@@ -92,6 +92,7 @@ func (c Compiler) spec(record *topology.Record) (topology.QueueSpec, error) {
 // subscribe adds the settings that a subscription has whatever its handler.
 func subscribe(spec *topology.QueueSpec, record *topology.Record) {
 	spec.Settings.Subscribe = new(record.Filter())
+	spec.Settings.Subscription = true
 	spec.Settings.Shape = record.Shape
 	spec.Settings.Retain = record.Retain.Duration()
 }

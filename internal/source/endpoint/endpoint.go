@@ -13,6 +13,7 @@ import (
 	"github.com/bulkhub/bulkhub/internal/feature"
 	"github.com/bulkhub/bulkhub/internal/ingest"
 	"github.com/bulkhub/bulkhub/internal/server"
+	"github.com/bulkhub/bulkhub/internal/server/bodies"
 	jsonsource "github.com/bulkhub/bulkhub/internal/source/json"
 	"github.com/bulkhub/bulkhub/internal/topology"
 	"github.com/bulkhub/bulkhub/schema"
@@ -29,7 +30,7 @@ func Routes(d *feature.Daemon) feature.Routes {
 	return feature.Routes{
 		{Pattern: "GET /publish/{id}", AccessFor: AccessFor, Handle: s.publishToEndpoint},
 		{Pattern: "POST /publish/{id}", AccessFor: AccessFor, Handle: s.publishToEndpoint},
-		{Pattern: "POST /publish", Access: server.Publish, Handle: s.publishByType},
+		{Pattern: "POST /publish", Access: server.PublishWithToken, Handle: s.publishByType},
 	}
 }
 
@@ -110,11 +111,11 @@ func topicOf(r *http.Request) (schema.Topic, error) {
 func publish(
 	w http.ResponseWriter,
 	r *http.Request,
-	bodies *server.Bodies,
+	budget *bodies.Budget,
 	write *ingest.Write,
 	route *ingest.Route,
 ) error {
-	body, err := bodies.Read(w, r)
+	body, err := budget.Read(w, r)
 	if err != nil {
 		return err
 	}
