@@ -96,4 +96,39 @@ type Result struct {
 	Each []Outcome
 	// RetryAfter is the least wait that the destination asked for.
 	RetryAfter time.Duration
+	// Requests lists the requests that were made. There are several if the batch
+	// went from one node of the destination to the next.
+	Requests []Request
+	// Notice, if set, is logged as a warning.
+	Notice string
+	// Diverted is how many of the delivered items the destination set aside, as in a failure store.
+	Diverted int
+}
+
+// Request is one request to a destination, as operators see it.
+type Request struct {
+	Began time.Time
+	Took  time.Duration
+	// URL has its secrets masked.
+	URL string
+	// Status is 0 if there was no answer, and Reason is empty after a success.
+	Status int
+	Reason string
+}
+
+// Node is the state of one of the nodes of a destination.
+type Node struct {
+	// URL has its secrets masked.
+	URL string
+	// Failures counts the node's failures in a row, and Reason is the latest.
+	Failures int
+	Reason   string
+	// RestsUntil is when a node that has failed is tried again.
+	RestsUntil time.Time
+}
+
+// NodeLister is a Sender whose destination may have several nodes.
+type NodeLister interface {
+	// Nodes returns nil for a destination with one node.
+	Nodes() []Node
 }
