@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/bulkhub/bulkhub/internal/topology"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
 // noticeSources each find what is allowed in a configuration, but may surprise its writer.
 var noticeSources = []func(*schema.Config) schema.Problems{
 	(*schema.Config).Notices,
+	topology.ShapingNotices,
 }
 
 // Notices returns what the writer of a valid configuration should know, in the order of the file.

@@ -61,6 +61,8 @@ func (d *decoder) finish(c *Config) {
 
 	d.finishAuth(&c.Auth)
 
+	d.checkShapes(c)
+
 	queues, endpoints := owners{}, owners{}
 	for i := range c.Queues {
 		d.finishQueue(&c.Queues[i], item("queues", i))

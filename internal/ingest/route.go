@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/event/shape"
 	"github.com/bulkhub/bulkhub/internal/server/auth"
 	"github.com/bulkhub/bulkhub/internal/topology"
 	"github.com/bulkhub/bulkhub/queue"
@@ -72,11 +73,23 @@ func (w *Write) Topic(topic schema.Topic) (*Route, error) {
 }
 
 func (w *Write) routeByTopic(topic schema.Topic) *Route {
-	return &Route{Targets: w.topology.Match(topic), topic: topic, meta: &queue.Meta{Type: topic.Type, Tags: topic.Tags}}
+	meta := &queue.Meta{Type: topic.Type, Tags: topic.Tags}
+	return &Route{Targets: w.topology.Match(topic), topic: topic, meta: meta}
 }
 
 // Topic returns the type and the tags that the route gives to events.
 func (r *Route) Topic() schema.Topic { return r.topic }
+
+// byTopic tells a route to subscribers from the route to one queue.
+func (r *Route) byTopic() bool { return r.meta != nil }
+
+// shaper returns the endpoint's Shaper, or nil.
+func (r *Route) shaper() *shape.Shaper {
+	if r.Endpoint == nil {
+		return nil
+	}
+	return r.Endpoint.Input.Shaper
+}
 
 // Input returns what the queue takes, on a route that Write.Queue returned.
 func (r *Route) Input() *topology.Input { return &r.Targets[0].Input }
@@ -84,7 +97,9 @@ func (r *Route) Input() *topology.Input { return &r.Targets[0].Input }
 // ObjectsOnly reports whether one of the queues takes no JSON value but an
 // object. A source that knows this can name the line of an event that Add would refuse.
 func (r *Route) ObjectsOnly() bool {
-	return slices.ContainsFunc(r.Targets, func(t *topology.Target) bool { return t.Input.Format == schema.Elasticsearch })
+	return slices.ContainsFunc(r.Targets, func(t *topology.Target) bool {
+		return t.Input.Format == schema.Elasticsearch
+	})
 }
 
 // Check returns why one of the route's queues could never deliver one of the items, or nil.
@@ -96,14 +111,24 @@ func (r *Route) Check(items []queue.Item) error {
 		if data := items[i].Data; len(data) > 0 && data[0] == '{' {
 			class++
 		}
-		if tried[class] {
+		if tried[class] || isInvalid(items[i]) && r.KeepsInvalid() {
 			continue
 		}
 		tried[class] = true
-		for _, target := range r.Targets {
-			if err := target.Input.Check(&items[i]); err != nil {
-				return err
-			}
+		if err := r.checkItem(&items[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Route) checkItem(item *queue.Item) error {
+	if r.byTopic() && item.Kind == queue.Action {
+		return nil // Each subscriber takes either the action or its document.
+	}
+	for _, target := range r.Targets {
+		if err := target.Input.Check(item); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/bulkhub/bulkhub/internal/engine"
+	"github.com/bulkhub/bulkhub/internal/event/shape"
 	"github.com/bulkhub/bulkhub/internal/server/auth"
 	"github.com/bulkhub/bulkhub/internal/topology"
 	"github.com/bulkhub/bulkhub/queue"
@@ -15,6 +16,10 @@ import (
 type Write struct {
 	// IDs hands out the ids of the events that are stamped next.
 	IDs IDs
+	// Refused, if set, is told of each item that one of the queues refuses for its index, with the item's position in
+	// what Add was given. That queue leaves the item out, and the rest go on. If it is nil, such an item fails a write
+	// to one queue, and becomes a dead letter of a subscriber.
+	Refused func(position int, err error)
 
 	writer   *Writer
 	caller   *auth.Caller
@@ -23,8 +28,16 @@ type Write struct {
 	tx       engine.Transaction
 	failure  error // of an earlier Add
 
+	// These are counted once the Write is committed, since a publisher that is refused sends the events again.
+	counts        []count
 	unrouted      int
 	unroutedTopic schema.Topic // the last, for the log
+}
+
+// count is what became of some items that one queue does not deliver, or could not judge.
+type count struct {
+	queue                              *engine.Queue
+	filtered, conditionErrors, invalid int
 }
 
 // Topology returns the Topology that the Write routes by.
@@ -37,8 +50,8 @@ func (w *Write) Stale() error { return w.stale }
 // that have none, so a source calls it only to learn the ids beforehand.
 func (w *Write) Stamp(items []queue.Item) { w.IDs.stamp(items) }
 
-// Add puts items on a route, and keeps none of them. It fails if one of the
-// route's queues could never deliver one of them. Commit then fails too.
+// Add puts items on a route, shapes them for each queue, and keeps none of them. It fails if one of the route's
+// queues could never deliver one of them. Commit then fails too.
 func (w *Write) Add(route *Route, items []queue.Item) error {
 	if len(items) == 0 || w.failure != nil {
 		return w.failure
@@ -46,20 +59,28 @@ func (w *Write) Add(route *Route, items []queue.Item) error {
 	if items[0].Time == 0 {
 		w.Stamp(items)
 	}
-	if route.meta != nil {
+	if route.KeepsInvalid() && slices.ContainsFunc(items, isInvalid) {
+		w.failure = w.addWithInvalid(route, items)
+	} else {
+		w.failure = w.addValid(route, items)
+	}
+	return w.failure
+}
+
+func (w *Write) addValid(route *Route, items []queue.Item) error {
+	if route.byTopic() {
 		for i := range items {
 			items[i].Meta = route.meta
 		}
 	}
 	w.noteUnrouted(route, len(items))
-	w.failure = route.Check(items)
-	if w.failure == nil {
-		w.failure = w.addToTargets(route.Targets, items)
+	if err := route.Check(items); err != nil {
+		return err
 	}
-	return w.failure
+	return w.addToTargets(route, route.Targets, items)
 }
 
-// AddEach puts each item on a route of its own. The items have their ids and
+// AddEach puts each item on a route of its own, which Topic returned. The items have their ids and
 // their Meta, and have passed their routes' Check. Each queue gets its items in
 // their order, and neighbouring queues that get the same ones share their blocks.
 func (w *Write) AddEach(routes []*Route, items []queue.Item) error {
@@ -84,20 +105,20 @@ func (w *Write) AddEach(routes []*Route, items []queue.Item) error {
 		for _, i := range wanted {
 			chosen = append(chosen, items[i])
 		}
-		w.failure = w.addToTargets(targets[:alike], chosen)
+		w.failure = w.addToTargets(routes[wanted[0]], targets[:alike], chosen)
 		targets = targets[alike:]
 	}
 	return w.failure
 }
 
-// addToTargets is the last step of every way in.
-func (w *Write) addToTargets(targets []*topology.Target, items []queue.Item) error {
-	var room [16]*engine.Queue
-	queues := slices.Grow(room[:0], len(targets))
-	for _, target := range targets {
-		queues = append(queues, target.Queue)
+// count notes what shaping did for some queues.
+func (w *Write) count(targets []*topology.Target, shaped shape.Result) {
+	if shaped.Filtered == 0 && shaped.Errors == 0 {
+		return
 	}
-	return w.tx.Add(items, queues...)
+	for _, target := range targets {
+		w.counts = append(w.counts, count{queue: target.Queue, filtered: shaped.Filtered, conditionErrors: shaped.Errors})
+	}
 }
 
 func (w *Write) noteUnrouted(route *Route, events int) {
@@ -122,6 +143,9 @@ func (w *Write) Commit() error {
 	if err := w.tx.Commit(); err != nil {
 		return err
 	}
+	for _, c := range w.counts {
+		c.queue.CountInvalid(uint64(c.invalid))
+	}
 	if w.unrouted > 0 {
 		w.writer.countUnrouted(w.unroutedTopic, w.unrouted)
 	}
@@ -131,7 +155,9 @@ func (w *Write) Commit() error {
 // Reset drops what was added since Begin or the last Commit. The Write can then be used again.
 func (w *Write) Reset() {
 	w.tx.Abort()
-	w.failure, w.unrouted = nil, 0
+	w.failure = nil
+	w.counts = w.counts[:0]
+	w.unrouted = 0
 }
 
 // Close drops what was not committed, and ends the Write.

@@ -27,7 +27,9 @@ type Writer struct {
 
 // NewWriter returns a Writer that routes by the Manager's topologies.
 func NewWriter(topologies *topology.Manager, e *engine.Engine, logger *slog.Logger) *Writer {
-	return &Writer{topologies: topologies, engine: e, logger: logger, warnUnrouted: rate.Sometimes{Interval: time.Minute}}
+	return &Writer{
+		topologies: topologies, engine: e, logger: logger, warnUnrouted: rate.Sometimes{Interval: time.Minute},
+	}
 }
 
 // Begin starts a Write for a caller, who must Close it.

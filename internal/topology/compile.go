@@ -10,7 +10,6 @@ import (
 	"github.com/bulkhub/bulkhub/internal/base/redact"
 	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/internal/event/field"
-	"github.com/bulkhub/bulkhub/internal/event/split"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -81,24 +80,18 @@ func maskedURLs(urls []string) string {
 	return strings.Join(masked, ", ")
 }
 
-// partitionKey returns what finds an item's key: an action's _id, or else the value at the queue's `key`.
+// partitionKey returns what finds an item's key: the _id that its publisher gave it, or else the value at the
+// queue's `key`.
 func partitionKey(in *Input) func(*queue.Item) ([]byte, bool) {
 	key := field.ParseKey(in.Settings.Key)
 	if key.IsZero() && !in.Bulk {
 		return nil
 	}
+	rules := in.Indexing
 	return func(it *queue.Item) ([]byte, bool) {
-		document := it.Data
-		if it.Kind == queue.Action {
-			action, err := split.ParseAction(it.Data)
-			if err == nil && len(action.ID) > 0 {
-				return action.ID, true
-			}
-			document = action.Source
+		if id := rules.ID(it); id != nil {
+			return id, true
 		}
-		if key.IsZero() {
-			return nil, false
-		}
-		return key.Get(document)
+		return key.Get(field.Document(it))
 	}
 }

@@ -72,7 +72,8 @@ func (s *Shaper) RemoveOnly() *Shaper {
 
 // Result is what became of some items.
 type Result struct {
-	// Items are the items that were kept, in their order.
+	// Items are the items that were kept, in their order. If none was dropped or changed, it is the very slice that
+	// Apply was given.
 	Items []queue.Item
 	// Filtered counts the items for which the condition did not hold.
 	Filtered int
@@ -119,8 +120,14 @@ func (s *Shaper) Apply(w *Workspace, items []queue.Item) Result {
 		w.keep(item, document, s.edit(&w.editor, document))
 	}
 	result.Items = w.items
+	if result.Filtered == 0 && len(w.edited) == 0 {
+		result.Items = items
+	}
 	return result
 }
+
+// maxKeptBytes is the largest buffer that a Workspace keeps for its next use.
+const maxKeptBytes = 8 << 20
 
 // Reset drops the Workspace's references to the items that it was last used for.
 func (w *Workspace) Reset() {
@@ -128,6 +135,9 @@ func (w *Workspace) Reset() {
 	w.items = w.items[:0]
 	w.edited = w.edited[:0]
 	w.editor.source = nil
+	if max(cap(w.edited), cap(w.editor.output), cap(w.editor.spare)) > maxKeptBytes {
+		*w = Workspace{}
+	}
 }
 
 func verbOf(item *queue.Item) split.Verb {

@@ -44,7 +44,7 @@ func PublishBatch(write *ingest.Write, queueID string, batch []byte) (gather.Rec
 		return gather.Receipt{}, err
 	}
 	pooled := chunks.Get().(*[]queue.Item)
-	b := batchReader{write: write, route: route, mode: mode, objectsOnly: route.ObjectsOnly(), items: (*pooled)[:0]}
+	b := batchReader{write: write, route: route, mode: mode, items: (*pooled)[:0]}
 	defer func() {
 		clear(b.items[:b.used])
 		*pooled = b.items[:0]
@@ -61,11 +61,10 @@ func PublishBatch(write *ingest.Write, queueID string, batch []byte) (gather.Rec
 
 // batchReader puts the items of many parts into shared blocks.
 type batchReader struct {
-	write       *ingest.Write
-	route       *ingest.Route
-	mode        split.Mode
-	objectsOnly bool
-	receipt     gather.Receipt
+	write   *ingest.Write
+	route   *ingest.Route
+	mode    split.Mode
+	receipt gather.Receipt
 
 	items []queue.Item // checked, but not yet added to the Write
 	used  int          // the most that items has held
@@ -100,8 +99,7 @@ func (b *batchReader) read(batch []byte) error {
 
 // check reads a whole part, and keeps its items unless they are too many to hold at once.
 func (b *batchReader) check(part []byte) (kept bool, err error) {
-	scanner := split.NewScanner(b.mode, part)
-	scanner.ObjectsOnly = b.objectsOnly
+	scanner := newScanner(b.route, b.mode, part)
 	start := len(b.items)
 	for kept = true; ; kept = false {
 		b.items, err = scanner.Next(b.items[:start], chunk)

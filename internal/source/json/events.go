@@ -17,11 +17,17 @@ const chunk = 8192
 
 var chunks = sync.Pool{New: func() any { return new([]queue.Item) }}
 
+func newScanner(route *ingest.Route, mode split.Mode, body []byte) split.Scanner {
+	scanner := split.NewScanner(mode, body)
+	scanner.ObjectsOnly = route.ObjectsOnly()
+	scanner.KeepInvalid = route.KeepsInvalid()
+	return scanner
+}
+
 // Add splits a body into events and adds them to a Write. It returns their
 // number. The body may be rewritten, and is not kept.
 func Add(write *ingest.Write, route *ingest.Route, mode split.Mode, body []byte) (int, error) {
-	scanner := split.NewScanner(mode, body)
-	scanner.ObjectsOnly = route.ObjectsOnly()
+	scanner := newScanner(route, mode, body)
 	pooled := chunks.Get().(*[]queue.Item)
 	defer chunks.Put(pooled)
 	for total := 0; ; {
