@@ -9,8 +9,14 @@ import (
 
 func init() {
 	register(
-		scenario{name: "cluster-bulk", group: "cluster", base: "bulk", about: "bulk on three NATS replicas that sync", run: clustered(bulkLoad)},
-		scenario{name: "cluster-single", group: "cluster", base: "single", about: "single on three NATS replicas that sync", run: clustered(singleLoad)},
+		scenario{
+			name: "cluster-bulk", group: "cluster", base: "bulk",
+			about: "bulk on three NATS replicas that sync", run: clustered(bulkLoad),
+		},
+		scenario{
+			name: "cluster-single", group: "cluster", base: "single",
+			about: "single on three NATS replicas that sync", run: clustered(singleLoad),
+		},
 	)
 }
 

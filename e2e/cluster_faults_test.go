@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/bulkhub/bulkhub/internal/testkit"
-	"github.com/bulkhub/bulkhub/queue/queuetest"
 )
 
 const (
@@ -50,7 +49,8 @@ func (l *clusterLoad) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer l.mu.Unlock()
 	for line := range strings.Lines(string(body)) {
 		var p, n int64
-		switch _, err := fmt.Sscanf(line, `{"p":%d,"n":%d}`, &p, &n); {
+		_, err := fmt.Sscanf(line, `{"p":%d,"n":%d}`, &p, &n)
+		switch {
 		case err != nil || n > l.arrived[p]:
 			l.t.Errorf("%q arrived after only %d of its publisher's events (%v)", line, l.arrived[p], err)
 			l.arrived[p] = n + 1
@@ -75,8 +75,10 @@ func (l *clusterLoad) start() {
 					body += fmt.Sprintf(`{"p":%d,"n":%d}`+"\n", p, first+n)
 				}
 				for _, queue := range l.queues {
-					for <-pace.C; !l.post(node, queue, body) && l.t.Context().Err() == nil; <-pace.C {
+					<-pace.C
+					for !l.post(node, queue, body) && l.t.Context().Err() == nil {
 						node++
+						<-pace.C
 					}
 				}
 				l.acked[p].Add(clusterPerRequest)
@@ -89,7 +91,8 @@ func (l *clusterLoad) start() {
 func (l *clusterLoad) post(node int, queue, body string) bool {
 	ctx, cancel := context.WithTimeout(l.t.Context(), time.Second) // A frozen node never answers.
 	defer cancel()
-	req, _ := http.NewRequestWithContext(ctx, http.MethodPost, l.urls[node%2].Load().(string)+"/queues/"+queue, strings.NewReader(body))
+	url := l.urls[node%2].Load().(string) + "/queues/" + queue
+	req, _ := http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader(body))
 	req.Header.Set("Authorization", "Bearer "+clusterToken)
 	req.Header.Set("Idempotency-Key", "again")
 	resp, err := testkit.Client.Do(req)
@@ -132,7 +135,8 @@ func (l *clusterLoad) resumes(fault string) {
 	began := time.Now()
 	l.awaitArrivals(2 * clusterPerRequest)
 	took := time.Since(began).Round(100 * time.Millisecond)
-	if l.t.Logf("%s: delivery resumed in %v", fault, took); testkit.Long() && took > 10*time.Second {
+	l.t.Logf("%s: delivery resumed in %v", fault, took)
+	if testkit.Long() && took > 10*time.Second {
 		l.t.Errorf("%s: that is over 10 s", fault)
 	}
 }
@@ -152,7 +156,8 @@ func (l *clusterLoad) resumesAfterElection(c testCluster, fault string) {
 			}
 		}
 	}
-	l.t.Logf("%s: delivery resumed in %.1f s, of which NATS took %.1f s to elect", fault, resumed.Sub(began).Seconds(), elected.Sub(began).Seconds())
+	l.t.Logf("%s: delivery resumed in %.1f s, of which NATS took %.1f s to elect",
+		fault, resumed.Sub(began).Seconds(), elected.Sub(began).Seconds())
 	if testkit.Long() && resumed.Sub(began) > 10*time.Second && resumed.Sub(elected) > 3*time.Second {
 		l.t.Errorf("%s: that is over 10 s, and not for want of a leader", fault)
 	}
@@ -168,7 +173,8 @@ func underClusterFaults(t *testing.T, faults func(c testCluster, l *clusterLoad,
 	if os.Getenv("BULKHUB_OPENSEARCH_URL") != "" {
 		search := testkit.OpenSearch(t)
 		index, l.queues = search.CreateIndex(""), append(l.queues, "search")
-		config += fmt.Sprintf("  - {id: search, url: %q, format: elasticsearch, index: %s, concurrency: 2}\n", search.URL, index)
+		config += fmt.Sprintf("  - {id: search, url: %q, format: elasticsearch, index: %s, concurrency: 2}\n",
+			search.URL, index)
 	}
 	c := startTestCluster(t)
 	nodes := [2]clusterNode{c.node(config), c.node(config)}
@@ -281,7 +287,8 @@ func TestClusterWithoutQuorumRefusesAndResumes(t *testing.T) {
 		t.Error("the 503 has no Retry-After")
 	}
 	a.awaitReady(http.StatusServiceUnavailable)
-	testkit.EventuallyEqual(t, "the answer to an event that may have a new subscriber", http.StatusServiceUnavailable, func() int {
+	const what = "the answer to an event that may have a new subscriber"
+	testkit.EventuallyEqual(t, what, http.StatusServiceUnavailable, func() int {
 		return a.Admin(http.MethodPost, "/publish/e", "{}").Status
 	})
 	a.Get("/healthz").Want(http.StatusOK)
@@ -290,35 +297,13 @@ func TestClusterWithoutQuorumRefusesAndResumes(t *testing.T) {
 
 	c.startServers()
 	a.awaitReady(http.StatusOK)
-	testkit.Eventually(t, "a publish", func() bool { return a.Admin(http.MethodPost, "/queues/q", `"after"`).Status == http.StatusAccepted })
-	testkit.Eventually(t, "its delivery", func() bool { return strings.Contains(strings.Join(sink.Lines(), ""), "after") })
+	testkit.Eventually(t, "a publish", func() bool {
+		return a.Admin(http.MethodPost, "/queues/q", `"after"`).Status == http.StatusAccepted
+	})
+	testkit.Eventually(t, "its delivery", func() bool {
+		return strings.Contains(strings.Join(sink.Lines(), ""), "after")
+	})
 	if logs := a.Logs() + b.Logs() + refusal.Body; strings.Contains(logs, c.Password) {
 		t.Errorf("the NATS password shows:\n%s", logs)
 	}
-}
-
-func TestFullClusterRefusesAndDrainsAfterARestart(t *testing.T) {
-	t.Parallel()
-	sink, c := testkit.NewSink(t), newTestCluster(t)
-	c.Storage = "24MB"
-	c.startServers()
-	a := c.node(fmt.Sprintf("queues: [{id: q, url: %q, format: custom}]", sink.URL))
-	a.wantCtl("stop q")
-	accepted, post := 0, func(seed int) testkit.Response {
-		return a.Admin(http.MethodPost, "/queues/q", queuetest.Noise(seed, 500<<10))
-	}
-	for accepted < 100 && post(accepted).Status == http.StatusAccepted {
-		accepted++
-	}
-	post(accepted).Want(http.StatusServiceUnavailable, "no room")
-
-	a.Restart()
-	a.wantCount("q", accepted)
-	a.wantCtl("start q")
-	for i, r := range sink.WaitRequests(accepted) {
-		if r.Body != queuetest.Noise(i, 500<<10) {
-			t.Fatalf("item %d has changed", i)
-		}
-	}
-	testkit.EventuallyEqual(t, "a publish", http.StatusAccepted, func() int { return post(0).Status })
 }

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"regexp"
 	"slices"
@@ -114,7 +115,8 @@ func awaitSpread(t *testing.T, id string, nodes ...clusterNode) {
 		for _, s := range subqueues {
 			held[s.Node]++
 		}
-		return len(subqueues) > 0 && !slices.ContainsFunc(nodes, func(n clusterNode) bool { return held[n.name()] != len(subqueues)/len(nodes) })
+		each := len(subqueues) / len(nodes)
+		return len(subqueues) > 0 && !slices.ContainsFunc(nodes, func(n clusterNode) bool { return held[n.name()] != each })
 	})
 }
 
@@ -140,4 +142,9 @@ func (n clusterNode) wantCount(queue string, want int) {
 	if got := n.MustCtl("count", queue, "--all"); got != strconv.Itoa(want) {
 		n.t.Fatalf("%s holds %s items, want %d", queue, got, want)
 	}
+}
+
+// clusterSubscription is the registration of a pass-through handler.
+func clusterSubscription(eventType, callback string) string {
+	return fmt.Sprintf(`{"type":%q,"handler":{"name":"pass-through","config":{"callback":%q}}}`, eventType, callback)
 }

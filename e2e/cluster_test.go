@@ -74,7 +74,8 @@ func TestClusterCommandsWorkFromAnyNode(t *testing.T) {
 	b.wantCtl("reload")
 	b.Admin(http.MethodGet, "/api/ui/about", "").Want(http.StatusOK, b.name())
 	var session string
-	a.Post("/ui/session", `{"token":"`+clusterToken+`"}`, "Content-Type: application/json").Want(http.StatusOK).JSON(&struct{ Session *string }{&session})
+	a.Post("/ui/session", `{"token":"`+clusterToken+`"}`, "Content-Type: application/json").
+		Want(http.StatusOK).JSON(&struct{ Session *string }{&session})
 	b.Get("/api/queues", "Authorization: Bearer "+session).Want(http.StatusOK, a.name())
 	b.wantCtl("token", clusterToken)
 	b.Admin(http.MethodGet, "/metrics", "").Want(http.StatusOK, `queue="q"`)
@@ -142,8 +143,10 @@ func TestClusterNodesThatDisagreeSaySo(t *testing.T) {
 
 func TestClusterRunsEveryFeatureFromAnyNode(t *testing.T) {
 	t.Parallel()
-	forwarded, subscriber, callback, c := testkit.NewSink(t), testkit.NewSink(t), newWebSubCallback(t), startTestCluster(t)
-	config := fmt.Sprintf("inbox: {senders: {plain: {}, relay: {forward: {url: %q}}}}\n%s", forwarded.URL, websubConfig(websubOpen))
+	forwarded, subscriber := testkit.NewSink(t), testkit.NewSink(t)
+	callback, c := newWebSubCallback(t), startTestCluster(t)
+	config := fmt.Sprintf("inbox: {senders: {plain: {}, relay: {forward: {url: %q}}}}\n%s",
+		forwarded.URL, websubConfig(websubOpen))
 	nodes := []clusterNode{c.node(config), c.node(config)}
 
 	// Each step is done both ways round, so one of the two is on a node that does not hold the lease.
@@ -151,7 +154,7 @@ func TestClusterRunsEveryFeatureFromAnyNode(t *testing.T) {
 		a, b := nodes[turn], nodes[1-turn]
 		var endpoint, subscription string
 		a.Admin(http.MethodPost, "/endpoint", `{"type":"order"}`).Want(http.StatusOK).JSON(&endpoint)
-		a.Admin(http.MethodPost, "/subscription", fmt.Sprintf(`{"type":"order","handler":{"name":"pass-through","config":{"callback":%q}}}`, subscriber.URL)).
+		a.Admin(http.MethodPost, "/subscription", clusterSubscription("order", subscriber.URL)).
 			Want(http.StatusOK).JSON(&subscription)
 		b.Post("/publish/"+endpoint, `{"order":1}`).Want(http.StatusNoContent)
 		subscriber.WaitRequests(turn + 1)
@@ -161,7 +164,9 @@ func TestClusterRunsEveryFeatureFromAnyNode(t *testing.T) {
 		b.wantCtl("subscription delete " + subscription)
 		b.wantCtl("endpoint delete " + endpoint)
 		a.Post("/publish/"+endpoint, `{}`).Want(http.StatusNotFound)
-		testkit.EventuallyEqual(t, "the subscription's queue", "", func() string { return a.queue(subscription).ID + b.queue(subscription).ID })
+		testkit.EventuallyEqual(t, "the subscription's queue", "", func() string {
+			return a.queue(subscription).ID + b.queue(subscription).ID
+		})
 
 		a.Post("/hooks/plain", "first").Want(http.StatusOK)
 		b.Post("/hooks/plain", "second").Want(http.StatusOK)
@@ -191,7 +196,7 @@ func TestClusterRunsEveryFeatureFromAnyNode(t *testing.T) {
 	for i := range 30 {
 		var endpoint string
 		nodes[0].Admin(http.MethodPost, "/endpoint", fmt.Sprintf(`{"type":"t%d"}`, i)).Want(http.StatusOK).JSON(&endpoint)
-		nodes[0].Admin(http.MethodPost, "/subscription", fmt.Sprintf(`{"type":"t%d","handler":{"name":"pass-through","config":{"callback":%q}}}`, i, subscriber.URL)).
+		nodes[0].Admin(http.MethodPost, "/subscription", clusterSubscription(fmt.Sprint("t", i), subscriber.URL)).
 			Want(http.StatusOK)
 		nodes[1].Post("/publish/"+endpoint, `{}`).Want(http.StatusNoContent)
 	}
@@ -229,13 +234,14 @@ func TestMachineJoinsAClusterOnceItIsDrained(t *testing.T) {
 	alone := fmt.Sprintf("queues: [{id: q, url: %q, subscribe: {type: order}}]", sink.URL)
 	d := testkit.Start(t, alone)
 	var endpoint string
-	d.Post("/endpoint", `{"type":"order"}`).Want(http.StatusOK).JSON(&endpoint)
+	d.Admin(http.MethodPost, "/endpoint", `{"type":"order"}`).Want(http.StatusOK).JSON(&endpoint)
 	d.MustCtl("stop", "q")
 	d.Publish("q", "1", "2")
 	d.Stop()
 
 	d.WriteConfig(c.config(alone))
-	if r := d.Command().Run(t); r.Code != 1 || !strings.Contains(r.Stderr, "local backlog") || !strings.Contains(r.Stderr, "2 in q") {
+	r := d.Command().Run(t)
+	if r.Code != 1 || !strings.Contains(r.Stderr, "local backlog") || !strings.Contains(r.Stderr, "2 in q") {
 		t.Fatalf("exit %d: %s", r.Code, r.Stderr)
 	}
 	d.WriteConfig(alone)
@@ -248,13 +254,17 @@ func TestMachineJoinsAClusterOnceItIsDrained(t *testing.T) {
 	d.WriteConfig(c.config(alone))
 	startWaiting := func() *proc.Process {
 		p := d.Command().Start(t)
-		testkit.Eventually(t, "the wait to be logged", func() bool { return strings.Contains(p.Stderr.String(), "waiting for NATS") })
+		testkit.Eventually(t, "the wait to be logged", func() bool {
+			return strings.Contains(p.Stderr.String(), "waiting for NATS")
+		})
 		return p
 	}
-	if p := startWaiting(); p.Stop(syscall.SIGTERM) != 0 || strings.Contains(p.Stderr.String(), c.Password) {
-		t.Fatalf("exit %d: %s", p.Wait(), p.Stderr.String())
-	}
 	p := startWaiting()
+	code := p.Stop(syscall.SIGTERM)
+	if code != 0 || strings.Contains(p.Stderr.String(), c.Password) {
+		t.Fatalf("exit %d: %s", code, p.Stderr.String())
+	}
+	p = startWaiting()
 	c.startServers()
 	if _, err := p.AwaitURL(proc.Listening); err != nil {
 		t.Fatal(err)
@@ -263,7 +273,8 @@ func TestMachineJoinsAClusterOnceItIsDrained(t *testing.T) {
 	sink.WaitLines(3)
 
 	wrong := testkit.NewDaemon(t, strings.ReplaceAll(c.config(""), c.Password, "not-the-password"))
-	if r := wrong.Command().Run(t); r.Code != 1 || !strings.Contains(r.Stderr, "refuses this node") || strings.Contains(r.Stderr, "not-the-password") {
+	r = wrong.Command().Run(t)
+	if r.Code != 1 || !strings.Contains(r.Stderr, "refuses this node") || strings.Contains(r.Stderr, "not-the-password") {
 		t.Fatalf("exit %d: %s", r.Code, r.Stderr)
 	}
 }
