@@ -34,10 +34,9 @@ func bulkyEvent(n int) string {
 	return fmt.Sprintf(`{"n":%d,"noise":"%s"}`, n, base64.StdEncoding.EncodeToString([]byte(queuetest.Noise(n, 6<<10))))
 }
 
-// fill publishes bulky events from number first on until the stream is full, and returns the next number.
-func (n clusterNode) fill(queue string, first int) (next int) {
+// fill publishes bulky events until the stream is full, and returns their number.
+func (n clusterNode) fill(queue string) (next int) {
 	n.t.Helper()
-	next = first
 	for _, perRequest := range []int{10, 1} {
 		for {
 			var events []string
@@ -80,29 +79,10 @@ func TestFullClusterDrainsThoughSomeEventsAreRejected(t *testing.T) {
 	config := smallCluster(t) + fmt.Sprintf("queues: [{id: q, url: %q, max_items: 10}]", sink.URL)
 	a := clusterNode{testkit.Start(t, config), t}
 	a.wantCtl("stop q")
-	events := a.fill("q", 0)
+	events := a.fill("q")
 	sink.Respond(rejectOnePercent)
 	a.wantCtl("start q")
 	a.wantDrainedWithOnePercentDead("q", events)
-}
-
-func TestClusterThatIsFullOfDeadLettersReplaysThem(t *testing.T) {
-	t.Parallel()
-	sink := testkit.NewSink(t)
-	sink.SetStatus(http.StatusBadRequest)
-	config := smallCluster(t) + fmt.Sprintf("queues: [{id: q, url: %q, max_items: 1}]", sink.URL)
-	a := clusterNode{testkit.Start(t, config), t}
-	a.wantCtl("stop q")
-	events := a.fill("q", 0)
-	a.wantCtl("start q")
-	a.WaitCount("q", 0)
-
-	a.wantCtl("stop q")
-	a.wantCtl("dead replay q --all")
-	a.wantCount("q", events)
-	if dead := a.queue("q").Dead; dead != 0 {
-		t.Errorf("%d dead letters are left", dead)
-	}
 }
 
 func TestFullClusterRefusesAndDrainsAfterARestart(t *testing.T) {

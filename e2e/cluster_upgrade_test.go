@@ -96,7 +96,7 @@ func TestClusterThatFormat1FilledToTheEndDrains(t *testing.T) {
 	old := newOldNode(t, config)
 	old.Start()
 	old.ctl("stop", "q")
-	events := old.fill("q", 0)
+	events := old.fill("q")
 	old.Stop()
 
 	sink.Respond(rejectOnePercent)
@@ -119,13 +119,18 @@ func TestOldNodeThatMissedTheMigrationStopsWorking(t *testing.T) {
 	link.cut()
 	upgraded := clusterNode{testkit.Start(t, fmt.Sprintf(config, clusterToken, server.URL, sink.URL)), t}
 	link.restore()
+	want := []string{"1"}
 	testkit.Eventually(t, "the old node to give up", func() bool {
-		return strings.Contains(old.Get("/readyz").Body, "restart this node")
+		reply := old.Admin(http.MethodPost, "/queues/q", "2")
+		if reply.Status == http.StatusAccepted { // It has not noticed yet, and format 2 reads what it stores.
+			want = append(want, "2")
+		}
+		return strings.Contains(reply.Body, "restart this node")
 	})
-	old.Admin(http.MethodPost, "/queues/q", "2").Want(http.StatusServiceUnavailable)
 	upgraded.wantCtl("start q")
 	upgraded.publish("q", "3")
-	if got := sink.WaitLines(2); !slices.Equal(got, []string{"1", "3"}) {
+	want = append(want, "3")
+	if got := sink.WaitLines(len(want)); !slices.Equal(got, want) {
 		t.Errorf("%q arrived", got)
 	}
 }

@@ -63,6 +63,9 @@ func Open(ctx context.Context, opts Options) (*Backend, error) {
 	for {
 		b, err := join(ctx, opts)
 		if err == nil {
+			for _, s := range b.streams() {
+				s.warnOfSettings()
+			}
 			server := redact.URL(b.connection.nc.ConnectedUrl())
 			opts.Logger.Info("joined the cluster", "name", opts.Name, "node", b.Node(), "nats", server)
 			return b, nil

@@ -103,6 +103,12 @@ func (s *stream) check(found jetstream.StreamConfig) error {
 		return permanentf("the stream %s was edited so that it drops messages; set its retention, max_age, discard "+
 			"and max_msgs_per_subject back to limits, 0, new and %d", found.Name, s.config.MaxMsgsPerSubject)
 	}
+	return nil
+}
+
+// warnOfSettings logs what the stream's operator may want to change.
+func (s *stream) warnOfSettings() {
+	found := s.opened.Config
 	if found.Replicas != s.Replicas {
 		s.Logger.Warn("the stream keeps the replicas that it has; change them with `nats stream edit --replicas`",
 			"stream", found.Name, "has", found.Replicas, "configured", s.Replicas)
@@ -111,7 +117,6 @@ func (s *stream) check(found jetstream.StreamConfig) error {
 		s.Logger.Warn("a backlog could fill NATS, which then stops; cap the stream with `nats stream edit --max-bytes`",
 			"stream", found.Name)
 	}
-	return nil
 }
 
 // write is a message to store.
