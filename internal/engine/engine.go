@@ -29,6 +29,8 @@ type Options struct {
 	Requeue func(queueID string, items []queue.Item, origin Origin) error
 	// Sent, if set, is told how long each attempt to deliver a batch took.
 	Sent func(queueID string, took time.Duration)
+	// Delivered, if set, is told of items as they are delivered. It must be quick, and must not keep them.
+	Delivered func(queueID string, items []queue.Item)
 }
 
 // Engine is the set of open queues.
