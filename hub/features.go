@@ -11,6 +11,7 @@ import (
 	elasticsource "github.com/bulkhub/bulkhub/internal/source/elastic"
 	"github.com/bulkhub/bulkhub/internal/source/endpoint"
 	jsonsource "github.com/bulkhub/bulkhub/internal/source/json"
+	"github.com/bulkhub/bulkhub/internal/source/otlp"
 	"github.com/bulkhub/bulkhub/internal/topology"
 	"github.com/bulkhub/bulkhub/internal/websub"
 	"github.com/bulkhub/bulkhub/schema"
@@ -36,6 +37,7 @@ func (h *Hub) newFeatures() []feature.Feature {
 		jsonsource.Routes(d),
 		elasticsource.Routes(d),
 		endpoint.Routes(d),
+		otlp.Routes(d),
 		registration.Routes(d),
 		feature.Routes(control.Routes(control.Daemon{
 			Engine: d.Engine, Reload: h.Reload, AdminToken: func() string { return gate().AdminToken },

@@ -22,12 +22,13 @@ import (
 // registrationFlags describe an endpoint or a subscription.
 type registrationFlags struct {
 	ctl.Registration
+	cmd         *cobra.Command
 	set, retain string
 	handler     *handlerFlags // nil for an endpoint
 }
 
 func newRegistrationFlags(cmd *cobra.Command) *registrationFlags {
-	f, flags := new(registrationFlags), cmd.Flags()
+	f, flags := &registrationFlags{cmd: cmd}, cmd.Flags()
 	flags.StringArrayVar((*[]string)(&f.Type), "type", nil,
 		"the `type` of the events; a subscription may repeat it, and end it in *")
 	flags.StringSliceVar(&f.Tags, "tags", nil, "`tags`, separated by commas")
@@ -56,6 +57,9 @@ func newSubscriptionFlags(cmd *cobra.Command) *registrationFlags {
 
 func (f *registrationFlags) registration() (ctl.Registration, error) {
 	r := f.Registration
+	if f.cmd.Flags().Changed("where") && r.Where == "" { // An unset shell variable must not let every event through.
+		return r, errors.New("--where is empty; leave it out to keep every event")
+	}
 	if f.set != "" && json.Unmarshal([]byte(f.set), &r.Set) != nil {
 		return r, errors.New(`--set must be a JSON object, such as '{"env":"prod"}'`)
 	}

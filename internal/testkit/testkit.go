@@ -9,6 +9,8 @@
 //	BULKHUB_OPENSEARCH_URL   a running OpenSearch that tests share
 //	BULKHUB_OPENSEARCH_HOME  conda-forge's opensearch, for tests that kill their own
 //	BULKHUB_NODE_MODULES     a node_modules folder with the npm packages that tests use
+//	BULKHUB_OLD_NATS         a nats-server of release 2.11.6, which hubd must refuse
+//	BULKHUB_FORMAT1_BIN      a folder with the hubd and hubctl that wrote format 1
 package testkit
 
 import (

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/topology"
@@ -33,6 +35,9 @@ func parse(body []byte) (r ctl.Registration, err error) {
 	}
 	if len(r.Description) > maxDescription {
 		return r, fault.New(fault.Invalid, "the description is longer than %d bytes", maxDescription)
+	}
+	if gjson.GetBytes(body, "where").Raw == `""` {
+		return r, fault.New(fault.Invalid, "the condition in where is empty; leave the key out to keep every event")
 	}
 	if r.Type.First() == "" {
 		return r, fault.New(fault.Invalid, `the type is missing; add one, as in {"type":"alerts"}`)

@@ -123,6 +123,9 @@ func publish(
 	if len(body.Bytes) == 0 && route.Endpoint == nil {
 		return fault.New(fault.Invalid, "the request has no body; send the event as JSON")
 	}
+	if err := jsonsource.RefuseOTLP(r, body.Bytes); err != nil {
+		return err
+	}
 	events, mode, err := eventsOf(r, body.Bytes)
 	if err != nil {
 		return err
