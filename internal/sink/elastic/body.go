@@ -1,28 +1,37 @@
 package elasticsink
 
 import (
+	"bytes"
+	"errors"
 	"hash/maphash"
-	"strings"
 	"sync"
-	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/bulkhub/bulkhub/internal/event/split"
+	"github.com/bulkhub/bulkhub/internal/sink/elastic/indexing"
 	httpsink "github.com/bulkhub/bulkhub/internal/sink/http"
 	"github.com/bulkhub/bulkhub/queue"
 )
 
 // AppendBody implements httpsink.Format.
 func (p *protocol) AppendBody(dst []byte, items []queue.Item, maxBytes int) (_ []byte, taken int, misfit string) {
-	w := bodyWriter{protocol: p}
-	defer w.done()
+	resolver := p.rules.NewResolver()
+	w := actionWriter{omit: p.quirks.load()}
+	var seen documentSet
+	defer seen.release()
 	dst = append(dst, p.head...)
 	for i := range items {
-		before := len(dst)
-		dst, misfit = w.appendItem(dst, &items[i])
-		if i == 0 && misfit != "" {
-			return dst, w.countMisfits(dst, items, misfit), misfit
+		action, err := resolve(resolver, &items[i])
+		if err != nil && i == 0 {
+			return dst, countMisfits(resolver, items, err.Error()), err.Error()
 		}
-		if i > 0 && (misfit != "" || w.repeated || len(dst)+len(p.tail) > maxBytes) {
+		if err != nil || action.ID != nil && !seen.add(action) {
+			break
+		}
+		before := len(dst)
+		dst = w.appendAction(dst, action, items[i].ID)
+		if i > 0 && len(dst)+len(p.tail) > maxBytes {
 			dst = dst[:before]
 			break
 		}
@@ -31,137 +40,140 @@ func (p *protocol) AppendBody(dst []byte, items []queue.Item, maxBytes int) (_ [
 	return append(dst, p.tail...), taken, ""
 }
 
-// appendItem appends the item, or says why it does not fit the format.
-func (w *bodyWriter) appendItem(dst []byte, it *queue.Item) (_ []byte, misfit string) {
-	data := it.Data
-	switch {
-	case it.Kind == queue.Action:
-		return w.appendAction(dst, it)
-	case !w.documents:
-		return dst, "the item has no _bulk action line, which this queue needs; documents alone need format: elasticsearch"
-	case it.Kind != queue.JSON:
-		data, misfit = httpsink.JSONLine(data)
-		if misfit != "" {
-			return dst, misfit
-		}
+// resolve also takes an item of raw bytes, which a queue holds if its format was changed.
+func resolve(resolver *indexing.Resolver, it *queue.Item) (*indexing.Action, error) {
+	if it.Kind == queue.JSON || it.Kind == queue.Action {
+		return resolver.Resolve(it)
 	}
-	if len(data) == 0 || data[0] != '{' {
-		return dst, "the item is not a JSON object, which format: elasticsearch needs"
+	line, misfit := httpsink.JSONLine(it.Data)
+	if misfit != "" {
+		return nil, errors.New(misfit)
 	}
-	w.setHour(it.Time)
-	dst = append(dst, w.create...)
-	if w.autoID {
-		dst = append(it.ID.Append(dst), '"')
-	}
-	dst = append(dst, "}}\n"...)
-	return append(append(dst, data...), '\n'), ""
+	return resolver.Resolve(&queue.Item{Time: it.Time, Kind: queue.JSON, Data: line})
 }
 
-// bodyWriter is the state of one body.
-type bodyWriter struct {
-	*protocol
-	// create opens the action line of a document that arrived in the hour from hourStart.
-	create, indexField []byte
-	hourStart          int64
-	// ids holds a hash of each _id so far. A collision only ends a batch early.
-	ids      map[uint64]struct{}
-	repeated bool
-}
-
-var (
-	idSets = sync.Pool{New: func() any { return map[uint64]struct{}{} }}
-	idSeed = maphash.MakeSeed()
-)
-
-func (w *bodyWriter) done() {
-	if w.ids != nil {
-		clear(w.ids)
-		idSets.Put(w.ids)
-	}
-}
-
-func (w *bodyWriter) countMisfits(scratch []byte, items []queue.Item, reason string) int {
+// countMisfits returns how many of the first items cannot be sent for the same reason.
+func countMisfits(resolver *indexing.Resolver, items []queue.Item, reason string) int {
 	for i := range items {
-		if _, misfit := w.appendItem(scratch, &items[i]); misfit != reason {
+		if _, err := resolve(resolver, &items[i]); err == nil || err.Error() != reason {
 			return i
 		}
 	}
 	return len(items)
 }
 
-// setHour prepares what the action lines of one hour's arrivals have in common.
-func (w *bodyWriter) setHour(arrival int64) {
-	const hour = int64(time.Hour)
-	if w.create != nil && (w.index == "" || uint64(arrival-w.hourStart) < uint64(hour)) {
-		return
-	}
-	const opening = `{"create":{`
-	w.hourStart = arrival - arrival%hour
-	w.create = append(w.create[:0], opening...)
-	if w.index != "" {
-		w.create = appendDated(append(w.create, `"_index":"`...), w.index, time.Unix(0, arrival).UTC())
-		w.create = append(w.create, '"')
-		w.indexField = w.create[len(opening):]
-		if w.autoID {
-			w.create = append(w.create, ',')
-		}
-	}
-	if w.autoID {
-		w.create = append(w.create, `"_id":"`...)
-	}
+// actionWriter writes the actions of one body.
+type actionWriter struct {
+	omit *omissions
+	// opening is an action line without its _id and closing braces. It is reused while these three stay the same.
+	opening []byte
+	verb    split.Verb
+	line    []byte
+	index   []byte
 }
 
-var dateLayouts = map[byte]string{'Y': "2006", 'm': "01", 'd': "02", 'H': "15"}
-
-func appendDated(dst []byte, template string, t time.Time) []byte {
-	for {
-		text, rest, found := strings.Cut(template, "%")
-		if dst = append(dst, text...); !found {
-			return dst
+func (w *actionWriter) appendAction(dst []byte, a *indexing.Action, eventID queue.ID) []byte {
+	addID := a.Given.ID == nil && w.omit.sendsID(a)
+	if !addID && w.keepsLine(a) {
+		dst = append(dst, a.Text...)
+		dst = append(dst, '\n')
+	} else {
+		dst = append(dst, w.open(a)...)
+		if addID {
+			dst = appendID(dst, a, eventID)
 		}
-		if rest != "" && dateLayouts[rest[0]] != "" {
-			dst, template = t.AppendFormat(dst, dateLayouts[rest[0]]), rest[1:]
-		} else {
-			dst, template = append(dst, '%'), rest
-		}
+		dst = append(dst, "}}\n"...)
 	}
+	if a.Verb == split.Delete {
+		return dst
+	}
+	dst = append(dst, a.Source...)
+	return append(dst, '\n')
 }
 
-// appendAction appends a publisher's action, with the queue's index and the
-// event's id if it has none of its own, and notes whether its _id is a repeat.
-func (w *bodyWriter) appendAction(dst []byte, it *queue.Item) (_ []byte, misfit string) {
-	a, err := split.ParseAction(it.Data)
-	if err != nil {
-		return dst, err.Error()
+func appendID(dst []byte, a *indexing.Action, eventID queue.ID) []byte {
+	if dst[len(dst)-1] != '{' {
+		dst = append(dst, ',')
 	}
-	if a.ID != nil {
-		if w.ids == nil {
-			w.ids = idSets.Get().(map[uint64]struct{})
+	if a.IDSource != indexing.EventID {
+		return appendQuoted(append(dst, `"_id":`...), a.ID)
+	}
+	dst = append(dst, `"_id":"`...)
+	dst = eventID.Append(dst)
+	return append(dst, '"')
+}
+
+// keepsLine reports whether the publisher's action line can be sent as it is. One with anything after the verb's
+// object cannot: Elasticsearch refuses it.
+func (w *actionWriter) keepsLine(a *indexing.Action) bool {
+	plain := len(a.Text) == len(`{"":}`)+len(a.Verb)+len(a.Given.Meta)
+	return plain && a.Verb == a.Given.Verb && (a.Index == nil || a.Given.Index != nil) && len(w.omit.keys) == 0
+}
+
+func (w *actionWriter) open(a *indexing.Action) []byte {
+	if a.Verb == w.verb && bytes.Equal(a.Index, w.index) && bytes.Equal(a.Text, w.line) {
+		return w.opening
+	}
+	w.verb, w.line, w.index = a.Verb, a.Text, append(w.index[:0], a.Index...)
+	line := indexing.OpenAction(w.opening[:0], a.Verb)
+	if a.Text != nil {
+		for key, value := range a.Given.Fields() {
+			overrulesVerb := a.Verb != a.Given.Verb && (string(key) == "op_type" || string(key) == "opType")
+			// A null _id beside the new one would be a duplicate key.
+			if string(value) != "null" && !w.omit.keys[string(key)] && !overrulesVerb {
+				line = append(indexing.AppendKey(line, key), value...)
+			}
 		}
-		known := len(w.ids)
-		w.ids[maphash.Bytes(idSeed, a.ID)] = struct{}{}
-		w.repeated = len(w.ids) == known
 	}
-	addIndex, addID := a.Index == nil && w.index != "", a.ID == nil && w.autoID
-	if !addIndex && !addID {
-		return append(append(dst, it.Data...), '\n'), ""
+	if a.Index != nil && a.Given.Index == nil {
+		line = appendQuoted(indexing.AppendKey(line, "_index"), a.Index)
 	}
-	dst = append(append(append(dst, `{"`...), a.Verb...), `":{`...)
-	for key, value := range a.Fields() {
-		if string(value) != "null" { // A null _id beside the new one would be a duplicate key.
-			dst = append(append(append(dst, '"'), key...), `":`...)
-			dst = append(append(dst, value...), ',')
-		}
+	w.opening = line
+	return line
+}
+
+func appendQuoted(dst, text []byte) []byte {
+	dst, _ = jsontext.AppendQuote(dst, text) // Bytes that are not UTF-8 become U+FFFD.
+	return dst
+}
+
+// documentSet holds the documents that the actions of one body name.
+type documentSet struct {
+	// places maps the hash of each _id to a hash of its index and routing. A collision of ids does no harm.
+	places map[uint64]uint64
+}
+
+var (
+	documentMaps = sync.Pool{New: func() any { return map[uint64]uint64{} }}
+	hashSeeds    = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
+)
+
+// add reports whether an action with an _id may join the body. The server may fail one action and apply the next.
+// So a second action on an _id joins only if it replaces the whole document, which makes the first obsolete.
+func (s *documentSet) add(a *indexing.Action) bool {
+	if s.places == nil {
+		s.places = documentMaps.Get().(map[uint64]uint64)
 	}
-	if addIndex {
-		w.setHour(it.Time)
-		dst = append(append(dst, w.indexField...), ',')
+	id := maphash.Bytes(hashSeeds[0], a.ID)
+	place := maphash.Bytes(hashSeeds[0], a.Index) ^ maphash.Bytes(hashSeeds[1], a.Routing)
+	if a.Pipeline != nil {
+		place = unknownPlace
 	}
-	if addID {
-		dst = append(it.ID.Append(append(dst, `"_id":"`...)), `",`...)
+	earlier, repeated := s.places[id]
+	if !repeated {
+		s.places[id] = place
+		return true
 	}
-	if dst = append(dst[:len(dst)-1], "}}\n"...); a.Verb != split.Delete {
-		dst = append(append(dst, a.Source...), '\n')
+	replaces := (a.Verb == split.Index || a.Verb == split.Delete) && !a.Conditional
+	return replaces && place == earlier && place != unknownPlace
+}
+
+// unknownPlace is that of an action with a pipeline, which may send it anywhere.
+const unknownPlace = 0
+
+func (s *documentSet) release() {
+	if s.places != nil {
+		clear(s.places)
+		documentMaps.Put(s.places)
 	}
-	return dst, ""
 }

@@ -1,7 +1,9 @@
 package elasticsink
 
 import (
+	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -39,10 +41,11 @@ func TestRequests(t *testing.T) {
 			"/a%2Fb/_bulk" + filter, lines(`{"create":{"_id":"ID0"}}`, `{"b":1.0}`),
 		},
 		{
-			"dated index", "?pipeline=p", schema.Queue{Format: schema.Elasticsearch, Index: `l"%Y.%m.%d-%H%`},
+			"dated index", "?pipeline=p", schema.Queue{Format: schema.Elasticsearch, Index: `<l"%Y.%m.%d-%H%>`},
 			documents("{}", `{"index":{}}`), 2,
 			"/_bulk?pipeline=p&" + replyFilter,
-			lines(`{"create":{"_index":"l\"2025.12.31-23%"}}`, "{}", `{"create":{"_index":"l\"2026.01.01-00%"}}`, `{"index":{}}`),
+			lines(`{"create":{"_index":"<l\"2025.12.31-23%>"}}`, "{}",
+				`{"create":{"_index":"<l\"2026.01.01-00%>"}}`, `{"index":{}}`),
 		},
 		{
 			"actions completed", "/_bulk?filter_path=items",
@@ -91,16 +94,110 @@ func TestMisfitsAreRejectedUnsent(t *testing.T) {
 	}
 }
 
-func thousandDocuments() []queue.Item {
-	items := documents(slices.Repeat([]string{`{"message":"` + strings.Repeat("x", 336) + `"}`}, 1000)...)
+func protocolOf(t testing.TB, q schema.Queue) *protocol {
+	t.Helper()
+	q.Format, q.DocumentID = schema.Elasticsearch, schema.AutoID
+	p, err := newProtocol(&q)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p
+}
+
+func TestKeysShapeTheAction(t *testing.T) {
+	for _, c := range []struct {
+		name         string
+		q            schema.Queue
+		items        []queue.Item
+		body, misfit string
+	}{
+		{
+			name: "fields and time", q: schema.Queue{Index: "l-{{s|x}}-%Y.%m.%d", TimeField: "t"},
+			items: documents(`{"s":"A\"}}\n","t":"2020-02-29T23:00:00-02:00"}`, `{"t":"bad"}`),
+			body: lines(`{"create":{"_index":"l-a_}}_-2020.03.01","_id":"ID0"}}`,
+				`{"s":"A\"}}\n","t":"2020-02-29T23:00:00-02:00"}`,
+				`{"create":{"_index":"l-x-2026.01.01","_id":"ID1"}}`, `{"t":"bad"}`),
+		},
+		{
+			name: "id_field", q: schema.Queue{IDField: "k"}, items: documents(`{"k":"\"}}\n"}`, `{}`),
+			body: lines(`{"index":{"_id":"\"}}\n"}}`, `{"k":"\"}}\n"}`, `{"index":{"_id":"ID1"}}`, `{}`),
+		},
+		{
+			name: "a field named _id", q: schema.Queue{IDField: "_id", Action: "create"},
+			items: documents(`{"_id":7,"a":1}`, `{"_id":null}`),
+			body:  lines(`{"create":{"_id":"7"}}`, `{"a":1}`, `{"create":{"_id":"ID1"}}`, `{}`),
+		},
+		{
+			name: "action", q: schema.Queue{Action: "create"},
+			items: actions(`{"index":{"op_type":"index"}} {}`, `{"index":{"_id":"1"}} {}`),
+			body:  lines(`{"create":{"_id":"ID0"}}`, `{}`, `{"index":{"_id":"1"}}`, `{}`),
+		},
+		{
+			name: "a shipper's verb and id", q: schema.Queue{IDField: "k"},
+			items: actions(`{"create":{}} {"k":1}`, `{"index":{"_id":"o"}} {"k":2}`),
+			body:  lines(`{"create":{"_id":"1"}}`, `{"k":1}`, `{"index":{"_id":"o"}}`, `{"k":2}`),
+		},
+		{
+			name: "keys after the verb", items: actions(`{"index":{"_id":"1"},"attempts":0} {}`),
+			body: lines(`{"index":{"_id":"1"}}`, `{}`),
+		},
+		{
+			name: "an update's fields", q: schema.Queue{Index: "l-{{s|x}}"},
+			items: actions(`{"update":{"_id":"1"}} {"doc":{"s":"a"}}`, `{"delete":{"_id":"2"}}`),
+			body:  lines(`{"update":{"_id":"1","_index":"l-a"}}`, `{"doc":{"s":"a"}}`),
+		},
+		{q: schema.Queue{Index: "l-{{s|x}}"}, items: actions(`{"delete":{"_id":"2"}}`), misfit: "give the action an _index"},
+		{q: schema.Queue{Index: "l-{{s}}"}, items: documents(`{}`), misfit: "field [s]"},
+		{q: schema.Queue{IDField: "k"}, items: documents(`{"k":[1]}`), misfit: "object or an array"},
+		{q: schema.Queue{IDField: "k"}, items: documents(`{"k":"` + strings.Repeat("x", 513) + `"}`), misfit: "512"},
+		{q: schema.Queue{Index: "b", Indices: []string{"a"}}, items: documents(`{}`), misfit: "may not write"},
+	} {
+		body, _, misfit := protocolOf(t, c.q).AppendBody(nil, c.items, 1<<20)
+		if string(body) != withIDs(c.body) || !strings.Contains(misfit, c.misfit) || (misfit == "") != (c.misfit == "") {
+			t.Errorf("%s: got %q and\n%s", c.name, misfit, body)
+		}
+	}
+}
+
+var bodyCases = map[string]struct {
+	q    schema.Queue
+	kind queue.Kind
+	line string
+}{
+	"documents": {q: schema.Queue{Index: "l-%Y"}, kind: queue.JSON},
+	"fields":    {q: schema.Queue{Index: "l-{{service}}-%Y.%m.%d", TimeField: "time"}, kind: queue.JSON},
+	"actions":   {kind: queue.Action, line: `{"create":{"_index":"logs"}}` + "\n"},
+	"own ids":   {kind: queue.Action, line: `{"index":{"_index":"logs","_id":"NUMBER"}}` + "\n"},
+}
+
+func thousandItems(kind queue.Kind, line string) []queue.Item {
+	data := make([]string, 1000)
+	for i := range data {
+		data[i] = strings.Replace(line, "NUMBER", strconv.Itoa(i), 1) +
+			fmt.Sprintf(`{"time":"2027-01-02T10:00:00.123Z","service":"s%d","message":"%0300d"}`, i%7, i)
+	}
+	items := itemsOfKind(kind, data...)
 	queue.Stamp(items, queue.NewIDs(len(items)))
 	return items
 }
 
 func TestBodiesAllocateNothingForEachItem(t *testing.T) {
-	p := newProtocol(&schema.Queue{Format: schema.Elasticsearch, Index: "l-%Y", DocumentID: schema.AutoID})
-	items, buf := thousandDocuments(), make([]byte, 0, 1<<20)
-	if n := testing.AllocsPerRun(5, func() { p.AppendBody(buf, items, cap(buf)) }); n > 10 {
-		t.Errorf("%v allocations for %d items", n, len(items))
+	for name, c := range bodyCases {
+		p, items, buf := protocolOf(t, c.q), thousandItems(c.kind, c.line), make([]byte, 0, 1<<20)
+		if n := testing.AllocsPerRun(5, func() { p.AppendBody(buf, items, cap(buf)) }); n > 10 && name == "documents" || n > 40 {
+			t.Errorf("%s: %v allocations for %d items", name, n, len(items))
+		}
+	}
+}
+
+func BenchmarkBody(b *testing.B) {
+	for name, c := range bodyCases {
+		b.Run(name, func(b *testing.B) {
+			p, items, buf := protocolOf(b, c.q), thousandItems(c.kind, c.line), make([]byte, 0, 1<<20)
+			b.ReportAllocs()
+			for b.Loop() {
+				p.AppendBody(buf, items, cap(buf))
+			}
+		})
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"regexp"
 	"sync"
 
 	"github.com/go-json-experiment/json"
@@ -19,8 +18,7 @@ import (
 const filterAdvice = "a filter_path in the url must keep items.*.status and items.*.error"
 
 var (
-	errNotBulk  = errors.New("it is not the JSON of a _bulk API")
-	errNoStatus = errors.New("an item has no status; " + filterAdvice)
+	errNotBulk = errors.New("it is not the JSON of a _bulk API")
 
 	// lenient accepts what servers send when an error quotes a document.
 	lenient = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
@@ -31,7 +29,7 @@ var (
 // ReadReply implements httpsink.Protocol. It fails unless the reply is whole and gives each item a status.
 func (p *protocol) ReadReply(body io.Reader, sent []queue.Item, clean func(string) string) ([]batcher.Outcome, error) {
 	// The start is long enough to be the whole of a filtered reply in which nothing failed.
-	const framing, perItem = 1 << 10, 32
+	const framing, perItem = 1 << 10, 96
 	start := replyBuffers.Get().(*bytes.Buffer)
 	defer replyBuffers.Put(start)
 	start.Reset()
@@ -48,84 +46,46 @@ func (p *protocol) ReadReply(body io.Reader, sent []queue.Item, clean func(strin
 		text, _ := io.ReadAll(io.LimitReader(whole, longestString)) // As much as arrives will do.
 		return nil, fmt.Errorf("the reply is not that of a _bulk API; check the url and any proxy. It reads: %q", text)
 	}
-	r := replyReader{source: boundedReader{r: whole, left: largestValue}, sent: sent, clean: clean}
+	r := replyReader{source: boundedReader{r: whole, left: largestValue}, sent: len(sent), clean: clean}
 	r.decoder = jsontext.NewDecoder(&r.source, lenient)
-	return r.read()
-}
-
-var successOpening = regexp.MustCompile(`^\{("took":(0|[1-9]\d*),)?"errors":false,("took":(0|[1-9]\d*),)?"items":\[`)
-
-// allSucceeded recognises the usual reply at the cost of a comparison for each item: filtered, and with no failure.
-// Any other reply has to be decoded.
-func allSucceeded(reply []byte, sent int) bool {
-	opening := successOpening.Find(reply[:min(len(reply), 128)])
-	if opening == nil {
-		return false
+	if err := r.read(); err != nil {
+		return nil, err
 	}
-	rest := reply[len(opening):]
-	var item []byte
-	for i := range sent {
-		if i > 0 {
-			if len(rest) == 0 || rest[0] != ',' {
-				return false
-			}
-			rest = rest[1:]
-		}
-		if item == nil || !bytes.HasPrefix(rest, item) {
-			item = leadingSuccess(rest)
-		}
-		if item == nil {
-			return false
-		}
-		rest = rest[len(item):]
-	}
-	return string(bytes.TrimRight(rest, "\r\n")) == "]}"
-}
-
-var successes = [][]byte{
-	[]byte(`{"create":{"status":201}}`), []byte(`{"index":{"status":201}}`), []byte(`{"index":{"status":200}}`),
-	[]byte(`{"update":{"status":200}}`), []byte(`{"update":{"status":201}}`), []byte(`{"delete":{"status":200}}`),
-}
-
-// leadingSuccess returns the successful item that text starts with, or nil.
-func leadingSuccess(text []byte) []byte {
-	for _, item := range successes {
-		if bytes.HasPrefix(text, item) {
-			return item
-		}
-	}
-	return nil
+	return p.judge(r.results, sent), nil
 }
 
 // replyReader decodes one reply, an item at a time.
 type replyReader struct {
 	source  boundedReader
 	decoder *jsontext.Decoder
-	sent    []queue.Item
+	sent    int
 	clean   func(string) string
 
-	seen        int
-	each        []batcher.Outcome // nil until an item fails
-	lastSuccess []byte            // the text of an item that counted as delivered
-	hasItems    bool
+	seen     int
+	results  []result // of every item but the plain successes
+	hasItems bool
 	// A delete that found no document differs from one that found no index only
 	// by its error. If that was filtered out, "errors" is all that tells.
 	reportsErrors, showsError, bareNotFound bool
+
+	// Neighbours often fail alike.
+	lastText           []byte
+	lastRaw, lastClean string
 }
 
-func (r *replyReader) read() ([]batcher.Outcome, error) {
+func (r *replyReader) read() error {
 	err := r.readObject()
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF):
-		return nil, fmt.Errorf("the reply was cut off: %w", io.ErrUnexpectedEOF)
+		return fmt.Errorf("the reply was cut off: %w", io.ErrUnexpectedEOF)
 	case err != nil:
-		return nil, fmt.Errorf("cannot read the reply: %w", err)
-	case r.seen != len(r.sent):
-		return nil, fmt.Errorf("the reply has %d items for the %d sent; %s", r.seen, len(r.sent), filterAdvice)
+		return fmt.Errorf("cannot read the reply: %w", err)
+	case r.seen != r.sent:
+		return fmt.Errorf("the reply has %d items for the %d sent; %s", r.seen, r.sent, filterAdvice)
 	case r.reportsErrors && r.bareNotFound && !r.showsError:
-		return nil, errors.New("the reply reports errors but shows none; " + filterAdvice)
+		return errors.New("the reply reports errors but shows none; " + filterAdvice)
 	}
-	return r.each, nil
+	return nil
 }
 
 // readObject consumes the reply's one object, and checks that nothing follows it.
@@ -178,8 +138,8 @@ func (r *replyReader) readItems() error {
 		return err
 	}
 	for r.decoder.PeekKind() == '{' {
-		if r.seen == len(r.sent) {
-			return fmt.Errorf("it has more items than the %d sent", len(r.sent))
+		if r.seen == r.sent {
+			return fmt.Errorf("it has more items than the %d sent", r.sent)
 		}
 		if err := r.readItem(); err != nil {
 			return err
@@ -192,86 +152,43 @@ func (r *replyReader) readItems() error {
 func (r *replyReader) readItem() error {
 	r.source.left = largestValue
 	text, err := r.decoder.ReadValue()
-	if err != nil || bytes.Equal(text, r.lastSuccess) {
+	if err != nil {
 		return err
+	}
+	if length, status := leadingSuccess(text); length > 0 && status == http.StatusCreated {
+		return nil
+	}
+	if bytes.Equal(text, r.lastText) {
+		repeat := r.results[len(r.results)-1]
+		repeat.place = r.seen
+		r.results = append(r.results, repeat)
+		return nil
 	}
 	it, err := decodeItem(text)
 	if err != nil {
 		return err
 	}
-	r.showsError = r.showsError || it.failed
-	r.bareNotFound = r.bareNotFound || it.status == http.StatusNotFound && !it.failed
-	verdict := it.verdict()
-	if verdict == batcher.Delivered {
-		r.lastSuccess = append(r.lastSuccess[:0], text...)
+	if it.Status == http.StatusCreated && it.classify() == written {
 		return nil
 	}
-	if r.each == nil {
-		r.each = make([]batcher.Outcome, len(r.sent))
-		for i := range r.each {
-			r.each[i] = batcher.Outcome{Verdict: batcher.Delivered, Status: http.StatusOK}
-		}
-	}
-	reason := joinCause(it.errorType, it.reason)
-	if reason == "" {
-		reason = fmt.Sprintf("status %d, with no reason given", it.status)
-	}
-	r.each[r.seen] = batcher.Outcome{Verdict: verdict, Status: it.status, Reason: r.clean(reason)}
+	r.showsError = r.showsError || it.Error != nil
+	r.bareNotFound = r.bareNotFound || it.Status == http.StatusNotFound && it.Error == nil
+	r.record(&it)
+	r.lastText = append(r.lastText[:0], text...)
 	return nil
 }
 
-func decodeItem(text []byte) (bulkItem, error) {
-	var byVerb map[string]struct {
-		Status int    `json:"status"`
-		Error  *cause `json:"error"`
-	}
-	if err := json.Unmarshal(text, &byVerb, lenient); err != nil {
-		return bulkItem{}, errNotBulk
-	}
-	var it bulkItem
-	for verb, result := range byVerb {
-		it = bulkItem{verb: verb, status: result.Status, failed: result.Error != nil}
-		if it.failed {
-			it.errorType, it.reason = result.Error.Type, result.Error.fullReason()
+func (r *replyReader) record(it *replyItem) {
+	found := result{place: r.seen, status: it.Status, class: it.classify()}
+	found.id, found.hasID = it.id()
+	if found.class != written && found.class != diverted {
+		if raw := it.reason(); raw != r.lastRaw {
+			r.lastRaw, r.lastClean = raw, r.clean(raw)
 		}
+		found.reason = r.lastClean
 	}
-	if len(byVerb) != 1 || it.status < 100 || it.status > 999 {
-		return it, errNoStatus
+	if it.Error != nil {
+		found.errorType, found.fromIndex = it.Error.Type[:min(len(it.Error.Type), 100)], it.Error.Index != ""
 	}
-	return it, nil
-}
-
-// cause is an item's error.
-type cause struct {
-	Type     string `json:"type"`
-	Reason   string `json:"reason"`
-	CausedBy *cause `json:"caused_by"`
-}
-
-// UnmarshalJSONFrom reads an error, which is an object or, from old servers, a string.
-func (c *cause) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
-	const deepest = 12
-	type object cause // It has the fields without this method.
-	switch kind := decoder.PeekKind(); {
-	case kind == '"':
-		return json.UnmarshalDecode(decoder, &c.Reason)
-	case kind == '{' && decoder.StackDepth() < deepest:
-		return json.UnmarshalDecode(decoder, (*object)(c))
-	}
-	return decoder.SkipValue()
-}
-
-// fullReason includes the nested causes, which often hold the useful part.
-func (c *cause) fullReason() string {
-	if c.CausedBy == nil {
-		return c.Reason
-	}
-	return joinCause(c.Reason, joinCause(c.CausedBy.Type, c.CausedBy.fullReason()))
-}
-
-func joinCause(outer, inner string) string {
-	if outer == "" || inner == "" {
-		return outer + inner
-	}
-	return outer + ": " + inner
+	r.results = append(r.results, found)
 }

@@ -3,47 +3,143 @@
 package elasticsink
 
 import (
-	"encoding/json"
+	"context"
+	"fmt"
+	"net/http"
 	"net/url"
+	"slices"
 	"strings"
+	"time"
 
+	"golang.org/x/time/rate"
+
+	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/internal/sink/elastic/indexing"
 	httpsink "github.com/bulkhub/bulkhub/internal/sink/http"
+	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
-// replyFilter trims a _bulk reply. Without the statuses, the items that
-// succeeded would drop out and the others would lose their positions.
-const replyFilter = "filter_path=errors,items.*.error,items.*.status"
+// replyFilter trims a _bulk reply. Without the statuses, the items that succeeded would drop out and the others
+// would lose their positions. For the _id, see putInPlace.
+const replyFilter = "filter_path=errors,items.*.error,items.*.status,items.*._id,items.*.failure_store"
 
 // Sender sends to a bulk queue's destination. It is safe for concurrent use.
 type Sender struct {
 	*httpsink.Sender
+	protocol    *protocol
+	logDiverted rate.Sometimes
 }
 
 // New returns the sender for a bulk queue, whose defaults must be filled in. It does not use the network.
 func New(q schema.Queue) (*Sender, error) {
-	sender, err := httpsink.NewWithProtocol(q, newProtocol(&q))
+	p, err := newProtocol(&q)
 	if err != nil {
 		return nil, err
 	}
-	return &Sender{sender}, nil
+	sender, err := httpsink.NewWithProtocol(q, p)
+	if err != nil {
+		return nil, err
+	}
+	return &Sender{Sender: sender, protocol: p, logDiverted: rate.Sometimes{Interval: time.Minute}}, nil
+}
+
+// Key implements batcher.Keyer.
+func (s *Sender) Key(it *queue.Item) []byte { return s.protocol.rules.ID(it) }
+
+// Send implements batcher.Sender.
+func (s *Sender) Send(ctx context.Context, items []queue.Item) batcher.Result {
+	result := s.send(ctx, items)
+	if result.Each != nil {
+		summarize(&result)
+	}
+	result.Notice = s.protocol.quirks.takeNotice()
+	if result.Diverted > 0 && result.Notice == "" {
+		s.logDiverted.Do(func() {
+			result.Notice = fmt.Sprintf("%d documents went to a data stream's failure store, not to its indices; "+
+				"search NAME::failures for the reasons", result.Diverted)
+		})
+	}
+	return result
+}
+
+// send makes a request, and more of them for the items whose outcome the reply leaves open.
+func (s *Sender) send(ctx context.Context, items []queue.Item) batcher.Result {
+	omitted := s.protocol.quirks.load()
+	result := s.Sender.Send(ctx, items)
+	if result.Each == nil {
+		if result.Status == http.StatusBadRequest && s.protocol.quirks.refusesKey(result.Reason, omitted) {
+			result.Verdict = batcher.NotTried
+		}
+		return result
+	}
+	var unknown []int
+	for place, outcome := range result.Each {
+		if outcome == unknownOutcome {
+			unknown = append(unknown, place)
+		}
+		// The index refused an _id although none was sent. A pipeline must have set one.
+		if outcome.Verdict == batcher.NotTried && omitted.idsByIndex[outcome.Group] {
+			result.Each[place].Verdict = batcher.Rejected
+		}
+	}
+	half := len(unknown) / 2
+	s.sendAgain(ctx, items, unknown[:half], result.Each)
+	s.sendAgain(ctx, items, unknown[half:], result.Each)
+	return result
+}
+
+// sendAgain sends the items at some places, none of which was written, and puts their outcomes in each.
+func (s *Sender) sendAgain(ctx context.Context, items []queue.Item, places []int, each []batcher.Outcome) {
+	if len(places) == 0 {
+		return
+	}
+	again := make([]queue.Item, len(places))
+	for i, place := range places {
+		again[i] = items[place]
+	}
+	result := s.send(ctx, again)
+	if result.Verdict != batcher.Delivered && result.Each == nil {
+		result.Verdict = batcher.Retry // A whole request's failure says nothing of any one item.
+	}
+	for i, place := range places {
+		switch {
+		case i >= result.Taken:
+			each[place] = batcher.Outcome{Verdict: batcher.NotTried}
+		case result.Each != nil:
+			each[place] = result.Each[i]
+		default:
+			each[place] = result.Outcome
+		}
+	}
+}
+
+// summarize sets the parts of a result that follow from its Each.
+func summarize(result *batcher.Result) {
+	for place, outcome := range result.Each {
+		if outcome == divertedOutcome {
+			result.Each[place] = deliveredOutcome
+			result.Diverted++
+		}
+	}
+	first := slices.IndexFunc(result.Each, func(o batcher.Outcome) bool { return o.Verdict != batcher.Delivered })
+	if first < 0 {
+		result.Outcome, result.Each = deliveredOutcome, nil
+		return
+	}
+	result.Outcome = result.Each[first]
 }
 
 // protocol is the _bulk API, as an httpsink.Protocol.
 type protocol struct {
 	head, tail string
-	documents  bool   // The queue takes documents as well as actions.
-	index      string // the template, escaped for a JSON string
-	autoID     bool
+	rules      *indexing.Rules
+	quirks     quirks
 }
 
-func newProtocol(q *schema.Queue) *protocol {
-	p := &protocol{head: q.Preamble, tail: q.Postamble}
-	if q.Format == schema.Elasticsearch {
-		quoted, _ := json.Marshal(q.Index) // A string always encodes.
-		p.documents, p.index, p.autoID = true, string(quoted[1:len(quoted)-1]), q.DocumentID == schema.AutoID
-	}
-	return p
+func newProtocol(q *schema.Queue) (*protocol, error) {
+	rules, err := indexing.Compile(q)
+	return &protocol{head: q.Preamble, tail: q.Postamble, rules: rules}, err
 }
 
 // ContentType implements httpsink.Format.

@@ -85,6 +85,14 @@ func indicesIn(urls []string) (indices [][]byte) {
 	return indices
 }
 
+// URLIndex returns the index that the queue's first URL names, if any.
+func (r *Rules) URLIndex() string {
+	if len(r.urlIndices) == 0 {
+		return ""
+	}
+	return string(r.urlIndices[0])
+}
+
 // ID returns the _id that the publisher gave an item, in its action or in the queue's id_field, or nil. It is the
 // item's key for partitioning and for order, and wins over the queue's `key`. It may point into the item.
 func (r *Rules) ID(it *queue.Item) []byte {

@@ -1,0 +1,233 @@
+package elasticsink
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/internal/testkit"
+	"github.com/bulkhub/bulkhub/queue"
+	"github.com/bulkhub/bulkhub/schema"
+)
+
+// bulkServer answers each request with the results that answerAll gives for its actions.
+func bulkServer(t *testing.T, answerAll func([]testkit.BulkItem) []string) *recorder {
+	return newRecorder(t, func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		reply := bulkReplyOf(answerAll(testkit.Request{Body: string(body)}.BulkItems())...)
+		if strings.Contains(reply, `"error"`) {
+			reply = strings.Replace(reply, "false", "true", 1)
+		}
+		_, _ = io.WriteString(w, reply)
+	})
+}
+
+func each(answerOne func(testkit.BulkItem) string) func([]testkit.BulkItem) []string {
+	return func(items []testkit.BulkItem) (results []string) {
+		for _, item := range items {
+			results = append(results, answerOne(item))
+		}
+		return results
+	}
+}
+
+func verdicts(result batcher.Result) []batcher.Verdict {
+	all := slices.Repeat([]batcher.Verdict{result.Verdict}, result.Taken)
+	for i, outcome := range result.Each {
+		all[i] = outcome.Verdict
+	}
+	return all
+}
+
+func wantVerdicts(t *testing.T, result batcher.Result, want ...batcher.Verdict) {
+	t.Helper()
+	if !slices.Equal(verdicts(result), want) {
+		t.Fatalf("got %+v, want the verdicts %v", result, want)
+	}
+}
+
+func TestAConflictOfAnExternalVersionIsADelivery(t *testing.T) {
+	d := bulkServer(t, each(func(item testkit.BulkItem) string {
+		return failedItem(item.Verb, 409, "version_conflict_engine_exception", "higher or equal")
+	}))
+	got := senderTo(t, d.URL+"/i", nil).Send(t.Context(), actions(
+		`{"index":{"_id":"a","version":3,"version_type":"external"}} {}`,
+		`{"index":{"_id":"b","if_seq_no":3,"if_primary_term":1}} {}`,
+		`{"delete":{"_id":"c","version":3,"version_type":"external_gte"}}`))
+	wantVerdicts(t, got, batcher.Delivered, batcher.Rejected, batcher.Delivered)
+}
+
+func TestAnIndexThatRefusesIDsGetsNone(t *testing.T) {
+	d := bulkServer(t, each(func(item testkit.BulkItem) string {
+		if item.Index == "strict" && item.ID != "" || item.Index == "piped" {
+			return failedItem(item.Verb, 400, "validation_exception", appendOnly)
+		}
+		return createdItem
+	}))
+	s := senderTo(t, d.URL, nil)
+	items := actions(`{"index":{"_index":"strict"}} {}`, `{"index":{"_index":"other"}} {}`,
+		`{"index":{"_index":"strict","_id":"own"}} {}`, `{"index":{"_index":"piped"}} {}`)
+	first, second := s.Send(t.Context(), items), s.Send(t.Context(), items)
+	wantVerdicts(t, first, batcher.NotTried, batcher.Delivered, batcher.Rejected, batcher.NotTried)
+	wantVerdicts(t, second, batcher.Delivered, batcher.Delivered, batcher.Rejected, batcher.Rejected)
+	if !strings.Contains(first.Notice, "refuses ids") || second.Notice != "" {
+		t.Errorf("the notices are %q and %q", first.Notice, second.Notice)
+	}
+	if body := d.requests()[1].body; !strings.Contains(body, withIDs(`"other","_id":"ID1"`)) {
+		t.Errorf("the other index lost its ids:\n%s", body)
+	}
+}
+
+func TestKeysThatTheServerDoesNotKnowAreLeftOut(t *testing.T) {
+	d := newRecorder(t, func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		switch line, _, _ := strings.Cut(string(body), "\n"); {
+		case strings.Contains(line, "require_data_stream"), strings.Contains(line, "always"):
+			answer(400, "Action/metadata line [1] contains an unknown parameter [require_data_stream]")(w, r)
+		case strings.Contains(line, "dynamic_templates"):
+			answer(400, "expected a simple value for field [dynamic_templates] but found [START_OBJECT]")(w, r)
+		default:
+			answer(200, bulkReplyOf(createdItem))(w, r)
+		}
+	})
+	s := senderTo(t, d.URL+"/i", nil)
+	items := actions(`{"create":{"_id":"1","require_data_stream":true,"dynamic_templates":{"a":"b"},"routing":"r"}} {}`)
+	for _, want := range []batcher.Verdict{batcher.NotTried, batcher.NotTried, batcher.Delivered} {
+		got := s.Send(t.Context(), items)
+		if got.Verdict != want || (got.Notice == "") != (want == batcher.Delivered) {
+			t.Fatalf("got %+v", got)
+		}
+	}
+	if body := d.requests()[2].body; body != lines(`{"create":{"_id":"1","routing":"r"}}`, "{}") {
+		t.Errorf("sent %s", body)
+	}
+	wantVerdicts(t, s.Send(t.Context(), actions(`{"create":{"_id":"always"}} {}`)), batcher.Invalid)
+}
+
+func TestTheFailureStoreIsCounted(t *testing.T) {
+	const item = `{"create":{"status":201,"failure_store":"used"}}`
+	got := sendThreeDocuments(t, answer(200, bulkReplyOf(item, createdItem, item)))
+	if got.Verdict != batcher.Delivered || got.Diverted != 2 || !strings.Contains(got.Notice, "failure store") {
+		t.Errorf("got %+v", got)
+	}
+}
+
+// The server shuffles the results of the documents that its pipeline fails or drops, as OpenSearch does.
+func TestShuffledResultsFindTheirItems(t *testing.T) {
+	fates := []batcher.Verdict{batcher.Delivered, batcher.Delivered, batcher.Failed, batcher.Blocked, batcher.Rejected}
+	for seed := range uint64(40) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		d := bulkServer(t, func(items []testkit.BulkItem) []string {
+			results, unwritten := make([]string, len(items)), []int{}
+			for i, item := range items {
+				results[i] = pipelineResult(item)
+				if !strings.Contains(results[i], `"status":201`) {
+					unwritten = append(unwritten, i)
+				}
+			}
+			rand.New(rand.NewPCG(seed, 1)).Shuffle(len(unwritten), func(i, j int) {
+				results[unwritten[i]], results[unwritten[j]] = results[unwritten[j]], results[unwritten[i]]
+			})
+			return results
+		})
+		var texts []string
+		var want []batcher.Verdict
+		for i := range 30 {
+			fate, meta := random.IntN(len(fates)), ""
+			if random.IntN(3) == 0 {
+				meta = fmt.Sprintf(`"_id":"own%d"`, i)
+			}
+			texts, want = append(texts, fmt.Sprintf(`{"index":{%s}} {"fate":%d}`, meta, fate)), append(want, fates[fate])
+		}
+		s := senderTo(t, d.URL+"/i", func(q *schema.Queue) { q.DocumentID = []string{schema.AutoID, "none"}[seed%2] })
+		wantVerdicts(t, s.Send(t.Context(), actions(texts...)), want...)
+		if n := len(d.requests()); seed%2 == 0 && n != 1 {
+			t.Errorf("seed %d: %d requests, although every item had an id", seed, n)
+		}
+	}
+}
+
+func pipelineResult(item testkit.BulkItem) string {
+	id := "null"
+	if item.ID != "" {
+		id = `"` + item.ID + `"`
+	}
+	result := []string{
+		`"status":201`, `"status":200`, `"status":500,"error":{"reason":"no"}`,
+		`"status":400,"error":{"reason":"pipeline with id [p] does not exist"}`, `"status":400,"error":{"reason":"no"}`,
+	}[gjson.Get(item.Source, "fate").Int()]
+	return `{"index":{"_id":` + id + `,` + result + `}}`
+}
+
+// documentStore applies actions as a server would, keeping for each document the sources that made it.
+type documentStore map[string]string
+
+func (s documentStore) apply(item testkit.BulkItem) (status int) {
+	key := item.Index + "/" + item.ID
+	_, exists := s[key]
+	switch {
+	case item.Verb == "delete":
+		delete(s, key)
+	case item.Verb == "update":
+		s[key] += item.Source
+	case item.Verb == "create" && exists:
+		return 409
+	default:
+		s[key] = item.Source
+	}
+	return 200
+}
+
+func TestRepeatsOfAnIDEndAsIfSentOneByOne(t *testing.T) {
+	for seed := range uint64(60) {
+		random, failures := rand.New(rand.NewPCG(seed, 0)), rand.New(rand.NewPCG(seed, 1))
+		var texts []string
+		for i := range 12 {
+			verb := []string{"index", "index", "index", "delete", "update", "create"}[random.IntN(6)]
+			text := fmt.Sprintf(`{%q:{"_index":"i%d","_id":"%d"}}`, verb, random.IntN(5)/4, random.IntN(2))
+			if verb != "delete" {
+				text += fmt.Sprintf(` {"n":%d}`, i)
+			}
+			texts = append(texts, text)
+		}
+		waiting, want, got := actions(texts...), documentStore{}, documentStore{}
+		for _, it := range waiting {
+			want.apply(testkit.Request{Body: string(it.Data) + "\n"}.BulkItems()[0])
+		}
+		d := bulkServer(t, each(func(item testkit.BulkItem) string {
+			if failures.IntN(3) == 0 {
+				return failedItem(item.Verb, 429, "busy", "busy")
+			}
+			return fmt.Sprintf(`{%q:{"status":%d}}`, item.Verb, got.apply(item))
+		}))
+		for s := senderTo(t, d.URL, nil); len(waiting) > 0; {
+			result := s.Send(t.Context(), waiting)
+			var again []queue.Item
+			for i, verdict := range verdicts(result) {
+				if verdict != batcher.Delivered {
+					again = append(again, waiting[i])
+				}
+			}
+			waiting = append(again, waiting[result.Taken:]...)
+		}
+		if !maps.Equal(got, want) {
+			t.Fatalf("seed %d: got %v, want %v", seed, got, want)
+		}
+	}
+}
+
+func TestVersionsOfOneDocumentShareARequest(t *testing.T) {
+	d := bulkServer(t, each(func(testkit.BulkItem) string { return createdItem }))
+	s := senderTo(t, d.URL+"/i", func(q *schema.Queue) { q.IDField = "k" })
+	if got := s.Send(t.Context(), documents(slices.Repeat([]string{`{"k":1}`}, 500)...)); got.Taken != 500 {
+		t.Errorf("got %+v", got)
+	}
+}
