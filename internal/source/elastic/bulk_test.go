@@ -15,10 +15,9 @@ import (
 	"github.com/bulkhub/bulkhub/internal/event/split"
 	"github.com/bulkhub/bulkhub/internal/ingest"
 	"github.com/bulkhub/bulkhub/queue"
-	"github.com/bulkhub/bulkhub/schema"
 )
 
-var noIndexQueue = &schema.Queue{ID: "q", URLs: schema.Strings{"http://localhost"}, Format: schema.Elasticsearch, DocumentID: schema.AutoID}
+var noIndexQueue = destination{name: "q", needsIndex: true, eventIDs: true}
 
 type result struct {
 	Status int
@@ -38,7 +37,13 @@ func process(t *testing.T, index, query, body string) (stored []queue.Item, resu
 	b := newBulk(noIndexQueue, given, values.Get("filter_path"))
 	defer b.release()
 	if err := b.read([]byte(body), new(ingest.Write).Stamp, func(items []queue.Item) error {
-		for _, it := range items {
+		for i, it := range items {
+			if strings.Contains(string(it.Data), "forbidden") {
+				for range 2 { // Two queues refuse it.
+					b.refuseKept(i, fault.New(fault.Forbidden, "no"))
+				}
+				continue
+			}
 			it.Data = slices.Clone(it.Data)
 			stored = append(stored, it)
 		}
@@ -52,13 +57,15 @@ func process(t *testing.T, index, query, body string) (stored []queue.Item, resu
 		Errors bool
 		Items  []map[string]result
 	}
-	if err := json.Unmarshal(w.Body.Bytes(), &reply); err != nil || w.Header().Get("Content-Length") != strconv.Itoa(w.Body.Len()) {
+	err = json.Unmarshal(w.Body.Bytes(), &reply)
+	if err != nil || w.Header().Get("Content-Length") != strconv.Itoa(w.Body.Len()) {
 		t.Fatalf("%v, with %v, in %s", err, w.Header(), w.Body)
 	}
 	accepted := 0
 	for _, item := range reply.Items {
 		for _, r := range item {
-			if results = append(results, r); r.Status < 300 {
+			results = append(results, r)
+			if r.Status < 300 {
 				accepted++
 			}
 		}
@@ -77,14 +84,18 @@ func TestActionsGetTheDefaultsOfTheirURL(t *testing.T) {
 		{"b", "", `{"create":{"_index":null,"_id":"\u0041"}}`, `{"create":{"_id":"\u0041","_index":"b"}}`},
 		{"", "", `{"index":{"_type":"_doc","_index":"a"}}`, `{"index":{"_index":"a"}}`},
 		{"", "routing=r", `{"index":{"_index":"a","_routing":"s"}}`, ""},
-		{"b", "pipeline=p&routing=%22%0A", `{"update":{"_id":"1"}}`, `{"update":{"_id":"1","_index":"b","pipeline":"p","routing":"\"\n"}}`},
+		{
+			"b", "pipeline=p&routing=%22%0A", `{"update":{"_id":"1"}}`,
+			`{"update":{"_id":"1","_index":"b","pipeline":"p","routing":"\"\n"}}`,
+		},
 		{"b", "require_alias&require_data_stream=false", `{"index":{}}`, `{"index":{"_index":"b","require_alias":true}}`},
 	} {
 		if c.want == "" {
 			c.want = c.line
 		}
 		stored, _, err := process(t, c.index, c.query, strings.Repeat(c.line+"\r\n{\"n\": 1}\r\n", 2))
-		if want := c.want + "\n{\"n\": 1}"; err != nil || len(stored) != 2 || string(stored[0].Data) != want || string(stored[1].Data) != want {
+		want := c.want + "\n{\"n\": 1}"
+		if err != nil || len(stored) != 2 || string(stored[0].Data) != want || string(stored[1].Data) != want {
 			t.Errorf("%s at %q?%s: got %v, %v; want %s", c.line, c.index, c.query, stored, err, c.want)
 		}
 	}
@@ -102,6 +113,7 @@ func TestResultsKeepThePlacesOfTheirActions(t *testing.T) {
 		{`{"index":{"_index":"a","_id":""}}` + "\n{}", 400},
 		{`{"index":{"_index":"a"}}` + "\n{broken", 400},
 		{`{"delete":{"_index":"a"}}`, 400},
+		{`{"index":{"_index":"a"}}` + "\n" + `{"forbidden":1}`, 403},
 	}
 	for seed := range uint64(20) {
 		random := rand.New(rand.NewPCG(seed, 0))
@@ -122,10 +134,11 @@ func TestResultsKeepThePlacesOfTheirActions(t *testing.T) {
 			if r.Status == 201 {
 				id = stored[0].ID.String()
 			}
-			if r.Status != want[i] || r.Status == 400 && r.Error.Reason == "" || r.Status != 400 && (r.ID != id || r.Index != "a") {
+			refused := r.Status >= 400
+			if r.Status != want[i] || refused && r.Error.Reason == "" || !refused && (r.ID != id || r.Index != "a") {
 				t.Fatalf("seed %d: action %d got %+v, want status %d and id %s", seed, i, r, want[i], id)
 			}
-			if r.Status != 400 {
+			if !refused {
 				stored = stored[1:]
 			}
 		}
@@ -133,7 +146,8 @@ func TestResultsKeepThePlacesOfTheirActions(t *testing.T) {
 }
 
 func TestFilterPathLeavesStatusesAndErrors(t *testing.T) {
-	_, results, err := process(t, "a", "filter_path=errors,items.*.error,items.*.status", "{\"index\":{}}\n{}\n{\"index\":{}}\n[]\n")
+	const query = "filter_path=errors,items.*.error,items.*.status"
+	_, results, err := process(t, "a", query, "{\"index\":{}}\n{}\n{\"index\":{}}\n[]\n")
 	if err != nil || results[0] != (result{Status: 201}) || !strings.HasPrefix(results[1].Error.Reason, "line 4: ") {
 		t.Errorf("got %+v, %v", results, err)
 	}
@@ -147,7 +161,10 @@ func TestWholeRequestsAreRefused(t *testing.T) {
 		{"a", "{\"index\":{}}\n{}\n{\"n\":1}\n", fault.Invalid},
 		{strings.Repeat("a", maxDefault+1), "", fault.Invalid},
 		{"a", strings.Repeat("{\"delete\":{}}\n", 2*maxRefused), fault.TooLarge},
-		{strings.Repeat("a", maxDefault), strings.Repeat("{\"index\":{}}\n{}\n{\"create\":{}}\n{}\n", 40_000), fault.TooLarge},
+		{
+			strings.Repeat("a", maxDefault), strings.Repeat("{\"index\":{}}\n{}\n{\"create\":{}}\n{}\n", 40_000),
+			fault.TooLarge,
+		},
 	} {
 		if _, _, err := process(t, c.index, "", c.body); !fault.Is(err, c.code) {
 			t.Errorf("%.40q: got %v, want %s", c.body, err, c.code)
@@ -192,4 +209,22 @@ func FuzzBulk(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestASourceThatIsNotJSONCanBeKept(t *testing.T) {
+	for _, action := range []string{"{\"create\":{}}\n", "{\"create\":{}} \r\n\r\n", "{\n\"create\":{}\n}\r"} {
+		b := newBulk(destination{name: "q", needsIndex: true, keepsInvalid: true}, defaults{{"_index", quote("a")}}, "")
+		var stored []string
+		err := b.read([]byte(action+"{}\n"+action+"{broken\n"), new(ingest.Write).Stamp, func(items []queue.Item) error {
+			for _, it := range items {
+				stored = append(stored, fmt.Sprint(it.Meta != nil, " ", string(it.Data)))
+			}
+			return nil
+		})
+		const line = `{"create":{"_index":"a"}}` + "\n"
+		if want := []string{"false " + line + "{}", "true " + line + "{broken"}; err != nil || !slices.Equal(stored, want) {
+			t.Errorf("%q: stored %q, %v", action, stored, err)
+		}
+		b.release()
+	}
 }
