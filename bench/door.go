@@ -28,8 +28,14 @@ func init() {
 		return l
 	}
 	for _, sc := range []scenario{
-		{name: "bulk-route", about: "bulk as _bulk actions, into format elasticsearch", run: actions(`{"create":{"_index":"bench"}}`, "/queues/q0/_bulk").run},
-		{name: "bulk-route-rewrite", about: "the same, with the index in the URL", run: actions(`{"create":{}}`, "/queues/q0/bench/_bulk").run},
+		{
+			name: "bulk-route", about: "bulk as _bulk actions, into format elasticsearch",
+			run: actions(`{"create":{"_index":"bench"}}`, "/queues/q0/_bulk").run,
+		},
+		{
+			name: "bulk-route-rewrite", about: "the same, with the index in the URL",
+			run: actions(`{"create":{}}`, "/queues/q0/bench/_bulk").run,
+		},
 		{name: "client", about: "package client, one event a call from 4,000 goroutines", run: viaClient},
 		{name: "embedded", about: "Hub.Publish in this process, one event a call from 4,000 goroutines", run: viaHub},
 	} {
@@ -59,7 +65,8 @@ func viaHub(t *trial) error {
 	if err := t.startSink(1, l.events()); err != nil {
 		return err
 	}
-	config, err := schema.Parse([]byte(queues(ndjson, t.sink.url(0))), filepath.Join(t.dir, "hub.yaml"), schema.Options{})
+	text := queues(ndjson, t.sink.url(0))
+	config, err := schema.Parse([]byte(text), filepath.Join(t.dir, "hub.yaml"), schema.Options{})
 	if err != nil {
 		return err
 	}

@@ -15,6 +15,20 @@ func init() {
 		name: "opensearch", group: "engine", run: realOpenSearch,
 		about: "hubd's CPU beside that of a real OpenSearch (needs -opensearch)",
 	})
+	const fields = `format: elasticsearch, index: "bench-{{host}}-%Y.%m.%d", time_field: at, max_items: 5000`
+	largeLoad := load{conns: 16, requests: 6000, perRequest: 10, eventSize: 8000}
+	small, large := bulkLoad, largeLoad
+	small.queue, large.queue = fields, fields
+	largePlain := largeLoad
+	largePlain.queue = elasticsearch
+	for _, sc := range []scenario{
+		{name: "index-field", base: "elasticsearch", about: "a field in index, with time_field", run: small.run},
+		{name: "elasticsearch-large", base: "large", about: "large as format elasticsearch", run: largePlain.run},
+		{name: "index-field-large", base: "elasticsearch-large", about: "index-field with large events", run: large.run},
+	} {
+		sc.group = "engine"
+		register(sc)
+	}
 }
 
 func realOpenSearch(t *trial) error {
@@ -52,7 +66,8 @@ func realOpenSearch(t *trial) error {
 func fillIndex(t *trial, index string) (*publisher, error) {
 	l := bulkLoad
 	l.requests, l.path = 600, "/queues/q0"
-	if err := t.startHubd(fmt.Sprintf("queues: [{id: q0, url: %q, format: elasticsearch, concurrency: 4}]", index)); err != nil {
+	config := fmt.Sprintf("queues: [{id: q0, url: %q, format: elasticsearch, concurrency: 4}]", index)
+	if err := t.startHubd(config); err != nil {
 		return nil, err
 	}
 	p := newPublisher(l.sized(t), t.daemon.addr, t.seed)

@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/bulkhub/bulkhub/internal/testkit"
 )
 
@@ -45,7 +47,8 @@ func TestOpenSearchHoldsEachEventOnceThroughKillsAndBlocks(t *testing.T) {
 	t.Parallel()
 	search := testkit.StartOpenSearch(t)
 	index := search.CreateIndex("")
-	d := testkit.Start(t, queueConfig(search.URL+"/"+index, "format: elasticsearch, concurrency: 2, max_items: 200, retry: {min: 20ms, max: 200ms}"))
+	const keys = "format: elasticsearch, concurrency: 2, max_items: 200, retry: {min: 20ms, max: 200ms}"
+	d := testkit.Start(t, queueConfig(search.URL+"/"+index, keys))
 
 	// Each request is retried under its key until it is acknowledged, and every body is the same.
 	const perRequest = 50
@@ -58,7 +61,8 @@ func TestOpenSearchHoldsEachEventOnceThroughKillsAndBlocks(t *testing.T) {
 	wg.Go(func() {
 		for n := range tickets {
 			testkit.Eventually(t, "a publish to be acknowledged", func() bool {
-				r, err := testkit.Try(t, http.MethodPost, url, strings.Repeat(`{"same":true}`+"\n", perRequest), fmt.Sprint("Idempotency-Key: ", n))
+				body := strings.Repeat(`{"same":true}`+"\n", perRequest)
+				r, err := testkit.Try(t, http.MethodPost, url, body, fmt.Sprint("Idempotency-Key: ", n))
 				return err == nil && r.Status == 202
 			})
 			acked.Add(perRequest)
@@ -107,7 +111,8 @@ func TestOpenSearchHoldsEachEventOnceThroughKillsAndBlocks(t *testing.T) {
 func TestGitHubPayloadsAreIndexedOrDeadWithAReason(t *testing.T) {
 	t.Parallel()
 	search := testkit.OpenSearch(t)
-	data, err := os.ReadFile(filepath.Join(testkit.NeedNodeModule(t, "@octokit/webhooks-examples"), "api.github.com", "index.json"))
+	examples := testkit.NeedNodeModule(t, "@octokit/webhooks-examples")
+	data, err := os.ReadFile(filepath.Join(examples, "api.github.com", "index.json"))
 	var kinds []struct{ Examples []json.RawMessage }
 	if err != nil || json.Unmarshal(data, &kinds) != nil {
 		t.Fatal("cannot read the examples: ", err)
@@ -144,7 +149,131 @@ func TestADataStreamWorksByDefault(t *testing.T) {
 	d := testkit.Start(t, queueConfig(search.URL, "format: elasticsearch, index: "+stream))
 	d.Publish("q", `{"@timestamp":"2027-01-02T03:04:05Z"}`, `{"message":"no time"}`)
 	d.MustCtl("drain")
-	if dead := deadLetterLines(t, d, "q"); search.Count(stream) != 1 || len(dead) != 1 || !strings.Contains(dead[0].Reason, "timestamp") {
+	dead := deadLetterLines(t, d, "q")
+	if search.Count(stream) != 1 || len(dead) != 1 || !strings.Contains(dead[0].Reason, "timestamp") {
 		t.Fatalf("%d documents, %+v", search.Count(stream), dead)
+	}
+}
+
+func putPipeline(t *testing.T, search *testkit.Search, name, processors string) {
+	t.Helper()
+	search.Do(http.MethodPut, "/_ingest/pipeline/"+name, `{"processors":[`+processors+`]}`).Want(200)
+	t.Cleanup(func() { search.Do(http.MethodDelete, "/_ingest/pipeline/"+name, "") })
+}
+
+func wantNoDeadLetters(t *testing.T, d *testkit.Daemon) {
+	t.Helper()
+	if dead := deadLetterLines(t, d, "q"); len(dead) != 0 {
+		t.Fatalf("dead letters: %.1000v", dead)
+	}
+}
+
+// OpenSearch mixes up the results of the documents that a pipeline drops or fails.
+func TestOnlyTheDocumentThatAPipelineFailsIsADeadLetter(t *testing.T) {
+	t.Parallel()
+	search := testkit.OpenSearch(t)
+	for _, ids := range []string{"auto", "none"} {
+		index := search.Index()
+		putPipeline(t, search, index, `{"drop":{"if":"ctx.drop == true"}},{"fail":{"if":"ctx.bad == true","message":"bad"}}`)
+		d := testkit.Start(t, queueConfig(search.URL+"/"+index+"?pipeline="+index, "format: elasticsearch, document_id: "+ids))
+		d.Publish("q", append([]string{`{"bad":true}`, `{"drop":true}`}, testkit.Events(0, 50)...)...)
+		d.MustCtl("drain")
+		dead := d.MustCtl("dead", "list", "q", "--json")
+		if strings.Count(dead, "fail_processor") != 1 || strings.Contains(dead, "drop") || search.Count(index) != 50 {
+			t.Errorf("document_id %s: %d documents, and the dead letters %s", ids, search.Count(index), dead)
+		}
+	}
+}
+
+func TestWhatAnOperatorCanMendWaitsAndHoldsUpNothing(t *testing.T) {
+	t.Parallel()
+	search := testkit.OpenSearch(t)
+	name := search.Index()
+	put := func(path, body string) { search.Do(http.MethodPut, "/"+name+path, body).Want(200) }
+	put("-blocked", `{"settings":{"index.blocks.write":true}}`)
+	put("-closed", "")
+	search.Do(http.MethodPost, "/"+name+"-closed/_close", "").Want(200)
+	put("-old", `{"aliases":{"`+name+`-alias":{}}}`)
+	put("-new", `{"aliases":{"`+name+`-alias":{}}}`)
+	d := testkit.Start(t, queueConfig(search.URL, "format: elasticsearch, retry: {min: 5ms, max: 50ms, max_attempts: 2}"))
+	send := func(meta string) {
+		action := `{"create":{` + strings.ReplaceAll(meta, "NAME", name) + `}}`
+		wantItemStatuses(t, d.Post("/queues/q/_bulk", bulkLines(action, "{}")), "[201]")
+	}
+	send(`"_index":"NAME-closed"`)
+	testkit.Eventually(t, "the index to be named", func() bool {
+		return strings.Contains(d.Ctl("last-error", "q").Stdout, name+"-closed")
+	})
+	send(`"_index":"NAME-blocked"`)
+	send(`"_index":"NAME-alias"`)
+	send(`"_index":"NAME-later","require_alias":true`)
+	send(`"_index":"NAME-piped","pipeline":"NAME"`)
+	send(`"_index":"NAME-healthy"`)
+	search.WaitCount(name+"-healthy", 1)
+	d.Crash()
+	d.WaitCount("q", 5)
+
+	put("-blocked/_settings", `{"index.blocks.write":false}`)
+	search.Do(http.MethodPost, "/"+name+"-closed/_open", "").Want(200)
+	put("-new/_alias/"+name+"-alias", `{"is_write_index":true}`)
+	put("-old/_alias/"+name+"-later", "")
+	putPipeline(t, search, name, "")
+	d.MustCtl("drain")
+	search.WaitCount(name+"-*", 6)
+	wantNoDeadLetters(t, d)
+}
+
+func TestWhatOpenSearchDoesNotTakeIsLeftOut(t *testing.T) {
+	t.Parallel()
+	search := testkit.OpenSearch(t)
+	index := search.CreateIndex(`{"settings":{"index.append_only.enabled":true}}`)
+	d := testkit.Start(t, queueConfig(search.URL+"/"+index, "format: elasticsearch"))
+	for range 2 {
+		d.Post("/queues/q/_bulk?require_data_stream=true", bulkLines(
+			`{"index":{}}`, `{}`, `{"create":{"dynamic_templates":{"a":"b"}}}`, `{}`)).Want(200)
+		d.MustCtl("drain")
+	}
+	wantNoDeadLetters(t, d)
+	for _, notice := range []string{"refuses ids", "know require_data_stream", "know dynamic_templates"} {
+		if n := strings.Count(d.Logs(), notice); n != 1 || search.Count(index) != 4 {
+			t.Errorf("%d documents, and %q is logged %d times", search.Count(index), notice, n)
+		}
+	}
+}
+
+func TestARepeatedExternalVersionIsDelivered(t *testing.T) {
+	t.Parallel()
+	search := testkit.OpenSearch(t)
+	index := search.Index()
+	d := testkit.Start(t, queueConfig(search.URL+"/"+index, "format: elasticsearch"))
+	const action = `{"index":{"_id":"a","version":3,"version_type":"external"}}`
+	d.Post("/queues/q/_bulk", bulkLines(action, "{}", action, "{}")).Want(200)
+	d.MustCtl("drain")
+	wantNoDeadLetters(t, d)
+	search.Do(http.MethodGet, "/"+index+"/_doc/a", "").Want(200, `"_version":3`)
+}
+
+func TestFieldsChooseTheIndexAndTheLastVersionWins(t *testing.T) {
+	t.Parallel()
+	search := testkit.OpenSearch(t)
+	name := search.Index()
+	d := testkit.Start(t, queueConfig(search.URL,
+		"format: elasticsearch, concurrency: 4, id_field: _id, time_field: at, index: '"+name+"-{{app.name}}-%Y.%m'"))
+	events := []string{`{"n":"no field"}`, `{"_id":"x","app.name":"A b,\"}}","at":1582934400000}`}
+	const versions = 2000
+	for n := range versions {
+		events = append(events, fmt.Sprintf(`{"_id":%d,"app":{"name":"Web"},"at":"2021-03-04 05:06:07","n":%d}`, n%8, n))
+	}
+	d.Publish("q", events...)
+	d.MustCtl("drain")
+	documents := search.Documents(name + "-web-2021.03")
+	for n := versions - 8; n < versions; n++ {
+		if got := documents[strconv.Itoa(n%8)]; len(documents) != 8 || gjson.Get(got, "n").Int() != int64(n) {
+			t.Fatalf("the index holds %v", documents)
+		}
+	}
+	dead := deadLetterLines(t, d, "q")
+	if search.Count(name+"-a_b*-2020.02") != 1 || len(dead) != 1 || !strings.Contains(dead[0].Reason, "[app.name]") {
+		t.Errorf("%d documents in all, and the dead letters %+v", search.Count(name+"-*"), dead)
 	}
 }

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -31,17 +33,26 @@ const shipperToken = "a-token-of-some-length"
 // returns a function that hands it events, each a JSON object, for the index.
 type shipper func(t *testing.T, address *url.URL, index string) func(events []string)
 
+// numberFields says where the shippers that wrap an event put its number.
+var numberFields = map[string]string{"winston": "fields.n", "otel-exporter": "attributes.n"}
+
 // Each shipper sends a third of its events before an outage of OpenSearch, a
 // third during it and a third after it. The long form kills a server of its own.
 func TestShippersRideOutAnOutage(t *testing.T) {
 	t.Parallel()
-	shippers := map[string]shipper{"go-elasticsearch": goElasticsearch, "opensearch-go": goOpenSearch, "rsyslog": rsyslog}
+	shippers := map[string]shipper{
+		"go-elasticsearch": goElasticsearch, "opensearch-go": goOpenSearch, "rsyslog": rsyslog,
+		"elasticsearch-js": nodeShipper("@elastic/elasticsearch", "client.js"),
+		"winston":          nodeShipper("winston-elasticsearch", "winston.js"),
+		"otel-exporter":    otelExporter,
+	}
 	if os.Getenv("BULKHUB_FLUENT_BIT") != "" { // Debian and conda-forge have no package of it.
 		shippers["fluent-bit"] = fluentBit
 	}
 	search, destination, fail, restore := searchWithOutage(t)
 	prefix, third := search.Index()+"-", testkit.Size(500, 20_000)
-	d := testkit.Start(t, fmt.Sprintf("auth: {publish_token: %s}\nqueues: [{id: logs, format: elasticsearch, retry: {max: 1s}, url: %q}]", shipperToken, destination))
+	d := testkit.Start(t, fmt.Sprintf(`auth: {publish_token: %s}
+queues: [{id: logs, format: elasticsearch, retry: {max: 1s}, url: %q}]`, shipperToken, destination))
 	address, _ := url.Parse(d.URL + "/queues/logs")
 	var started []func([]string)
 	for name, start := range shippers {
@@ -56,7 +67,8 @@ func TestShippersRideOutAnOutage(t *testing.T) {
 		t.Helper()
 		for name := range shippers {
 			search.WaitCount(prefix+name, n)
-			stats := search.Do(http.MethodPost, "/"+prefix+name+"/_search", `{"size":0,"aggs":{"n":{"sum":{"field":"n"}}}}`).Want(http.StatusOK)
+			query := fmt.Sprintf(`{"size":0,"aggs":{"n":{"sum":{"field":%q}}}}`, cmp.Or(numberFields[name], "n"))
+			stats := search.Do(http.MethodPost, "/"+prefix+name+"/_search", query).Want(http.StatusOK)
 			if sum := gjson.Get(stats.Body, "aggregations.n.value").Int(); sum != int64(n*(n-1)/2) {
 				t.Errorf("%s: the index does not hold each of %d events once: their numbers add up to %d", name, n, sum)
 			}
@@ -98,7 +110,8 @@ func searchWithOutage(t *testing.T) (search *testkit.Search, address string, fai
 // which brings a thousand more to compile. It makes the root's product check itself.
 func goElasticsearch(t *testing.T, address *url.URL, index string) func([]string) {
 	transport, err := elastictransport.NewClient(
-		elastictransport.WithURLs(address), elastictransport.WithServiceToken(shipperToken), elastictransport.WithCompression())
+		elastictransport.WithURLs(address), elastictransport.WithServiceToken(shipperToken),
+		elastictransport.WithCompression())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -171,7 +184,8 @@ module(load="imptcp")
 module(load="omelasticsearch")
 template(name="raw" type="string" string="%%rawmsg%%")
 ruleset(name="ship") {
-  action(type="omelasticsearch" server=%q uid="any" pwd=%q searchIndex=%q template="raw" bulkmode="on" action.resumeRetryCount="-1")
+  action(type="omelasticsearch" server=%q uid="any" pwd=%q searchIndex=%q
+         template="raw" bulkmode="on" action.resumeRetryCount="-1")
 }
 input(type="imptcp" address=%q port=%q ruleset="ship")
 `, dir, address, shipperToken, index, host, port))
@@ -200,6 +214,54 @@ func fluentBit(t *testing.T, address *url.URL, index string) func([]string) {
 `, host, port, address.Hostname(), address.Port(), address.Path, shipperToken, index))
 	testkit.Command{Path: os.Getenv("BULKHUB_FLUENT_BIT"), Args: []string{"-c", config}}.Start(t)
 	return linesTo(t, listen)
+}
+
+// runShipper returns a function that runs a program once for each lot of events, which it reads as lines.
+func runShipper(t *testing.T, command testkit.Command) func([]string) {
+	return func(events []string) {
+		command.Stdin = strings.NewReader(strings.Join(events, "\n") + "\n")
+		if result := command.Run(t); result.Code != 0 {
+			t.Fatalf("%s: %+v", command, result)
+		}
+	}
+}
+
+func nodeShipper(module, script string) shipper {
+	return func(t *testing.T, address *url.URL, index string) func([]string) {
+		testkit.NeedNodeModule(t, module)
+		return runShipper(t, testkit.Command{
+			Path: testkit.Need(t, "node"),
+			Args: []string{filepath.Join("testdata", "shippers", script), address.String(), shipperToken, index},
+			Env:  []string{"NODE_PATH=" + testkit.NeedEnv(t, "BULKHUB_NODE_MODULES")},
+		})
+	}
+}
+
+// otelExporter runs the program that is built from testdata/otelexporter.
+func otelExporter(t *testing.T, address *url.URL, index string) func([]string) {
+	return runShipper(t, testkit.Command{
+		Path: testkit.NeedEnv(t, "BULKHUB_OTEL_EXPORTER"), Args: []string{address.String(), shipperToken, index},
+	})
+}
+
+// Fluentd's output uses this transport, and has it ask for the cluster's nodes every 10,000 requests.
+func TestFluentdsTransportGoesOnAfterSniffing(t *testing.T) {
+	t.Parallel()
+	ruby := testkit.Need(t, "ruby")
+	if (testkit.Command{Path: ruby, Args: []string{"-e", `require "elasticsearch/transport"`}}).Run(t).Code != 0 {
+		testkit.Missing(t, "ruby-elasticsearch-transport is not installed")
+	}
+	sink := testkit.NewSink(t)
+	sink.Respond(testkit.Bulk(nil))
+	d := testkit.Start(t, queueConfig(sink.URL, "format: elasticsearch, index: logs"))
+	sniffAfter := testkit.Size(20, 10_000)
+	script := filepath.Join("testdata", "shippers", "transport.rb")
+	command := testkit.Command{Path: ruby, Args: []string{script, d.URL + "/queues/q", strconv.Itoa(sniffAfter)}}
+	runShipper(t, command)(testkit.Events(0, sniffAfter+10))
+	d.MustCtl("drain")
+	if got := len(sink.Lines()) / 2; got != sniffAfter+10 {
+		t.Errorf("%d events of %d arrived", got, sniffAfter+10)
+	}
 }
 
 func writeShipperConfig(t *testing.T, dir, text string) string {
