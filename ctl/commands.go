@@ -52,7 +52,10 @@ type Summary struct {
 	Causes []Cause `json:"causes"`
 }
 
-// ImportRequest is a part of a file of Items. It is stored whole or not at all.
+// MaxImportRequest is the most bytes that an ImportRequest may have, and so the largest record.
+const MaxImportRequest = 256 << 20
+
+// ImportRequest is a part of a file of Items. If one record is bad, none is stored.
 type ImportRequest struct {
 	// Records holds whole JSON objects, as export prints them.
 	Records []byte
@@ -78,12 +81,12 @@ func (c *Client) Dead(ctx context.Context, id string, which Selection, page Page
 
 // ItemPage returns one page of Items, and the After of the next page, or "" if this is the last.
 func (c *Client) ItemPage(ctx context.Context, id string, which Selection, page Page) ([]Item, string, error) {
-	return c.page(ctx, queuePath(id, "items")+"?"+page.addTo(which.Query()).Encode())
+	return c.page(ctx, queuePath(id, "items"), which, page)
 }
 
 // DeadPage is ItemPage for dead letters.
 func (c *Client) DeadPage(ctx context.Context, id string, which Selection, page Page) ([]Item, string, error) {
-	return c.page(ctx, queuePath(id, "dead")+"?"+page.addTo(which.Query()).Encode())
+	return c.page(ctx, queuePath(id, "dead"), which, page)
 }
 
 // Count counts the selected waiting or retained items of a whole queue.

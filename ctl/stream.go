@@ -19,7 +19,8 @@ const streamBuffer = 64 << 10
 // connection look like a finished reply.
 type StreamEnd struct {
 	End bool `json:"end"`
-	// Next is set if a limit cut the list short. As a Page's After, it continues the list.
+	// Next is set if the request had the parameter `after`, and its limit cut
+	// the list short. As a Page's After, it continues the list.
 	Next string `json:"next,omitempty"`
 	// Error is set if the lines before this one are not all.
 	Error *Error `json:"error,omitempty"`
@@ -100,9 +101,11 @@ func Decode[T any](lines iter.Seq2[[]byte, error]) iter.Seq2[T, error] {
 }
 
 // page returns the items of a stream, and where the list continues.
-func (c *Client) page(ctx context.Context, path string) (items []Item, next string, _ error) {
+func (c *Client) page(ctx context.Context, path string, which Selection, page Page) (items []Item, next string, _ error) {
+	query := page.addTo(which.Query())
+	query.Set("after", page.After) // Even an empty one asks for Next.
 	var end StreamEnd
-	for item, err := range Decode[Item](c.stream(ctx, http.MethodGet, path, nil, &end)) {
+	for item, err := range Decode[Item](c.stream(ctx, http.MethodGet, path+"?"+query.Encode(), nil, &end)) {
 		if err != nil {
 			return nil, "", err
 		}

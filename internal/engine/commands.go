@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/bulkhub/bulkhub/ctl"
@@ -20,18 +21,17 @@ const (
 	opFlushNow op = "flush-now" // flush, and cut a back-off short
 	opPop      op = "pop"
 	opClear    op = "clear"
-	opMove     op = "move"
 	opDrop     op = "drop"
-	opReplay   op = "replay"
-	opPurge    op = "purge"
+	opTake     op = "take"     // run a job
+	opProgress op = "progress" // ask how far a job has come
+	opRelease  op = "release"  // delete the oldest retained items
 )
 
 // command is a request to a subqueue's worker, which may be on another node.
 type command struct {
 	Op    op
 	Mode  queue.Mode `json:",omitempty"`
-	To    string     `json:",omitempty"`
-	IDs   []queue.ID // nil for all
+	Job   *job       `json:",omitempty"`
 	Dead  bool       `json:",omitempty"`
 	Bytes uint64     `json:",omitempty"`
 }
@@ -40,10 +40,22 @@ type reply struct {
 	Status ctl.Subqueue `json:",omitzero"`
 	Item   *queue.Item  `json:",omitempty"`
 	Count  uint64       `json:",omitempty"`
+	// Result and Failure answer opTake.
+	Result  ctl.Result   `json:",omitzero"`
+	Failure *fault.Error `json:",omitempty"`
 }
 
-// commandLocks keep two commands from taking the same items out.
-type commandLocks struct{ waitingMu, deadMu sync.Mutex }
+// commandLocks is what a worker keeps for operators' commands.
+type commandLocks struct {
+	// areaMu keeps two commands from taking the same items out. It is held for a whole command.
+	areaMu [deadArea + 1]sync.Mutex
+	// deadMu and retainedMu are held while those cursors move, which is never for long.
+	deadMu, retainedMu sync.Mutex
+	// jobs has the progress, as a ctl.Result, of each running job by its id.
+	jobs sync.Map
+	// lastRetainWarning is when a failure to retain was last logged, in Unix nanoseconds.
+	lastRetainWarning atomic.Int64
+}
 
 func (s *Subqueue) call(ctx context.Context, c command) (reply, error) {
 	// In a cluster the Backend first brings the worker up to date, and keeps the lease here meanwhile.
@@ -72,15 +84,17 @@ func (w *worker) do(ctx context.Context, c command) (r reply, err error) {
 		r.Status = w.status()
 		r.Count, err = r.Status.Items, w.flush(r.Status, c.Op == opFlushNow)
 	case opPop:
-		r.Item, err = w.pop()
+		r.Item, err = w.pop(ctx)
 	case opClear:
-		r.Count, err = w.clear()
-	case opMove:
-		r.Count, err = w.move(ctx, c.To)
+		r.Count, err = w.clear(ctx)
 	case opDrop:
 		err = w.drop(c.Dead, c.Bytes)
-	case opReplay, opPurge:
-		r.Count, err = w.takeDead(ctx, c.IDs, c.Op == opReplay)
+	case opTake:
+		return jobReply(w.runJob(ctx, c.Job))
+	case opProgress:
+		r.Result = w.jobProgress(c.Job.ID)
+	case opRelease:
+		r.Count, err = w.releaseRetained(ctx, c.Bytes)
 	default:
 		err = fault.New(fault.Invalid, "the node that holds %s does not know the command %q; "+
 			"run the same release on every node", w.sub.name, c.Op)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 
@@ -13,6 +14,13 @@ import (
 // counters count a queue's items on this node. ctl.Counters says what each means.
 type counters struct {
 	published, replayed, delivered, rejected, removed, dropped, damaged atomic.Uint64
+	filtered, conditionErrors                                           atomic.Uint64
+}
+
+// CountShaped counts the events that `where` left out, and those on which it failed.
+func (q *Queue) CountShaped(filtered, conditionErrors uint64) {
+	q.count.filtered.Add(filtered)
+	q.count.conditionErrors.Add(conditionErrors)
 }
 
 // Counters returns what this node has counted.
@@ -22,6 +30,7 @@ func (q *Queue) Counters() ctl.Counters {
 		Published: c.published.Load(), Replayed: c.replayed.Load(),
 		Delivered: c.delivered.Load(), Rejected: c.rejected.Load(),
 		Removed: c.removed.Load(), Dropped: c.dropped.Load(), Damaged: c.damaged.Load(),
+		Filtered: c.filtered.Load(), ConditionErrors: c.conditionErrors.Load(),
 	}
 }
 
@@ -31,30 +40,93 @@ func (s *Subqueue) Status(ctx context.Context) (ctl.Subqueue, error) {
 	return r.Status, err
 }
 
-// Status asks each subqueue's worker. One that does not answer shows why as its error.
+// Status asks each subqueue's worker. One that does not answer has the state Unknown, and shows why as its error.
 func (q *Queue) Status(ctx context.Context) (ctl.Queue, error) {
-	dead, err := queue.Waiting(q.deadLog())
-	if err != nil {
+	return q.status(ctx, queue.Spaces(q.engine.Backend))
+}
+
+func (q *Queue) status(ctx context.Context, spaces []queue.Space) (ctl.Queue, error) {
+	status := ctl.Queue{ID: q.id, Counters: q.Counters()}
+	if err := q.addStored(&status); err != nil {
 		return ctl.Queue{}, err
 	}
-	status := ctl.Queue{
-		ID: q.id, Dead: dead.Items, DiskBytes: q.size(), Counters: q.Counters(), Warning: q.describeMismatch(),
+	if _, d := q.settings(); d != nil {
+		status.URL, status.Format = d.sink.URL, d.sink.Format
 	}
-	if storage, d := q.settings(); d != nil {
-		status.URL, status.Format, status.MaxSize = d.sink.URL, d.sink.Format, storage.MaxSize
+	if space := q.spaceAmong(spaces); space != nil {
+		status.Disk = new(diskOf(*space))
 	}
 	for _, sub := range q.Subqueues() {
 		subStatus, err := sub.Status(ctx)
 		if err != nil {
-			waiting, _ := queue.Waiting(sub.log)
-			subStatus = ctl.Subqueue{
-				Name: sub.name, State: ctl.Running, Activity: ctl.Retrying, Error: err.Error(),
-				Items: waiting.Items, Bytes: waiting.Bytes,
-			}
+			subStatus, err = sub.storedStatus(err)
+		}
+		if err != nil {
+			return ctl.Queue{}, err
 		}
 		status.Subqueues = append(status.Subqueues, subStatus)
 	}
+	status.Warning = cmp.Or(q.describeMismatch(), q.capacityWarning(&status))
+	addHints(&status)
 	return status, nil
+}
+
+// addStored fills in what the whole queue has in storage.
+func (q *Queue) addStored(status *ctl.Queue) error {
+	dead, err := queue.Waiting(q.deadLog())
+	if err != nil {
+		return err
+	}
+	status.Dead, status.DiskBytes = dead.Items, q.size()
+	if storage, d := q.settings(); d != nil {
+		status.MaxSize, status.Retain = storage.MaxSize, storage.Retain.Seconds()
+	}
+	if log := q.openRetainedLog(); log != nil {
+		retained, err := queue.Waiting(log)
+		if err != nil {
+			return err
+		}
+		status.Retained, status.RetainedBytes = retained.Items, log.Size()
+	}
+	return nil
+}
+
+// storedStatus is what storage alone can tell of a subqueue whose worker does not answer.
+func (s *Subqueue) storedStatus(why error) (ctl.Subqueue, error) {
+	status := ctl.Subqueue{Name: s.name, State: ctl.Unknown, Activity: ctl.Retrying, Error: why.Error()}
+	for _, log := range s.waitingLogs() {
+		waiting, err := queue.Waiting(log)
+		if err != nil {
+			return status, err
+		}
+		status.Items += waiting.Items
+		status.Bytes += waiting.Bytes
+	}
+	return status, nil
+}
+
+// Daemon returns the status of this node's storage.
+func (e *Engine) Daemon() ctl.Daemon {
+	status := ctl.Daemon{Node: e.Backend.Node(), Disks: []ctl.Disk{}}
+	spaces := queue.Spaces(e.Backend)
+	explained := false
+	for _, space := range spaces {
+		status.Disks = append(status.Disks, diskOf(space))
+		explained = explained || space.Refusal != nil
+	}
+	if err := e.Backend.Ready(); err != nil && !explained {
+		status.Warnings = append(status.Warnings, "events cannot be stored: "+err.Error())
+	}
+	status.Warnings = append(status.Warnings, e.oversizedCaps(spaces)...)
+	return status
+}
+
+func diskOf(space queue.Space) ctl.Disk {
+	disk := ctl.Disk{Path: space.Name, FreeBytes: uint64(max(0, space.Free)), TotalBytes: uint64(space.Total)}
+	if space.Refusal != nil {
+		disk.Error = space.Refusal.Error()
+	}
+	return disk
 }
 
 // Statuses returns every queue's status. In a cluster each takes round trips,
@@ -62,6 +134,7 @@ func (q *Queue) Status(ctx context.Context) (ctl.Queue, error) {
 func (e *Engine) Statuses(ctx context.Context) []ctl.Queue {
 	queues := e.Queues()
 	all := make([]ctl.Queue, len(queues))
+	spaces := queue.Spaces(e.Backend)
 	var group errgroup.Group
 	group.SetLimit(128)
 	for i, q := range queues {
@@ -69,9 +142,11 @@ func (e *Engine) Statuses(ctx context.Context) []ctl.Queue {
 			break
 		}
 		group.Go(func() error {
-			status, err := q.Status(ctx)
+			status, err := q.status(ctx, spaces)
 			if err != nil { // One queue's trouble must not hide the others.
-				status = ctl.Queue{ID: q.id, Warning: "status unknown: " + err.Error(), Subqueues: []ctl.Subqueue{}}
+				status = ctl.Queue{
+					ID: q.id, Unknown: true, Warning: "status unknown: " + err.Error(), Subqueues: []ctl.Subqueue{},
+				}
 			}
 			all[i] = status
 			return nil
@@ -99,17 +174,21 @@ func (q *Queue) Share(ctx context.Context) (ctl.Queue, error) {
 		if sub.index > 0 {
 			continue
 		}
-		if log := q.deadLog(); log.End().Items > 0 { // In a cluster, asking costs a round trip.
-			dead, err := queue.Waiting(log)
-			if err != nil {
-				return share, err
-			}
-			share.Dead = dead.Items
-		}
-		share.DiskBytes = q.size()
-		if storage, d := q.settings(); d != nil {
-			share.MaxSize = storage.MaxSize
+		if err := q.addStoredShare(&share); err != nil {
+			return share, err
 		}
 	}
 	return share, nil
+}
+
+// addStoredShare is addStored, but spares a cluster the round trip for a queue that has only waiting items.
+func (q *Queue) addStoredShare(share *ctl.Queue) error {
+	if q.deadLog().End().Items > 0 || q.openRetainedLog() != nil {
+		return q.addStored(share)
+	}
+	share.DiskBytes = q.size()
+	if storage, d := q.settings(); d != nil {
+		share.MaxSize = storage.MaxSize
+	}
+	return nil
 }

@@ -4,6 +4,7 @@ package selection
 
 import (
 	"bytes"
+	"maps"
 	"math"
 	"strings"
 	"time"
@@ -81,6 +82,9 @@ func (s *Selector) setPeriod(filter ctl.Filter, now time.Time) (err error) {
 	}
 	return nil
 }
+
+// IDs returns a copy of the set of ids that the selection lists, or nil if it lists none.
+func (s *Selector) IDs() map[queue.ID]struct{} { return maps.Clone(s.ids) }
 
 // Period returns the arrival times that can match, in Unix nanoseconds: from
 // since up to, but not including, until. An open end is the least or the greatest int64.

@@ -4,11 +4,10 @@ package control
 
 import (
 	"net/http"
-	"strconv"
 
 	"github.com/bulkhub/bulkhub/ctl"
-	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/engine"
+	"github.com/bulkhub/bulkhub/internal/ingest"
 	"github.com/bulkhub/bulkhub/internal/server"
 )
 
@@ -21,22 +20,37 @@ type Daemon struct {
 	// Reload applies the configuration file.
 	Reload     func() error
 	AdminToken func() string
+	// Writer checks what is imported against its queue's settings.
+	Writer *ingest.Writer
+	// Refusals returns the refused requests to a queue, or with "" all.
+	Refusals func(queue string) ctl.Refusals
 }
 
 // Routes returns the routes, all of which need server.Control.
 func Routes(d Daemon) []server.Route {
 	onQueue, onSubqueue := on(d.Engine.Queue), on(d.Engine.Subqueue)
+	if d.Refusals == nil {
+		d.Refusals = func(string) ctl.Refusals { return ctl.Refusals{} }
+	}
+	dead, remove := (*engine.Queue).SelectDead, (*engine.Selected).Remove
 	return []server.Route{
+		{Pattern: "GET /api/status", Handle: d.status},
 		{Pattern: "GET /api/queues", Handle: d.queues},
-		{Pattern: "GET /api/queues/{name}", Handle: onQueue(queueStatus)},
-		{Pattern: "GET /api/queues/{name}/items", Handle: onQueue(export)},
+		{Pattern: "GET /api/queues/{name}", Handle: onQueue(d.queueStatus)},
+		{Pattern: "GET /api/queues/{name}/items", Handle: onQueue(list((*engine.Queue).Select))},
+		{Pattern: "GET /api/queues/{name}/count", Handle: onQueue(tally((*engine.Queue).Select, (*engine.Selected).Count))},
 		{Pattern: "POST /api/queues/{name}/drain", Handle: onQueue(drain)},
 		{Pattern: "POST /api/queues/{name}/move", Handle: onQueue(d.move)},
-		{Pattern: "GET /api/queues/{name}/dead", Handle: onQueue(deadLetters)},
-		{Pattern: "POST /api/queues/{name}/dead/replay", Handle: onQueue(removeDead(engine.DeadLetters.Replay))},
-		{Pattern: "POST /api/queues/{name}/dead/purge", Handle: onQueue(removeDead(engine.DeadLetters.Purge))},
+		{Pattern: "POST /api/queues/{name}/remove", Handle: onQueue(take((*engine.Queue).Select, remove))},
+		{Pattern: "POST /api/queues/{name}/resend", Handle: onQueue(d.resend)},
+		{Pattern: "POST /api/queues/{name}/import", Handle: onQueue(d.importItems)},
+		{Pattern: "GET /api/queues/{name}/dead", Handle: onQueue(list(dead))},
+		{Pattern: "GET /api/queues/{name}/dead/count", Handle: onQueue(tally(dead, (*engine.Selected).Count))},
+		{Pattern: "GET /api/queues/{name}/dead/summary", Handle: onQueue(tally(dead, (*engine.Selected).Summary))},
+		{Pattern: "POST /api/queues/{name}/dead/replay", Handle: onQueue(take(dead, (*engine.Selected).Replay))},
+		{Pattern: "POST /api/queues/{name}/dead/purge", Handle: onQueue(take(dead, remove))},
 		{Pattern: "GET /api/subqueues/{name}", Handle: onSubqueue(subqueueDetail)},
-		{Pattern: "GET /api/subqueues/{name}/items", Handle: onSubqueue(head)},
+		{Pattern: "GET /api/subqueues/{name}/items", Handle: onSubqueue(list((*engine.Subqueue).Select))},
 		{Pattern: "POST /api/subqueues/{name}/stop", Handle: onSubqueue(order((*engine.Subqueue).Stop))},
 		{Pattern: "POST /api/subqueues/{name}/start", Handle: onSubqueue(order((*engine.Subqueue).Start))},
 		{Pattern: "POST /api/subqueues/{name}/start-one", Handle: onSubqueue(order((*engine.Subqueue).StartOne))},
@@ -68,17 +82,4 @@ func (d Daemon) reload(w http.ResponseWriter, _ *http.Request) error {
 
 func (d Daemon) token(w http.ResponseWriter, _ *http.Request) error {
 	return server.Reply(w, ctl.Token{Token: d.AdminToken()}, nil)
-}
-
-// limitOf returns ?limit, or 0 if there is none.
-func limitOf(r *http.Request) (uint64, error) {
-	query := r.URL.Query()
-	if !query.Has("limit") {
-		return 0, nil
-	}
-	limit, err := strconv.ParseUint(query.Get("limit"), 10, 64)
-	if err != nil || limit == 0 {
-		return 0, fault.New(fault.Invalid, "limit must be a whole number, 1 or more")
-	}
-	return limit, nil
 }

@@ -10,42 +10,31 @@ import (
 	"github.com/bulkhub/bulkhub/internal/server"
 )
 
+func (d Daemon) status(w http.ResponseWriter, _ *http.Request) error {
+	status := d.Engine.Daemon()
+	status.Refusals = d.Refusals("")
+	return server.Reply(w, status, nil)
+}
+
 func (d Daemon) queues(w http.ResponseWriter, r *http.Request) error {
-	return server.Reply(w, d.Engine.Statuses(r.Context()), r.Context().Err())
+	all := d.Engine.Statuses(r.Context())
+	if err := r.Context().Err(); err != nil {
+		return err
+	}
+	for i := range all {
+		all[i].Refusals = d.Refusals(all[i].ID)
+	}
+	return server.Reply(w, all, nil)
 }
 
-func queueStatus(w http.ResponseWriter, r *http.Request, q *engine.Queue) error {
+func (d Daemon) queueStatus(w http.ResponseWriter, r *http.Request, q *engine.Queue) error {
 	status, err := q.Status(r.Context())
+	status.Refusals = d.Refusals(q.ID())
 	return server.Reply(w, status, err)
-}
-
-func export(w http.ResponseWriter, r *http.Request, q *engine.Queue) error {
-	return streamItems(w, r, q.Export(r.Context()))
 }
 
 func drain(w http.ResponseWriter, r *http.Request, q *engine.Queue) error {
 	return server.Reply(w, struct{}{}, q.Drain(r.Context()))
-}
-
-func (d Daemon) move(w http.ResponseWriter, r *http.Request, from *engine.Queue) error {
-	var request ctl.MoveRequest
-	if err := server.ReadJSON(r, maxRequest, &request); err != nil {
-		return err
-	}
-	to, err := d.Engine.Queue(request.To)
-	if err != nil {
-		return err
-	}
-	n, err := from.MoveTo(r.Context(), to)
-	return replyCount(w, n, err)
-}
-
-// replyCount answers an order that takes items out, which can fail half way.
-func replyCount(w http.ResponseWriter, n uint64, err error) error {
-	if err = server.Explain(err); err != nil && n > 0 {
-		return fault.New(fault.From(err).Code, "%v (%d done before that)", err, n)
-	}
-	return server.Reply(w, ctl.Count{Count: n}, err)
 }
 
 func subqueueDetail(w http.ResponseWriter, r *http.Request, s *engine.Subqueue) error {
@@ -71,10 +60,6 @@ func order(give func(*engine.Subqueue, context.Context) error) handler[*engine.S
 	}
 }
 
-func head(w http.ResponseWriter, r *http.Request, s *engine.Subqueue) error {
-	return streamItems(w, r, s.Items(r.Context()))
-}
-
 func pop(w http.ResponseWriter, r *http.Request, s *engine.Subqueue) error {
 	item, err := s.Pop(r.Context())
 	if err != nil {
@@ -87,5 +72,5 @@ func pop(w http.ResponseWriter, r *http.Request, s *engine.Subqueue) error {
 
 func clearItems(w http.ResponseWriter, r *http.Request, s *engine.Subqueue) error {
 	n, err := s.Clear(r.Context())
-	return replyCount(w, n, err)
+	return server.Reply(w, ctl.Count{Count: n}, withCount(err, n))
 }

@@ -7,45 +7,116 @@ import (
 
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/selection"
 	"github.com/bulkhub/bulkhub/internal/server"
 )
 
 const chunkSize = 64 << 10
 
-// Stream answers with what ctl.Client.Lines reads: a line for each value, up
-// to limit unless that is 0, and then a ctl.StreamEnd. It returns an error
-// only if it has written nothing. appendJSON must append one object on one line.
-func Stream[T any](w http.ResponseWriter, values iter.Seq2[T, error], limit uint64, appendJSON func([]byte, *T) []byte) error {
+// stream writes what ctl.Client.Lines reads: one JSON object a line, and then a ctl.StreamEnd.
+type stream struct {
+	w     http.ResponseWriter
+	chunk []byte
+	lines uint64
+}
+
+func newStream(w http.ResponseWriter) *stream {
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	w.Header().Set("Cache-Control", "no-store")
+	return &stream{w: w}
+}
+
+// endLine ends the line that was appended to chunk. It reports whether the caller is still there.
+func (s *stream) endLine() bool {
+	s.chunk = append(s.chunk, '\n')
+	s.lines++
+	return len(s.chunk) < chunkSize || s.write()
+}
+
+func (s *stream) write() bool {
+	_, err := s.w.Write(s.chunk)
+	s.chunk = s.chunk[:0]
+	return err == nil
+}
+
+// send writes a line at once. A caller that has gone ends the request's context.
+func (s *stream) send(value any) {
+	s.lines++
+	s.write()
+	_ = json.NewEncoder(s.w).Encode(value)
+	_ = http.NewResponseController(s.w).Flush()
+}
+
+// end writes the last line. If there was none before, it returns the failure instead, for a reply with its status.
+func (s *stream) end(next string, failure error) error {
+	end := ctl.StreamEnd{End: true, Next: next}
+	if failure != nil {
+		if s.lines == 0 {
+			return failure
+		}
+		end.Error = fault.From(server.Explain(failure))
+	}
+	s.send(end)
+	return nil
+}
+
+// Stream answers with a line for each value, up to limit unless that is 0. It
+// returns an error only if it has written nothing. appendJSON must append one object on one line.
+func Stream[T any](
+	w http.ResponseWriter, values iter.Seq2[T, error], limit uint64, appendJSON func([]byte, *T) []byte,
+) error {
+	return streamPage(w, values, limit, appendJSON, nil)
+}
+
+// streamPage is Stream for a list that can be continued. next, unless it is
+// nil, says where the list continues after the value that was yielded last.
+func streamPage[T any](
+	w http.ResponseWriter, values iter.Seq2[T, error], limit uint64, appendJSON func([]byte, *T) []byte,
+	next func() string,
+) error {
 	var (
-		chunk []byte
+		out   = newStream(w)
 		value T // Declared once, since it escapes.
 		err   error
-		n     uint64
+		after string // set once the page is full
 	)
 	for value, err = range values {
 		if err != nil {
 			break
 		}
-		if chunk = append(appendJSON(chunk, &value), '\n'); len(chunk) >= chunkSize {
-			if _, err = w.Write(chunk); err != nil {
-				return nil //nolint:nilerr // The caller has gone.
+		if after != "" { // This value shows that there is another page.
+			return out.end(after, nil)
+		}
+		out.chunk = appendJSON(out.chunk, &value)
+		if !out.endLine() {
+			return nil
+		}
+		if out.lines == limit {
+			if next == nil {
+				break
 			}
-			chunk = chunk[:0]
-		}
-		if n++; n == limit {
-			break
+			after = next()
 		}
 	}
-	end := ctl.StreamEnd{End: true}
+	return out.end("", err)
+}
+
+// Follow answers with the result of work that may take long. With
+// ?progress=true the answer is a stream: what work reports, and then its result.
+// Otherwise work gets a nil Progress. work may report from one goroutine at a time.
+func Follow[R any](w http.ResponseWriter, r *http.Request, work func(ctl.Progress) (R, error)) error {
+	wanted, err := selection.Flag(r.URL.Query(), "progress")
 	if err != nil {
-		if n == 0 {
-			return err
-		}
-		end.Error = fault.From(server.Explain(err))
+		return err
 	}
-	_, _ = w.Write(chunk)
-	_ = json.NewEncoder(w).Encode(end) // The caller has gone.
-	return nil
+	if !wanted {
+		result, err := work(nil)
+		return server.Reply(w, result, err)
+	}
+	out := newStream(w)
+	result, err := work(func(sofar ctl.Result) { out.send(sofar) })
+	if err == nil {
+		out.send(result)
+	}
+	return out.end("", err)
 }

@@ -18,12 +18,15 @@ import (
 )
 
 func FuzzItemSurvivesJSON(f *testing.F) {
-	for _, seed := range []string{"", `{"a":"\u00e9 <b>"}`, "two\nlines\r\n", "\x00\x1b\u2028", "\xff\xfe", "\xed\xa0\x80"} {
+	for _, seed := range []string{
+		"", `{"a":"\u00e9 <b>"}`, "two\nlines\r\n", "\x00\x1b\u2028", "\xff\xfe", "\xed\xa0\x80",
+	} {
 		f.Add([]byte(seed), seed)
 	}
 	f.Fuzz(func(t *testing.T, data []byte, reason string) {
 		rejected := time.Unix(20, 5)
-		for _, meta := range []*queue.Meta{nil, {Rejection: &queue.Rejection{Time: rejected, Status: 400, Reason: reason}}} {
+		rejection := &queue.Rejection{Time: rejected, Status: 400, Reason: reason}
+		for _, meta := range []*queue.Meta{nil, {Rejection: rejection}} {
 			item := queue.Item{ID: queue.NewIDs(1), Time: 10, Data: data, Meta: meta}
 			line := appendItem(nil, &item)
 			var got ctl.Item
@@ -34,7 +37,8 @@ func FuzzItemSurvivesJSON(f *testing.F) {
 			if meta == nil {
 				right = right && got.Time.Equal(item.Arrived())
 			} else {
-				right = right && got.Time.Equal(rejected) && got.Arrived.Equal(item.Arrived()) && got.Status == 400 && got.Reason == string([]rune(reason))
+				right = right && got.Time.Equal(rejected) && got.Arrived.Equal(item.Arrived()) &&
+					got.Status == 400 && got.Reason == string([]rune(reason))
 			}
 			if !right {
 				t.Fatalf("%+v became %s", item, line)
@@ -45,7 +49,8 @@ func FuzzItemSurvivesJSON(f *testing.F) {
 
 // repeated yields one item n times, and then failure if there is one.
 func repeated(n int, failure error) iter.Seq2[queue.Item, error] {
-	item := queue.Item{Kind: queue.JSON, Data: []byte(`{` + strings.Repeat(`"field":"some ordinary text",`, 12) + `"n":1}`)}
+	event := `{` + strings.Repeat(`"field":"some ordinary text",`, 12) + `"n":1}`
+	item := queue.Item{Kind: queue.JSON, Data: []byte(event)}
 	return func(yield func(queue.Item, error) bool) {
 		for range n {
 			if !yield(item, nil) {
@@ -61,7 +66,7 @@ func repeated(n int, failure error) iter.Seq2[queue.Item, error] {
 // receive serves the items to the real client, and counts what it gets.
 func receive(t testing.TB, items iter.Seq2[queue.Item, error], query string) (n int, _ error) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := streamItems(w, r, items); err != nil {
+		if err := streamItems(w, r.URL.Query(), items, nil); err != nil {
 			server.WriteError(w, err)
 		}
 	}))
