@@ -17,10 +17,16 @@ func init() {
 	}{
 		{name: "ndjson", about: "the standard queue", queue: ndjson},
 		{name: "jsonarray", about: "format jsonarray", queue: "format: jsonarray, max_items: 5000"},
-		{name: "custom", about: "format custom, an item for each line or else each request", queue: "format: custom, max_items: 5000"},
+		{
+			name: "custom", about: "format custom, an item for each line or else each request",
+			queue: "format: custom, max_items: 5000",
+		},
 		{name: "gzip-in", about: "compressed requests", queue: ndjson, gzip: true},
 		{name: "gzip-out", about: "compressed deliveries", queue: ndjson + ", compression: gzip"},
-		{name: "sigv4", about: "signed deliveries", queue: ndjson + `, aws_sigv4: "aws:amz:us-east-1:es", username: bench, password: bench`},
+		{
+			name: "sigv4", about: "signed deliveries",
+			queue: ndjson + `, aws_sigv4: "aws:amz:us-east-1:es", username: bench, password: bench`,
+		},
 		{name: "key", about: "4 subqueues chosen by a field", queue: ndjson + ", key: host, concurrency: 4"},
 	}
 	for _, shape := range shapes {

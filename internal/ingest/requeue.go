@@ -10,12 +10,16 @@ import (
 
 // Requeue stores items that have been stored before in a queue, with their ids
 // and arrival times. It is how operators' commands write, and may change items.
+// A replay stores them as they are. Anything else applies the queue's remove, but not its where or set.
 func (w *Writer) Requeue(queueID string, items []queue.Item, origin engine.Origin) error {
 	now := time.Now().UnixNano()
 	queue.EditMeta(items, func(m *queue.Meta) {
-		m.Rejection, m.Delivered = nil, 0
+		m.Rejection = nil
+		m.Deferral = nil
+		m.Delivered = 0
+		m.Attempts = 0
 		if origin != engine.Moved {
-			m.Queued, m.Attempts = now, 0 // The item's age and its attempts start afresh.
+			m.Queued = now // The item's age starts afresh.
 		}
 	})
 	write := w.Begin(auth.Daemon)

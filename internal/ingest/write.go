@@ -144,6 +144,7 @@ func (w *Write) Commit() error {
 		return err
 	}
 	for _, c := range w.counts {
+		c.queue.CountShaped(uint64(c.filtered), uint64(c.conditionErrors))
 		c.queue.CountInvalid(uint64(c.invalid))
 	}
 	if w.unrouted > 0 {
