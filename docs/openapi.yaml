@@ -111,6 +111,7 @@ paths:
               schema:
                 type: object
                 properties: {took: {type: integer}, errors: {type: boolean}, items: {type: array, items: {type: object}}}
+        "429": *later
         "503": *later
         default: *error
     put: *bulk
@@ -118,11 +119,42 @@ paths:
   /queues/{id}/{index}/_bulk: &indexBulkPath
     parameters:
       - $ref: "#/components/parameters/Id"
-      - {name: index, in: path, required: true, description: For each action that names none., schema: {type: string}}
+      - &index {name: index, in: path, required: true, description: For each action that names none., schema: {type: string}}
     post: *bulk
     put: *bulk
   /queues/{id}/{index}/_bulk/: *indexBulkPath
-  /queues/{id}/{api}:
+  /queues/{id}/{index}/_doc: &docPath
+    parameters: [$ref: "#/components/parameters/Id", *index]
+    post: &doc
+      tags: [Elasticsearch]
+      summary: Store one document, as one action
+      security: *publish
+      parameters:
+        - {name: op_type, in: query, schema: {type: string, enum: [index, create]}}
+        - {name: pipeline, in: query, schema: {type: string}}
+        - {name: routing, in: query, schema: {type: string}}
+        - {name: version, in: query, schema: {type: integer}}
+        - {name: version_type, in: query, schema: {type: string}}
+        - {name: if_seq_no, in: query, schema: {type: integer}}
+        - {name: if_primary_term, in: query, schema: {type: integer}}
+        - $ref: "#/components/parameters/IdempotencyKey"
+        - $ref: "#/components/parameters/ContentEncoding"
+      requestBody: {required: true, content: *object}
+      responses:
+        "201": {description: The document is synced to disk. The cluster has yet to see it., content: *object}
+        "429": *later
+        "503": *later
+        default: *error
+  /queues/{id}/{index}/_doc/: *docPath
+  /queues/{id}/{index}/_doc/{doc}: &namedDocPath
+    parameters:
+      - $ref: "#/components/parameters/Id"
+      - *index
+      - {name: doc, in: path, required: true, description: The document's _id., schema: {type: string}}
+    post: *doc
+    put: *doc
+  /queues/{id}/{index}/_create/{doc}: *namedDocPath
+  /queues/{id}/{api}: &probePath
     x-any-method: true
     parameters:
       - $ref: "#/components/parameters/Id"
@@ -130,16 +162,33 @@ paths:
     get: &probe
       tags: [Elasticsearch]
       summary: Answer a shipper's probe
-      description: Probes of health, licence, nodes and templates get a fixed answer. Anything else is refused with advice.
+      description: >-
+        Probes of health and licence, and _refresh, get a fixed answer. A question about one template, policy or
+        pipeline gets the destination's yes or no. Anything else is refused with advice.
       security: *publish
       responses: *probed
-  /queues/{id}/{api}/{rest}:
+  /queues/{id}/{api}/{rest}: &deepProbePath
     x-any-method: true
     parameters:
       - $ref: "#/components/parameters/Id"
       - *api
       - $ref: "#/components/parameters/Rest"
     get: *probe
+
+  # An endpoint takes the same Elasticsearch routes. They need a publisher's right even if its id is a UUID.
+  /publish/{id}/:
+    parameters: [$ref: "#/components/parameters/Id"]
+    get: *describe
+  /publish/{id}/_bulk: *bulkPath
+  /publish/{id}/_bulk/: *bulkPath
+  /publish/{id}/{index}/_bulk: *indexBulkPath
+  /publish/{id}/{index}/_bulk/: *indexBulkPath
+  /publish/{id}/{index}/_doc: *docPath
+  /publish/{id}/{index}/_doc/: *docPath
+  /publish/{id}/{index}/_doc/{doc}: *namedDocPath
+  /publish/{id}/{index}/_create/{doc}: *namedDocPath
+  /publish/{id}/{api}: *probePath
+  /publish/{id}/{api}/{rest}: *deepProbePath
 
   /publish/{id}:
     x-public-listen: true

@@ -40,7 +40,8 @@ func (h *Hub) newFeatures() []feature.Feature {
 		otlp.Routes(d),
 		registration.Routes(d),
 		feature.Routes(control.Routes(control.Daemon{
-			Engine: d.Engine, Reload: h.Reload, AdminToken: func() string { return gate().AdminToken },
+			Engine: d.Engine, Writer: d.Writer, Refusals: h.monitor.Refusals.Status,
+			Reload: h.Reload, AdminToken: func() string { return gate().AdminToken },
 		})),
 		feature.Routes(dashboard.Routes(dashboard.Daemon{
 			Gate: gate, Node: d.Backend.Node(),

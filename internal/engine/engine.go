@@ -38,6 +38,8 @@ type Engine struct {
 	Options
 	shared queue.Shared // nil on a lone node
 
+	stopSweeper func()
+
 	// changeMu is held while the set of queues, or a queue's settings or logs, change.
 	changeMu    sync.Mutex
 	toResize    map[*Queue]struct{} // the queues whose logs do not fit their settings yet
@@ -53,6 +55,7 @@ type Engine struct {
 func Open(opts Options) (*Engine, error) {
 	e := &Engine{Options: opts, queues: map[string]*Queue{}, toResize: map[*Queue]struct{}{}}
 	e.shared, _ = opts.Backend.(queue.Shared)
+	e.stopSweeper = e.startSweeper()
 	if err := e.openStoredLogs(); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
@@ -142,6 +145,7 @@ func (e *Engine) Subqueue(name string) (*Subqueue, error) {
 
 // Close stops delivering and closes every log. It leaves the Backend open.
 func (e *Engine) Close() error {
+	e.stopSweeper()
 	e.changeMu.Lock()
 	defer e.changeMu.Unlock()
 	e.closed = true

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/internal/testkit"
@@ -168,6 +169,14 @@ func (m *modelRun) list(items iter.Seq2[queue.Item, error]) (all []queue.Item) {
 	return all
 }
 
+func (m *modelRun) deadLetters(q *engine.Queue) []queue.Item {
+	all, err := q.SelectDead(ctl.Selection{All: true})
+	if !m.ok(err) {
+		return nil
+	}
+	return m.list(all.Items(m.t.Context(), ""))
+}
+
 func (m *modelRun) stored() (events []*modelEvent) {
 	for _, q := range m.engine.Queues() {
 		for _, sub := range q.Subqueues() {
@@ -175,7 +184,7 @@ func (m *modelRun) stored() (events []*modelEvent) {
 				events = append(events, &modelEvent{id: it.ID, queue: q.ID(), subqueue: sub.Name(), place: it.At.Items})
 			}
 		}
-		for _, it := range m.list(q.Dead().Items(m.t.Context())) {
+		for _, it := range m.deadLetters(q) {
 			events = append(events, &modelEvent{id: it.ID, queue: q.ID(), dead: true})
 		}
 	}
@@ -354,9 +363,6 @@ func (m *modelRun) clear() {
 			m.t.Logf("clear %s", sub.Name())
 			q := sub.Queue()
 			m.forget(q.ID(), false, items...)
-			if !q.Configured() && m.waiting(q) == uint64(len(items)) {
-				m.forget(q.ID(), true, m.list(q.Dead().Items(m.t.Context()))...)
-			}
 			if n, err := sub.Clear(m.t.Context()); m.ok(err) && n != uint64(len(items)) {
 				m.t.Errorf("cleared %d of %d", n, len(items))
 			}
@@ -371,19 +377,24 @@ func (m *modelRun) takeDead() {
 		if q == nil {
 			return
 		}
-		dead := m.list(q.Dead().Items(m.t.Context()))
+		dead := m.deadLetters(q)
 		if len(dead) == 0 {
 			return
 		}
-		var ids []queue.ID
+		which := ctl.Selection{All: true}
 		if one {
-			ids = []queue.ID{dead[len(dead)/2].ID}
-			dead = slices.DeleteFunc(dead, func(it queue.Item) bool { return it.ID != ids[0] })
+			id := dead[len(dead)/2].ID
+			which = ctl.Selection{IDs: []string{id.String()}}
+			dead = slices.DeleteFunc(dead, func(it queue.Item) bool { return it.ID != id })
+		}
+		selected, err := q.SelectDead(which)
+		if !m.ok(err) {
+			return
 		}
 		m.t.Logf("take %d dead letters from %s; replay: %v", len(dead), q.ID(), replay)
-		take := q.Dead().Purge
+		take := selected.Remove
 		if replay {
-			take = q.Dead().Replay
+			take = selected.Replay
 			m.locked(func() {
 				for _, it := range dead {
 					m.relocate(m.find(it.ID, q.ID(), true), q.ID())
@@ -392,8 +403,8 @@ func (m *modelRun) takeDead() {
 		} else {
 			m.forget(q.ID(), true, dead...)
 		}
-		if n, err := take(m.t.Context(), ids); m.ok(err) && n != uint64(len(dead)) {
-			m.t.Errorf("took %d", n)
+		if took, err := take(m.t.Context(), nil); m.ok(err) && took.Count != uint64(len(dead)) {
+			m.t.Errorf("took %d", took.Count)
 		}
 	})
 }
@@ -415,11 +426,11 @@ func (m *modelRun) move() {
 			}
 		}
 	})
-	_, err := from.MoveTo(m.t.Context(), to)
+	err := m.moveAll(from, to)
 	for fault.Is(err, fault.Unavailable) && !m.backend.blown() { // An empty subqueue, or the orphan, went meanwhile.
 		err = nil
 		if slices.Contains(m.engine.Queues(), from) {
-			_, err = from.MoveTo(m.t.Context(), to)
+			err = m.moveAll(from, to)
 		}
 	}
 	if m.ok(err) {
@@ -432,6 +443,14 @@ func (m *modelRun) move() {
 			m.from, m.to = "", ""
 		})
 	}
+}
+
+func (m *modelRun) moveAll(from, to *engine.Queue) error {
+	all, err := from.Select(ctl.Selection{All: true})
+	if err == nil {
+		_, err = all.MoveTo(m.t.Context(), to, nil)
+	}
+	return err
 }
 
 // finish requires everything that waits to be delivered once the destination works.
