@@ -48,7 +48,7 @@ func inboxIntake(t *trial) error {
 	if err := p.run(); err != nil {
 		return err
 	}
-	summary, err := c.InboxSummary(context.Background(), "bench")
+	summary, err := c.InboxSummary(context.Background(), ctl.RecordQuery{Sender: "bench"})
 	t.record(p.requests, time.Since(p.began))
 	t.result.Lost, t.result.AckP99 = p.requests-int(summary.Records), millis(quantile(p.took, 0.99))
 	return err
@@ -96,7 +96,7 @@ func inboxMillion(t *trial) error {
 	if err := t.timed("page after deletes", func() error { return wantFullPage(c, ctl.RecordQuery{}) }); err != nil {
 		return err
 	}
-	summary, err := c.InboxSummary(context.Background(), "")
+	summary, err := c.InboxSummary(context.Background(), ctl.RecordQuery{})
 	t.record(total, filling)
 	t.result.Lost = total - deleted - int(summary.Records)
 	return err
@@ -122,7 +122,7 @@ func deleteEveryOther(c *ctl.Client, total int) error {
 			}
 			defer own.Close()
 			for id := 2 + 2*w; id <= total && err == nil; id += 2 * workers {
-				err = own.Call(context.Background(), "DELETE", fmt.Sprint("/api/inbox/", id), nil, nil)
+				err = own.DeleteRecord(context.Background(), uint64(id))
 			}
 			return err
 		})

@@ -7,6 +7,8 @@ import (
 	"net/url"
 	"strconv"
 	"time"
+
+	"github.com/bulkhub/bulkhub/schema"
 )
 
 // Record is a request that the inbox has stored.
@@ -26,6 +28,11 @@ type Record struct {
 	// Text holds the body if it is UTF-8, and Binary if it is not.
 	Text   *string `json:"body,omitempty"`
 	Binary []byte  `json:"body_base64,omitempty"`
+	// Verified says that its signature was checked when it arrived.
+	Verified bool `json:"verified,omitempty"`
+	// ClaimedUntil is set while a worker has claimed the record, and Deleted if it is retained.
+	ClaimedUntil time.Time `json:"claimed_until,omitzero"`
+	Deleted      time.Time `json:"deleted,omitzero"`
 }
 
 // Body returns the body's exact bytes.
@@ -39,6 +46,7 @@ func (r *Record) Body() string {
 // RecordQuery selects a page of records. The zero value is the oldest ones.
 type RecordQuery struct {
 	Sender string
+	Filter
 	// After and Before, if set, bound the ids, and are not included.
 	After, Before uint64
 	// Limit is the most records. A page of large ones is shorter, so only an empty page is the end.
@@ -49,47 +57,87 @@ type RecordQuery struct {
 }
 
 func (q RecordQuery) encode() string {
-	values := url.Values{}
-	for name, n := range map[string]uint64{"after": q.After, "before": q.Before, "limit": uint64(q.Limit), "preview": uint64(q.Preview)} {
-		if n > 0 {
-			values.Set(name, strconv.FormatUint(n, 10))
+	query := q.Query()
+	setText(query, "sender", q.Sender)
+	setNumber(query, "limit", q.Limit)
+	setNumber(query, "preview", q.Preview)
+	for name, id := range map[string]uint64{"after": q.After, "before": q.Before} {
+		if id > 0 {
+			query.Set(name, strconv.FormatUint(id, 10))
 		}
 	}
-	if q.Sender != "" {
-		values.Set("sender", q.Sender)
-	}
 	if q.Newest {
-		values.Set("order", "newest")
+		query.Set("order", "newest")
 	}
-	return values.Encode()
+	return query.Encode()
 }
 
-// RecordSelection names records: by their ids, or All, which Sender may narrow.
+// RecordSelection names the records that a command is for.
 type RecordSelection struct {
 	IDs    []uint64 `json:"ids,omitempty"`
 	All    bool     `json:"all,omitempty"`
 	Sender string   `json:"sender,omitempty"`
+	Filter
+	// Bound comes from a dry run, and leaves out the records that arrived after that.
+	Bound Term `json:"bound,omitempty"`
+	// DryRun makes the command count what it would take, and change nothing.
+	DryRun bool `json:"dry_run,omitempty"`
+}
+
+// Valid reports whether the selection has ids, or else a term or All. Only the last two go with a Sender.
+func (s RecordSelection) Valid() bool {
+	if len(s.IDs) > 0 {
+		return !s.All && s.Sender == ""
+	}
+	return s.IDs == nil && s.Narrows() || s.All
 }
 
 // InboxSummary says how much the inbox holds.
 type InboxSummary struct {
-	// Records counts those of the sender that was asked about, or all.
+	// Records counts those that were asked about.
 	Records   uint64 `json:"records"`
 	DiskBytes int64  `json:"disk_bytes"`
 	MaxSize   int64  `json:"max_size"`
+	// Retain is how long deleted records are kept.
+	Retain schema.Duration `json:"retain,omitempty"`
 	// Senders are the configured ones. With none, any name is taken.
 	Senders []string `json:"senders"`
 }
 
-// Replayed counts the records that a queue took again, and those that none did.
+// Replayed counts the records that a queue took again, and as Skipped those that none did.
 type Replayed struct {
-	Count   uint64 `json:"count"`
+	Result
 	Skipped uint64 `json:"skipped"`
 }
 
-// InboxSummary counts a sender's records, or with "" all.
-func (c *Client) InboxSummary(ctx context.Context, sender string) (InboxSummary, error) {
-	return call[InboxSummary](ctx, c, http.MethodGet, "/api/inbox/summary?"+RecordQuery{Sender: sender}.encode(), nil)
+// DefaultLease is how long a claim lasts if it does not say.
+const DefaultLease = 30 * time.Second
+
+// Claim asks for the oldest records that nobody has claimed. Every field is optional.
+type Claim struct {
+	Sender string `json:"sender,omitempty"`
+	// Limit is 1 by default.
+	Limit int              `json:"limit,omitempty"`
+	Lease *schema.Duration `json:"lease,omitempty"`
+	// After leaves out the records up to this id.
+	After uint64 `json:"after,omitempty"`
+}
+
+// Renewal moves the end of a claim to a Lease from now. A Lease of 0 gives the record up.
+type Renewal struct {
+	// ClaimedUntil is the end of the claim so far, which shows whose claim it is.
+	ClaimedUntil time.Time        `json:"claimed_until"`
+	Lease        *schema.Duration `json:"lease,omitempty"`
+}
+
+// Renewed has the new end of a claim.
+type Renewed struct {
+	ClaimedUntil time.Time `json:"claimed_until"`
+}
+
+// InboxSummary counts the records that q selects.
+func (c *Client) InboxSummary(ctx context.Context, q RecordQuery) (InboxSummary, error) {
+	return call[InboxSummary](ctx, c, http.MethodGet, "/api/inbox/summary?"+q.encode(), nil)
 }
 
 // RecordPage returns one page of records.
@@ -112,30 +160,55 @@ func (c *Client) Records(ctx context.Context, q RecordQuery) iter.Seq2[Record, e
 				if !yield(r, nil) || q.Limit == 1 {
 					return
 				}
-				if q.Limit = max(0, q.Limit-1); q.Newest {
-					q.Before = r.ID
-				} else {
-					q.After = r.ID
-				}
+				q.resumeAfter(r.ID)
 			}
 		}
 	}
 }
 
-func recordPath(id uint64) string { return "/api/inbox/" + strconv.FormatUint(id, 10) }
-
-// Record returns one record.
-func (c *Client) Record(ctx context.Context, id uint64) (Record, error) {
-	return call[Record](ctx, c, http.MethodGet, recordPath(id), nil)
+// resumeAfter makes q select what follows a record that it has selected.
+func (q *RecordQuery) resumeAfter(id uint64) {
+	q.Limit = max(0, q.Limit-1)
+	if q.Newest {
+		q.Before = id
+	} else {
+		q.After = id
+	}
 }
 
-// DeleteRecords deletes records durably, and returns how many. An unknown id changes nothing.
-func (c *Client) DeleteRecords(ctx context.Context, which RecordSelection) (uint64, error) {
-	n, err := call[Count](ctx, c, http.MethodPost, "/api/inbox/delete", which)
-	return n.Count, err
+func recordPath(id uint64) string { return "/api/inbox/" + strconv.FormatUint(id, 10) }
+
+// Record returns one waiting record, or with delivered a retained one.
+func (c *Client) Record(ctx context.Context, id uint64, delivered bool) (Record, error) {
+	return call[Record](ctx, c, http.MethodGet, recordPath(id)+"?"+Filter{Delivered: delivered}.Query().Encode(), nil)
+}
+
+// ClaimRecords returns records that no other claim gets until their ClaimedUntil.
+func (c *Client) ClaimRecords(ctx context.Context, claim Claim) ([]Record, error) {
+	return call[[]Record](ctx, c, http.MethodPost, "/api/inbox/claim", claim)
+}
+
+// RenewClaim fails with a conflict if another claim has got the record since.
+func (c *Client) RenewClaim(ctx context.Context, id uint64, renewal Renewal) (Renewed, error) {
+	return call[Renewed](ctx, c, http.MethodPost, recordPath(id)+"/renew", renewal)
+}
+
+// DeleteRecord deletes one record durably.
+func (c *Client) DeleteRecord(ctx context.Context, id uint64) error {
+	return c.Call(ctx, http.MethodDelete, recordPath(id), nil, nil)
+}
+
+// DeleteRecords deletes records durably. An unknown id changes nothing.
+func (c *Client) DeleteRecords(ctx context.Context, which RecordSelection, progress Progress) (Result, error) {
+	return c.command(ctx, "/api/inbox/delete", which, progress)
 }
 
 // ReplayRecords publishes and forwards records again, as their senders are now configured.
-func (c *Client) ReplayRecords(ctx context.Context, which RecordSelection) (Replayed, error) {
-	return call[Replayed](ctx, c, http.MethodPost, "/api/inbox/replay", which)
+func (c *Client) ReplayRecords(ctx context.Context, which RecordSelection, progress Progress) (Replayed, error) {
+	report := func(sofar Replayed) {
+		if progress != nil {
+			progress(sofar.Result)
+		}
+	}
+	return follow(ctx, c, http.MethodPost, "/api/inbox/replay", url.Values{}, which, report)
 }

@@ -24,7 +24,7 @@ func TestInboxOnAFullDisk(t *testing.T) {
 		for ; r.Status == 200; r = post(size) {
 			stored++
 		}
-		if r.Want(422); strings.Contains(r.Body, d.DataDir) {
+		if r.Want(503); strings.Contains(r.Body, d.DataDir) {
 			t.Errorf("a stranger is told a path: %s", r.Body)
 		}
 	}

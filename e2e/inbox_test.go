@@ -244,7 +244,7 @@ inbox:
 	fill := func(sender string) (n int) {
 		for ; ; n++ {
 			if r := d.Post("/hooks/"+sender, strings.Repeat("x", 700)); r.Status != 200 {
-				if r.Want(422, "max_size").Header.Get("Retry-After") == "" {
+				if r.Want(503, "max_size").Header.Get("Retry-After") == "" {
 					t.Error("the refusal has no Retry-After")
 				}
 				break

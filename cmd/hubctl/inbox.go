@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -47,41 +48,51 @@ func recordIDs(args []string) (ids []uint64, _ error) {
 
 func (a *app) inboxList() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "list",
-		Short:   "List records, oldest first",
-		Example: "  hubctl inbox list --newest -n 20\n  hubctl inbox list --sender github --json | jq -r .body",
-		Args:    arguments(0, 0),
+		Use:   "list",
+		Short: "List records, oldest first",
+		Example: `  hubctl inbox list --newest -n 20
+  hubctl inbox list --match 4711 --since 2h
+  hubctl inbox list --sender github --where 'action == "opened"' --json | jq -r .body`,
+		Args: arguments(0, 0),
 	}
 	var q ctl.RecordQuery
 	var limit uint32
 	senderFlag(cmd, &q.Sender)
+	filterFlags(cmd, &q.Filter)
+	deliveredFlag(cmd, &q.Filter)
 	cmd.Flags().Uint64Var(&q.After, "after", 0, "only the records after this `id`")
 	cmd.Flags().Uint32VarP(&limit, "limit", "n", 0, "only so many")
 	cmd.Flags().BoolVar(&q.Newest, "newest", false, "newest first")
 	cmd.RunE = a.run(func(ctx context.Context, c *ctl.Client, _ []string) error {
-		const columns, shown = "%-9s  %-20s  %-16s  %-7s  %-8s  %s", 60
-		if q.Limit = int(limit); !a.json {
-			q.Preview = 4*shown + 4
-		}
-		first := true
-		n, err := each(c.Records(ctx, q), func(r ctl.Record) error {
-			return a.print(r, func() {
-				if first {
-					a.line(columns, "ID", "TIME", "SENDER", "METHOD", "SIZE", "BODY")
-				}
-				first = false
-				a.line(columns, number(r.ID), timestamp(r.Timestamp), r.Sender, r.Method, byteSize(uint64(r.Size)), excerpt(r.Body(), shown))
-			})
-		})
-		switch {
-		case err != nil && n > 0:
-			return fmt.Errorf("the list is incomplete, after %s: %w", plural(n, "record"), err)
-		case err == nil && n == 0 && !a.json:
-			a.note("the inbox has no such records")
-		}
-		return err
+		q.Limit = int(limit)
+		return a.listRecords(ctx, c, q)
 	})
 	return cmd
+}
+
+func (a *app) listRecords(ctx context.Context, c *ctl.Client, q ctl.RecordQuery) error {
+	const columns, bodyWidth = "%-9s  %-20s  %-16s  %-7s  %-8s  %s", 60
+	if !a.json {
+		q.Preview = utf8.UTFMax * (bodyWidth + 1)
+	}
+	first := true
+	n, err := each(c.Records(ctx, q), func(r ctl.Record) error {
+		return a.print(r, func() {
+			if first {
+				a.line(columns, "ID", "TIME", "SENDER", "METHOD", "SIZE", "BODY")
+			}
+			first = false
+			a.line(columns, number(r.ID), timestamp(r.Timestamp), r.Sender, r.Method,
+				byteSize(uint64(r.Size)), excerpt(r.Body(), bodyWidth))
+		})
+	})
+	switch {
+	case err != nil && n > 0:
+		return fmt.Errorf("the list is incomplete, after %s: %w", plural(n, "record"), err)
+	case err == nil && n == 0 && !a.json:
+		a.note("the inbox has no such records")
+	}
+	return err
 }
 
 func (a *app) inboxShow() *cobra.Command {
@@ -92,12 +103,14 @@ func (a *app) inboxShow() *cobra.Command {
 		Args:    arguments(1, 1),
 	}
 	bodyOnly := cmd.Flags().Bool("body", false, "print the body alone, byte for byte")
+	var filter ctl.Filter
+	deliveredFlag(cmd, &filter)
 	cmd.RunE = a.run(func(ctx context.Context, c *ctl.Client, args []string) error {
 		ids, err := recordIDs(args)
 		if err != nil {
 			return err
 		}
-		r, err := c.Record(ctx, ids[0])
+		r, err := c.Record(ctx, ids[0], filter.Delivered)
 		switch {
 		case err != nil:
 			return err
@@ -119,6 +132,12 @@ func (o *output) record(r ctl.Record) error {
 	o.line("id: %d", r.ID)
 	o.line("sender: %s", r.Sender)
 	o.line("timestamp: %s", timestamp(r.Timestamp))
+	if !r.ClaimedUntil.IsZero() {
+		o.line("claimed-until: %s", timestamp(r.ClaimedUntil))
+	}
+	if !r.Deleted.IsZero() {
+		o.line("deleted: %s", timestamp(r.Deleted))
+	}
 	o.line("method: %s", r.Method)
 	o.line("path: %s", r.Path)
 	o.line("query: %s", redact.URL("?" + r.Query)[1:])
@@ -133,51 +152,76 @@ func (o *output) record(r ctl.Record) error {
 	return o.data(printable(r.Body()))
 }
 
-// selecting gives a command the arguments and flags that name records.
-func (a *app) selecting(cmd *cobra.Command, do func(context.Context, *ctl.Client, ctl.RecordSelection) error) *cobra.Command {
+// recordCommand is a command that changes the selected records.
+type recordCommand func(context.Context, *ctl.Client, ctl.RecordSelection) error
+
+// selectingRecords gives a command the arguments and flags that name records.
+func (a *app) selectingRecords(cmd *cobra.Command, do recordCommand) *cobra.Command {
 	var which ctl.RecordSelection
 	senderFlag(cmd, &which.Sender)
+	filterFlags(cmd, &which.Filter)
+	deliveredFlag(cmd, &which.Filter)
+	dryRunFlag(cmd, &which.DryRun)
 	cmd.Flags().BoolVarP(&which.All, "all", "a", false, "every record, or with --sender every one of that sender")
 	cmd.Args = arguments(0, -1)
 	cmd.RunE = a.run(func(ctx context.Context, c *ctl.Client, args []string) (err error) {
-		if which.All == (len(args) > 0) || which.Sender != "" && !which.All {
-			return usageError(cmd, "give either the ids of records, or --all, which --sender may narrow")
-		}
-		if which.IDs, err = recordIDs(args); err != nil {
+		which.IDs, err = recordIDs(args)
+		if err != nil {
 			return err
+		}
+		if !which.Valid() {
+			return usageError(cmd, "give the ids of records, a selection such as --match, or --all; "+
+				"--sender may narrow the last two")
 		}
 		return do(ctx, c, which)
 	})
 	return cmd
 }
 
+// recordsDone says what a command did, or in a dry run what it would do.
+func (a *app) recordsDone(which ctl.RecordSelection, result ctl.Result, did, wouldDo string) {
+	if which.DryRun {
+		did = wouldDo
+	}
+	a.line("%s %s", did, plural(result.Count, "record"))
+	if result.ConditionErrors > 0 {
+		a.note("the condition failed on %s, which it leaves out", plural(result.ConditionErrors, "record"))
+	}
+}
+
 func (a *app) inboxDelete() *cobra.Command {
-	return a.selecting(&cobra.Command{
-		Use:     "delete (ID… | --all)",
-		Short:   "Delete records for good",
-		Example: "  hubctl inbox delete 42 43\n  hubctl inbox delete --all --sender github",
+	return a.selectingRecords(&cobra.Command{
+		Use:   "delete (ID… | SELECTION | --all)",
+		Short: "Delete records; with --delivered, those that are retained",
+		Example: `  hubctl inbox delete 42 43
+  hubctl inbox delete --all --sender github
+  hubctl inbox delete --until 7d --dry-run`,
 	}, func(ctx context.Context, c *ctl.Client, which ctl.RecordSelection) error {
-		n, err := c.DeleteRecords(ctx, which)
+		result, err := c.DeleteRecords(ctx, which, nil)
 		if err != nil {
 			return err
 		}
-		return a.print(ctl.Count{Count: n}, func() { a.line("Deleted %s", plural(n, "record")) })
+		result.Bound = ""
+		return a.print(result, func() { a.recordsDone(which, result, "Deleted", "Would delete") })
 	})
 }
 
 func (a *app) inboxReplay() *cobra.Command {
-	return a.selecting(&cobra.Command{
-		Use:     "replay (ID… | --all)",
-		Short:   "Publish and forward records again, as their senders are now configured",
-		Example: "  hubctl inbox replay 42\n  hubctl inbox replay --all --sender github",
+	return a.selectingRecords(&cobra.Command{
+		Use:   "replay (ID… | SELECTION | --all)",
+		Short: "Publish and forward records again, as their senders are now configured",
+		Example: `  hubctl inbox replay 42
+  hubctl inbox replay --delivered --since 2h --sender github`,
 	}, func(ctx context.Context, c *ctl.Client, which ctl.RecordSelection) error {
-		done, err := c.ReplayRecords(ctx, which)
+		done, err := c.ReplayRecords(ctx, which, nil)
 		if err != nil {
 			return err
 		}
+		done.Bound = ""
 		return a.print(done, func() {
-			if a.line("Replayed %s", plural(done.Count, "record")); done.Skipped > 0 {
-				a.note("no queue took %s; replay one by its id to see why", plural(done.Skipped, "record"))
+			a.recordsDone(which, done.Result, "Replayed", "Would replay")
+			if done.Skipped > 0 {
+				a.note("no queue takes %s; replay one by its id to see why", plural(done.Skipped, "record"))
 			}
 		})
 	})

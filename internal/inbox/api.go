@@ -2,151 +2,166 @@ package inbox
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/inbox/store"
+	"github.com/bulkhub/bulkhub/internal/selection"
 	"github.com/bulkhub/bulkhub/internal/server"
+	"github.com/bulkhub/bulkhub/internal/server/auth"
+	"github.com/bulkhub/bulkhub/schema"
 )
 
 const (
 	defaultLimit = 100
 	maxLimit     = 1000
-	// maxSelection is the most ids in one order.
-	maxSelection = 10_000
 )
 
 func (in *inbox) apiRoutes() []server.Route {
 	return []server.Route{
-		{Pattern: "GET /api/inbox", Handle: server.Answer(in.list)},
-		{Pattern: "GET /api/inbox/summary", Handle: server.Answer(in.summary)},
-		{Pattern: "GET /api/inbox/{id}", Handle: server.Answer(in.show)},
-		{Pattern: "DELETE /api/inbox/{id}", Handle: in.deleteOne},
-		{Pattern: "POST /api/inbox/delete", Handle: server.Answer(in.deleteSelected)},
-		{Pattern: "POST /api/inbox/replay", Handle: server.Answer(in.replaySelected)},
+		{Pattern: "GET /api/inbox", Access: server.Inbox, Handle: answer(in.list)},
+		{Pattern: "GET /api/inbox/summary", Access: server.Inbox, Handle: answer(in.summary)},
+		{Pattern: "GET /api/inbox/{id}", Access: server.Inbox, Handle: answer(in.show)},
+		{Pattern: "DELETE /api/inbox/{id}", Access: server.Inbox, Handle: in.deleteOne},
+		{Pattern: "POST /api/inbox/{id}/renew", Access: server.Inbox, Handle: answer(in.renew)},
+		{Pattern: "POST /api/inbox/claim", Access: server.Inbox, Handle: answer(in.claim)},
+		{Pattern: "POST /api/inbox/delete", Access: server.Inbox, Handle: in.deleteSelected},
+		{Pattern: "POST /api/inbox/replay", Access: server.Control, Handle: in.replaySelected},
 	}
 }
 
-// parameters reads a URL's query. It ignores no mistake, since that would select other records.
-func parameters(r *http.Request) (q query, v view, err error) {
-	values, err := url.ParseQuery(r.URL.RawQuery)
+type handler = func(http.ResponseWriter, *http.Request) error
+
+// answer is server.Answer for a function that needs to know the caller.
+func answer[T any](get func(http.ResponseWriter, *http.Request) (T, error)) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		value, err := get(w, r)
+		return server.Reply(w, value, err)
+	}
+}
+
+// parameters reads a URL's query and keeps the first mistake. Ignoring one would select other records.
+type parameters struct {
+	url.Values
+	err error
+}
+
+// number returns 0 for a parameter that is absent.
+func (p *parameters) number(name string, least uint64) uint64 {
+	text := p.Get(name)
+	n, err := strconv.ParseUint(text, 10, 63)
+	if text != "" && (err != nil || n < least) {
+		p.err = cmp.Or(p.err, fault.New(fault.Invalid, "%s must be a whole number, %d or more", name, least))
+	}
+	return n
+}
+
+// is reports whether a parameter has the first of its two values.
+func (p *parameters) is(name, yes, no string) bool {
+	text := p.Get(name)
+	if text != "" && text != yes && text != no {
+		p.err = cmp.Or(p.err, fault.New(fault.Invalid, "%s must be %s or %s", name, yes, no))
+	}
+	return text == yes
+}
+
+// viewFor masks credentials for the dashboard, whatever it asks for.
+func viewFor(r *http.Request) view { return view{masked: auth.FromDashboard(r)} }
+
+// readQuery returns the records that a request's query selects, and how they are to be shown.
+func (in *inbox) readQuery(w http.ResponseWriter, r *http.Request) (*selector, view, error) {
+	v := viewFor(r)
+	values, err := selection.ParseQuery(r.URL.RawQuery)
 	if err != nil {
-		return q, v, fault.New(fault.Invalid, "cannot read the query: %v", err)
+		return nil, v, err
 	}
-	number := func(name string, least uint64) uint64 {
-		text := values.Get(name)
-		n, failure := strconv.ParseUint(text, 10, 63)
-		if text != "" && (failure != nil || n < least) {
-			err = fault.New(fault.Invalid, "%s must be a whole number, %d or more", name, least)
-		}
-		return n
+	which, err := selection.FromQuery(values)
+	if len(which.IDs) > 0 || which.Cause != "" || which.Bound != "" {
+		err = fault.New(fault.Invalid, "id, cause and bound do not apply to this route")
 	}
-	is := func(name, yes, no string) bool {
-		text := values.Get(name)
-		if text != "" && text != yes && text != no {
-			err = fault.New(fault.Invalid, "%s must be %s or %s", name, yes, no)
-		}
-		return text == yes
+	p := parameters{Values: values, err: err}
+	q := store.Query{
+		Range: store.Range{
+			Sender: p.Get("sender"), After: p.number("after", 0), Before: p.number("before", 1),
+			Newest: p.is("order", "newest", "oldest"),
+		},
+		Limit: int(min(cmp.Or(p.number("limit", 1), defaultLimit), maxLimit)),
 	}
-	q = query{
-		Sender: values.Get("sender"), After: number("after", 0), Before: number("before", 1),
-		Limit: int(min(cmp.Or(number("limit", 1), defaultLimit), maxLimit)), Newest: is("order", "newest", "oldest"),
+	v.preview = int(p.number("preview", 1))
+	v.masked = p.is("masked", "true", "false") || v.masked
+	if p.err != nil {
+		return nil, v, p.err
 	}
-	v = view{masked: is("masked", "true", "false") || server.FromDashboard(r), preview: int(number("preview", 1))}
-	return q, v, err
+	s, err := in.newSelector(server.CallerOf(w), q, which.Filter, time.Now())
+	return s, v, err
 }
 
-func idOf(r *http.Request) (uint64, error) {
+// readOne is readQuery for a route with a record's id in its path. Of a selection, only delivered applies.
+func (in *inbox) readOne(w http.ResponseWriter, r *http.Request) (*selector, view, error) {
+	s, v, err := in.readQuery(w, r)
+	if err != nil {
+		return nil, v, err
+	}
 	id, err := strconv.ParseUint(r.PathValue("id"), 10, 64)
 	if err != nil {
-		return 0, fault.New(fault.NotFound, "%.40q is not a record's id: those are whole numbers", r.PathValue("id"))
+		return nil, v, fault.New(fault.NotFound, "%.40q is not a record's id: those are whole numbers", r.PathValue("id"))
 	}
-	return id, nil
+	s.query = store.Query{Range: store.Range{IDs: []uint64{id}, Retained: s.query.Retained}, Visible: s.query.Visible}
+	return s, v, nil
 }
 
-func (in *inbox) list(r *http.Request) ([]ctl.Record, error) {
-	q, v, err := parameters(r)
+// one returns the record that readOne selected.
+func (s *selector) one(ctx context.Context) (store.Record, error) {
+	page, err := s.page(ctx)
+	if err != nil || len(page) == 0 {
+		return store.Record{}, cmp.Or(err, store.ErrNoRecord(s.query.IDs[0], s.query.Retained))
+	}
+	return page[0], nil
+}
+
+func (in *inbox) list(w http.ResponseWriter, r *http.Request) ([]ctl.Record, error) {
+	s, v, err := in.readQuery(w, r)
 	if err != nil {
 		return nil, err
 	}
-	records, err := in.store.page(r.Context(), q)
-	shown := make([]ctl.Record, len(records))
-	for i, rec := range records {
-		shown[i] = v.of(rec)
-	}
-	return shown, err
+	records, err := s.page(r.Context())
+	return v.ofEach(records), err
 }
 
-func (in *inbox) summary(r *http.Request) (ctl.InboxSummary, error) {
+func (in *inbox) show(w http.ResponseWriter, r *http.Request) (ctl.Record, error) {
+	s, v, err := in.readOne(w, r)
+	if err != nil {
+		return ctl.Record{}, err
+	}
+	record, err := s.one(r.Context())
+	if err != nil {
+		return ctl.Record{}, err
+	}
+	return v.of(&record), nil
+}
+
+func (in *inbox) summary(w http.ResponseWriter, r *http.Request) (ctl.InboxSummary, error) {
+	s, _, err := in.readQuery(w, r)
+	if err != nil {
+		return ctl.InboxSummary{}, err
+	}
 	summary := ctl.InboxSummary{
-		DiskBytes: in.store.log.Size(), MaxSize: in.store.maxSize.Load(),
-		Senders: append([]string{}, slices.Sorted(maps.Keys(in.senders))...),
+		DiskBytes: in.store.Size(), MaxSize: in.store.MaxSize(), Retain: schema.Duration(in.store.Retention()),
+		Senders: []string{},
 	}
-	q, _, err := parameters(r)
-	if err == nil {
-		summary.Records, err = in.store.count(r.Context(), q.Sender)
+	for _, name := range slices.Sorted(maps.Keys(in.senders)) {
+		if server.CallerOf(w).May(auth.Inbox, name) {
+			summary.Senders = append(summary.Senders, name)
+		}
 	}
+	s.query.Limit = 0
+	summary.Records, err = s.count(r.Context())
 	return summary, err
-}
-
-func (in *inbox) show(r *http.Request) (ctl.Record, error) {
-	_, v, err := parameters(r)
-	if err != nil {
-		return ctl.Record{}, err
-	}
-	id, err := idOf(r)
-	if err != nil {
-		return ctl.Record{}, err
-	}
-	records, err := in.store.get(r.Context(), id)
-	if err != nil {
-		return ctl.Record{}, err
-	}
-	return v.of(records[0]), nil
-}
-
-func (in *inbox) deleteOne(w http.ResponseWriter, r *http.Request) error {
-	id, err := idOf(r)
-	if err == nil {
-		_, err = in.store.delete(r.Context(), id)
-	}
-	if err == nil {
-		w.WriteHeader(http.StatusNoContent)
-	}
-	return server.Explain(err)
-}
-
-// selection returns the ids sorted, and each once.
-func selection(r *http.Request) (which ctl.RecordSelection, _ error) {
-	if server.ReadJSON(r, 32*maxSelection, &which) != nil || which.All == (len(which.IDs) > 0) || which.Sender != "" && !which.All || len(which.IDs) > maxSelection {
-		return which, fault.New(fault.Invalid, `give {"ids":[…]} with up to %d numbers, or {"all":true}, to which "sender" may be added`, maxSelection)
-	}
-	slices.Sort(which.IDs)
-	which.IDs = slices.Compact(which.IDs)
-	return which, nil
-}
-
-func (in *inbox) deleteSelected(r *http.Request) (n ctl.Count, _ error) {
-	which, err := selection(r)
-	switch {
-	case err != nil:
-	case which.All:
-		n.Count, err = in.store.deleteAll(r.Context(), which.Sender)
-		in.Logger.Info("an operator cleared the inbox", "sender", which.Sender, "records", n.Count, "error", err)
-	default:
-		n.Count, err = in.store.delete(r.Context(), which.IDs...)
-	}
-	return n, err
-}
-
-func (in *inbox) replaySelected(r *http.Request) (ctl.Replayed, error) {
-	which, err := selection(r)
-	if err != nil {
-		return ctl.Replayed{}, err
-	}
-	return in.replay(r.Context(), which)
 }

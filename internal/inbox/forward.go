@@ -1,13 +1,16 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"net/http"
 	"strings"
 	"time"
 
 	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/internal/base/redact"
 	"github.com/bulkhub/bulkhub/internal/base/signature"
 	"github.com/bulkhub/bulkhub/internal/ingest"
 	httpsink "github.com/bulkhub/bulkhub/internal/sink/http"
@@ -16,10 +19,8 @@ import (
 	"github.com/bulkhub/bulkhub/schema"
 )
 
-// queryHeader carries a request's query among a queued item's headers. No real header has a colon.
-const queryHeader = ":query"
-
-func (in *inbox) addForward(write *ingest.Write, s *schema.Sender, r record) error {
+// addForward gives a request to its sender's forward queue, if it has one.
+func addForward(write *ingest.Write, s *schema.Sender, request *queue.Item) error {
 	if s.Forward == nil {
 		return nil
 	}
@@ -27,16 +28,16 @@ func (in *inbox) addForward(write *ingest.Write, s *schema.Sender, r record) err
 	if err != nil {
 		return err
 	}
-	header := relayed(r.header())
-	if query := r.tag(tagQuery); query != "" {
-		header[queryHeader] = []string{query}
+	m := request.Meta
+	meta := &queue.Meta{
+		Method: m.Method, Path: m.Path, Query: m.Query, Header: relayedHeader(m.Header), Verified: m.Verified,
 	}
-	return write.Add(route, []queue.Item{{ID: r.ID, Time: time.Now().UnixNano(), Data: r.Data, Meta: &queue.Meta{Method: r.Meta.Method, Header: header}}})
+	return write.Add(route, []queue.Item{{ID: request.ID, Time: time.Now().UnixNano(), Data: request.Data, Meta: meta}})
 }
 
-// relayed leaves out what concerns the way here, or the reply, which the sender
+// relayedHeader leaves out what concerns the way here, or the reply, which the sender
 // never sees. httpsink.Sender drops the standard hop-by-hop headers.
-func relayed(header http.Header) http.Header {
+func relayedHeader(header http.Header) http.Header {
 	out := maps.Clone(header)
 	for _, list := range header["Connection"] {
 		for name := range strings.SplitSeq(list, ",") {
@@ -54,12 +55,15 @@ func relayed(header http.Header) http.Header {
 }
 
 func (s *sender) forwardSpec() topology.QueueSpec {
-	spec := topology.QueueSpec{Settings: *s.Forward, NewSender: func(string) (batcher.Sender, error) {
-		destination, err := httpsink.New(*s.Forward)
-		return relay{destination, s.verifier}, err
-	}}
+	spec := topology.QueueSpec{Settings: *s.Forward}
+	var secrets []string
 	if s.Verify != nil {
-		spec.DependsOn = s.Verify.Scheme + " " + s.Verify.Secrets.First()
+		secrets = s.Verify.Secrets
+		spec.DependsOn = fmt.Sprintf("%q", *s.Verify)
+	}
+	spec.NewSender = func(string) (batcher.Sender, error) {
+		destination, err := httpsink.New(*s.Forward)
+		return relay{destination, s.verifier, redact.New(secrets...).Text}, err
 	}
 	return spec
 }
@@ -67,41 +71,63 @@ func (s *sender) forwardSpec() topology.QueueSpec {
 // relay sends each item as the request that it arrived in.
 type relay struct {
 	*httpsink.Sender
-	verifier *signature.Verifier
+	verifier *signature.Verifier // nil if the sender has no verify
+	// maskSecrets is for the receiver's answer, which may quote a header that holds the secret.
+	maskSecrets func(string) string
 }
 
 // Send implements batcher.Sender.
 func (f relay) Send(ctx context.Context, items []queue.Item) batcher.Result {
 	it := &items[0]
-	r := httpsink.Request{Body: it.Data, ID: it.ID.String()}
-	if it.Meta != nil {
-		r.Method, r.Header = it.Meta.Method, it.Meta.Header
-	}
-	if query, ok := r.Header[queryHeader]; ok {
-		r.Query, r.Header = query[0], maps.Clone(r.Header)
-		delete(r.Header, queryHeader)
-	}
-	if f.verifier != nil {
-		r.Header = f.verifier.Renew(r.Header, r.Body, time.Now())
+	m := forwardMeta(it.Meta)
+	r := httpsink.Request{Method: m.Method, Query: m.Query, Header: m.Header, Body: it.Data, ID: it.ID.String()}
+	parts := signedParts(m, it.Data)
+	// Signing a request that was never verified would let a forgery pass at the receiver.
+	genuine := f.verifier != nil && (m.Verified || f.verifier.Genuine(parts))
+	if genuine {
+		parts.ID = r.ID
+		r.Header = f.verifier.Sign(parts, time.Now())
 	}
 	result := f.Do(ctx, r)
-	if hopeless(r, result.Status) {
+	if genuine {
+		result.Reason = f.maskSecrets(result.Reason)
+	}
+	denied := result.Status == http.StatusUnauthorized || result.Status == http.StatusForbidden
+	switch {
+	case isStrayRequest(r, result.Status):
 		result.Verdict = batcher.Rejected
+	case denied && f.verifier != nil && !genuine:
+		result.Verdict = batcher.Rejected
+		result.Reason = "hubd did not sign this webhook afresh, as no secret in verify.secret signed it; " +
+			"if an earlier one did, list that after the present one and replay. The receiver said: " +
+			cmp.Or(result.Reason, http.StatusText(result.Status))
 	}
 	return result
 }
 
-// hopeless reports whether a status is about what the sender chose, and not about
+// forwardMeta returns a forward's Meta, never nil. Disk format 1 had the query among the headers, as ":query".
+func forwardMeta(m *queue.Meta) *queue.Meta {
+	const queryHeader = ":query"
+	m = m.Clone()
+	if query := m.Header[queryHeader]; len(query) > 0 {
+		m.Query = query[0]
+		m.Header = maps.Clone(m.Header)
+		delete(m.Header, queryHeader)
+	}
+	return m
+}
+
+// isStrayRequest reports whether a status is about what the sender chose, and not about
 // the receiver. Retrying would let a crawler's GET hold up every webhook behind it.
-func hopeless(r httpsink.Request, status int) bool {
-	stray := r.Method != "" && r.Method != http.MethodPost
+func isStrayRequest(r httpsink.Request, status int) bool {
+	unusual := r.Method != "" && r.Method != http.MethodPost
 	switch status {
 	case http.StatusRequestURITooLong, http.StatusRequestHeaderFieldsTooLarge:
 		return true
 	case http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotImplemented:
-		return stray
+		return unusual
 	case http.StatusRequestTimeout, http.StatusTooManyRequests:
 		return false
 	}
-	return stray && len(r.Body) == 0 && 300 <= status && status < 500
+	return unusual && len(r.Body) == 0 && 300 <= status && status < 500
 }

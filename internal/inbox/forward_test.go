@@ -2,9 +2,12 @@ package inbox
 
 import (
 	"net/http"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/internal/base/signature"
 	httpsink "github.com/bulkhub/bulkhub/internal/sink/http"
 	"github.com/bulkhub/bulkhub/internal/testkit"
 	"github.com/bulkhub/bulkhub/queue"
@@ -39,6 +42,47 @@ func TestOnlyTheReceiversTroublesHoldAForwardUp(t *testing.T) {
 		item := queue.Item{Data: []byte(c.body), Meta: &queue.Meta{Method: c.method}}
 		if got := (relay{Sender: to}).Send(t.Context(), []queue.Item{item}); got.Verdict != c.want {
 			t.Errorf("%+v: got %+v", c, got)
+		}
+	}
+}
+
+func TestOnlyAGenuineForwardIsSigned(t *testing.T) {
+	verifier := func(secrets ...string) *signature.Verifier {
+		v, _ := newVerifier(&schema.Verify{Scheme: "stripe", Secrets: secrets})
+		return v
+	}
+	body := []byte("{}")
+	// format1 is a forward as disk format 1 stored it, which did not note whether it was verified.
+	format1 := func(secret string) *queue.Meta {
+		header := verifier(secret).Sign(signature.Request{Body: body}, time.Now().Add(-time.Hour))
+		header[":query"] = []string{"a=1"}
+		return &queue.Meta{Header: header}
+	}
+	app := testkit.NewSink(t)
+	app.Respond(func(r testkit.Request) testkit.Reply {
+		err := verifier("new").Verify(signature.Request{Header: r.Header, Body: r.Raw}, time.Now())
+		if err != nil || r.URL.RawQuery != "a=1" {
+			return testkit.Reply{Status: http.StatusUnauthorized}
+		}
+		return testkit.Reply{}
+	})
+	to, err := httpsink.New(schema.Queue{URLs: schema.Strings{app.URL}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer to.Close()
+	forward := relay{to, verifier("new", "old"), strings.Clone}
+	for name, c := range map[string]struct {
+		meta *queue.Meta
+		want batcher.Verdict
+	}{
+		"verified with a secret that is gone":   {&queue.Meta{Query: "a=1", Verified: true}, batcher.Delivered},
+		"format 1, signed with a listed secret": {format1("old"), batcher.Delivered},
+		"format 1, signed with another":         {format1("forged"), batcher.Rejected},
+		"stored before the sender had a verify": {&queue.Meta{Query: "a=1"}, batcher.Rejected},
+	} {
+		if got := forward.Send(t.Context(), []queue.Item{{Data: body, Meta: c.meta}}); got.Verdict != c.want {
+			t.Errorf("%s: got %+v", name, got)
 		}
 	}
 }

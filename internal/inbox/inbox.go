@@ -1,5 +1,5 @@
 // Package inbox stores the webhooks that arrive at /hooks/{sender} until a
-// worker deletes them, and hands them to queues on the way.
+// worker deletes them, and publishes or forwards them on the way.
 package inbox
 
 import (
@@ -7,7 +7,6 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -16,6 +15,7 @@ import (
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/base/signature"
 	"github.com/bulkhub/bulkhub/internal/feature"
+	"github.com/bulkhub/bulkhub/internal/inbox/store"
 	"github.com/bulkhub/bulkhub/internal/server"
 	"github.com/bulkhub/bulkhub/internal/topology"
 	"github.com/bulkhub/bulkhub/schema"
@@ -24,126 +24,138 @@ import (
 // Feature is the inbox as a part of the daemon.
 type Feature struct {
 	daemon   feature.Daemon
-	store    *store // nil until a configuration has an inbox
+	store    *store.Store // nil until a configuration has an inbox
 	requests *prometheus.CounterVec
 }
 
 // inbox serves the routes under one configuration.
 type inbox struct {
 	feature.Daemon
-	store   *store
-	senders map[string]*sender
-	anyone  *sender // set if no senders are listed
+	store    *store.Store
+	onDelete *schema.Topic
+	senders  map[string]*sender
+	anyone   *sender // set if no senders are listed
 }
 
-// sender is what happens to one sender's requests.
+// sender is how one sender's requests are checked and counted.
 type sender struct {
 	schema.Sender
 	verifier *signature.Verifier // nil without Verify
-	stored   prometheus.Counter
-	// Each has a limit of its own, so that bad signatures cannot drown out a full inbox.
-	unauthorized, refused mishap
-	warnUnfit             rate.Sometimes
-}
 
-// mishap is counted every time, and logged once a minute.
-type mishap struct {
-	prometheus.Counter
-	warn rate.Sometimes
+	stored, unauthorized, refused prometheus.Counter
+	warnNoEvent                   rate.Sometimes
 }
 
 // New returns the Feature, which opens nothing until a configuration turns it on.
 func New(d feature.Daemon) *Feature {
-	f := &Feature{daemon: d, requests: prometheus.NewCounterVec(prometheus.CounterOpts{
-		Name: "bulkhub_inbox_requests_total",
-		Help: "Requests to /hooks by outcome: stored, unauthorized or refused. The sender is * unless senders are listed.",
-	}, []string{"sender", "outcome"})}
+	f := &Feature{daemon: d, requests: newRequestCounter()}
 	d.Metrics.MustRegister(f.requests)
 	return f
 }
 
-// Check finds what the schema cannot see.
+// Check finds the mistakes in a configuration's inbox section that loading it does not.
 func Check(config *schema.Config) (problems schema.Problems) {
 	if config.Inbox == nil {
 		return nil
 	}
+	report := func(err error, path ...string) {
+		if err != nil {
+			problems = append(problems, config.Problem(append([]string{"inbox"}, path...), err))
+		}
+	}
+	if topic := config.Inbox.OnDelete; topic != nil {
+		report(topology.CheckTopic(*topic), "on_delete")
+	}
 	for _, name := range slices.Sorted(maps.Keys(config.Inbox.Senders)) {
 		s := config.Inbox.Senders[name]
 		if s.Publish != nil {
-			if err := topology.CheckTopic(s.Publish.Topic); err != nil {
-				problems = append(problems, config.Problem([]string{"inbox", "senders", name, "publish"}, err))
-			}
+			report(topology.CheckTopic(s.Publish.Topic), "senders", name, "publish")
 		}
-		if v := s.Verify; v != nil && strings.TrimSpace(v.Secrets.First()) == "" {
-			_, err := signature.New(v.Scheme, v.Secrets.First())
-			problems = append(problems, config.Problem([]string{"inbox", "senders", name, "verify", "secret"}, err))
-		}
+		_, err := newVerifier(s.Verify)
+		report(err, "senders", name, "verify", "secret")
 	}
 	return problems
 }
 
+// newVerifier returns nil for nil.
+func newVerifier(v *schema.Verify) (*signature.Verifier, error) {
+	if v == nil {
+		return nil, nil
+	}
+	return signature.New(signature.Settings{
+		Scheme: v.Scheme, Secrets: v.Secrets,
+		Header: v.Header, Hash: v.Hash, Encoding: v.Encoding, Prefix: v.Prefix, URL: v.URL,
+	})
+}
+
 // Plan implements feature.Feature.
 func (f *Feature) Plan(config *schema.Config) (plan feature.Plan, err error) {
-	if config.Inbox == nil {
-		return feature.Plan{Routes: []server.Route{{Pattern: "/api/inbox", Handle: off}, {Pattern: "/api/inbox/", Handle: off}}}, nil
+	settings := config.Inbox
+	if settings == nil {
+		return feature.Plan{Routes: []server.Route{
+			{Pattern: "/api/inbox", Access: server.Inbox, Handle: inboxIsOff},
+			{Pattern: "/api/inbox/", Access: server.Inbox, Handle: inboxIsOff},
+		}}, nil
 	}
-	in := &inbox{Daemon: f.daemon, senders: map[string]*sender{}}
-	for name, settings := range config.Inbox.Senders {
-		s := f.newSender(name, settings)
-		if v := s.Verify; v != nil {
-			if s.verifier, err = signature.New(v.Scheme, v.Secrets.First()); err != nil {
-				return plan, fmt.Errorf("inbox.senders.%s.verify: %w", name, err)
-			}
+	in := &inbox{Daemon: f.daemon, onDelete: settings.OnDelete, senders: map[string]*sender{}}
+	for name, senderSettings := range settings.Senders {
+		s := f.newSender(name, senderSettings)
+		s.verifier, err = newVerifier(s.Verify)
+		if err != nil {
+			return plan, fmt.Errorf("inbox.senders.%s.verify: %w", name, err)
 		}
-		if in.senders[name] = s; s.Forward != nil {
+		in.senders[name] = s
+		if s.Forward != nil {
 			plan.Queues = append(plan.Queues, s.forwardSpec())
 		}
 	}
 	if len(in.senders) == 0 {
 		in.anyone = f.newSender("*", schema.Sender{Keep: true})
 	}
-	maxSize := int64(config.Inbox.MaxSize)
-	if in.store, err = f.open(maxSize); err != nil {
+	in.store, err = f.open(int64(settings.MaxSize))
+	if err != nil {
 		return plan, fmt.Errorf("inbox: %w", err)
 	}
 	plan.Routes = append(in.apiRoutes(),
 		server.Route{Pattern: "/hooks/{sender}", Access: server.Public, Handle: in.receive},
 		server.Route{Pattern: "/hooks/{sender}/{rest...}", Access: server.Public, Handle: in.receive})
-	plan.Commit = func() { in.store.setMaxSize(maxSize) }
+	plan.Commit = func() { in.store.Configure(int64(settings.MaxSize), settings.Retain) }
 	return plan, nil
 }
 
-func off(http.ResponseWriter, *http.Request) error {
-	return fault.New(fault.NotFound, "the inbox is off; add an `inbox:` section to the configuration and run `hubctl reload`")
+func inboxIsOff(http.ResponseWriter, *http.Request) error {
+	return fault.New(fault.NotFound,
+		"the inbox is off; add an `inbox:` section to the configuration and run `hubctl reload`")
 }
 
 func (f *Feature) newSender(label string, settings schema.Sender) *sender {
-	count := func(outcome string) prometheus.Counter { return f.requests.WithLabelValues(label, outcome) }
 	return &sender{
-		Sender: settings, stored: count("stored"), warnUnfit: rate.Sometimes{Interval: time.Minute},
-		unauthorized: mishap{count("unauthorized"), rate.Sometimes{Interval: time.Minute}},
-		refused:      mishap{count("refused"), rate.Sometimes{Interval: time.Minute}},
+		Sender:       settings,
+		stored:       f.requests.WithLabelValues(label, "stored"),
+		unauthorized: f.requests.WithLabelValues(label, "unauthorized"),
+		refused:      f.requests.WithLabelValues(label, "refused"),
+		warnNoEvent:  rate.Sometimes{Interval: time.Minute},
 	}
 }
 
 // open opens the store once. It outlasts its section, since requests may still be using it.
-func (f *Feature) open(maxSize int64) (*store, error) {
+func (f *Feature) open(maxSize int64) (*store.Store, error) {
 	if f.store != nil {
 		return f.store, nil
 	}
-	s, err := openStore(f.daemon.Backend, maxSize, f.daemon.Logger)
+	s, err := store.Open(f.daemon.Backend, maxSize, f.daemon.Logger)
 	if err != nil {
 		return nil, err
 	}
 	f.store = s
-	f.daemon.Metrics.MustRegister(s.metrics()...)
+	f.daemon.Metrics.MustRegister(storeMetrics(s)...)
 	return s, nil
 }
 
 // Close implements feature.Feature.
 func (f *Feature) Close() error {
-	if f.store != nil {
-		return f.store.close()
+	if f.store == nil {
+		return nil
 	}
-	return nil
+	return f.store.Close()
 }

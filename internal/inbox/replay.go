@@ -3,84 +3,99 @@ package inbox
 import (
 	"context"
 	"fmt"
+	"net/http"
 
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/inbox/store"
+	"github.com/bulkhub/bulkhub/internal/ingest"
+	"github.com/bulkhub/bulkhub/internal/server"
 	"github.com/bulkhub/bulkhub/internal/server/auth"
+	"github.com/bulkhub/bulkhub/internal/server/control"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
-// replay hands records to queues again, a page at a time, as their senders are now configured.
-func (in *inbox) replay(ctx context.Context, which ctl.RecordSelection) (done ctl.Replayed, _ error) {
-	q := query{Sender: which.Sender, Before: in.store.log.End().Items + 1, Limit: maxLimit}
-	for ids := which.IDs; which.All || len(ids) > 0; {
-		var records []record
-		var err error
-		if which.All {
-			records, err = in.store.page(ctx, q)
-		} else if records, err = in.store.get(ctx, ids...); err == nil {
-			ids = ids[len(records):]
-		}
-		if err == nil && len(records) == 0 {
-			break
-		}
-		if err == nil {
-			q.After = records[len(records)-1].number()
-			err = in.replayPage(ctx, records, !which.All, &done)
-		}
-		if err != nil && done.Count > 0 {
-			return done, fmt.Errorf("after %d records were replayed: %w", done.Count, err)
-		} else if err != nil {
+// replaySelected publishes and forwards records again, as their senders are now configured.
+func (in *inbox) replaySelected(w http.ResponseWriter, r *http.Request) error {
+	c, err := in.readCommand(w, r)
+	if err != nil {
+		return server.Explain(err)
+	}
+	c.query.Limit = maxLimit
+	return control.Follow(w, r, func(progress ctl.Progress) (done ctl.Replayed, err error) {
+		done.Result, err = c.eachPage(r.Context(), progress, func(page []store.Record) (uint64, error) {
+			taken, err := c.replayPage(r.Context(), page)
+			done.Skipped += uint64(len(page)) - taken
+			return taken, err
+		})
+		if c.dryRun {
 			return done, err
 		}
-	}
-	return done, nil
+		return done, withCount(err, done.Count, "replayed")
+	})
 }
 
-// replayPage makes one Write of the records. With strict, one that no queue takes is an error.
-func (in *inbox) replayPage(ctx context.Context, records []record, strict bool, done *ctl.Replayed) error {
-	write := in.Writer.Begin(auth.Daemon)
+// replayPage makes one Write of the records, and returns how many of them a queue
+// took. A record that was named by its id and that no queue takes is an error.
+func (c *command) replayPage(ctx context.Context, records []store.Record) (taken uint64, _ error) {
+	write := c.in.Writer.Begin(auth.Daemon)
 	defer write.Close()
-	var taken uint64
-	var spent []uint64
+	var notKept []store.Record
 	for _, r := range records {
-		s := new(routingOf(write, r.sender()))
-		// A body that is no event would abort the whole Write, so it is tried alone first.
-		trial := in.Writer.Begin(auth.Daemon)
-		unfit, err := in.addEvents(trial, s, r)
-		published := trial.Queues() > 0
-		trial.Close()
-		if published {
-			err = in.parseInto(write, s, r)
+		s := routingOf(write, r.Meta.Sender)
+		outcome, err := c.in.addAgain(write, &s, &r)
+		if err != nil {
+			return 0, err
 		}
-		if err == nil {
-			err = in.addForward(write, s, r)
-		}
-		switch {
-		case err != nil:
-			return err
-		case published || s.Forward != nil:
-			if taken++; !s.Keep && unfit == nil {
-				spent = append(spent, r.number())
+		if !outcome.taken {
+			if c.query.IDs != nil {
+				return 0, errNotTaken(&s, &r, outcome.noEvent)
 			}
-		case strict:
-			return errUntaken(s, r, unfit)
+			continue
 		}
+		taken++
+		if !s.Keep && outcome.noEvent == nil && !c.query.Retained {
+			notKept = append(notKept, r)
+		}
+	}
+	if c.dryRun {
+		return taken, nil
 	}
 	if err := write.Commit(); err != nil {
-		return err
+		return 0, err
 	}
-	done.Count, done.Skipped = done.Count+taken, done.Skipped+uint64(len(records))-taken
-	_, err := in.store.deleteAny(ctx, spent)
-	return err
+	_, err := c.in.deleteRecords(ctx, notKept, false)
+	return taken, err
 }
 
-func errUntaken(s *schema.Sender, r record, unfit error) error {
-	why := fmt.Sprintf("give inbox.senders.%s a `publish` or a `forward`, and reload", r.sender())
-	if unfit != nil {
-		why = fmt.Sprintf("it cannot be an event: %v", unfit)
-	} else if s.Publish != nil {
-		why = fmt.Sprintf("nothing subscribes to the type %q with its tags", s.Publish.Type)
+type replayOutcome struct {
+	// taken says that a queue got the record, as an event or as a forward.
+	taken bool
+	// noEvent is why it cannot be an event.
+	noEvent error
+}
+
+func (in *inbox) addAgain(write *ingest.Write, s *schema.Sender, r *store.Record) (replayOutcome, error) {
+	// A body that is no event would fail the whole Write, so it is tried alone first.
+	trial := in.Writer.Begin(auth.Daemon)
+	noEvent, err := in.tryEvents(trial, s, &r.Item)
+	subscribed := trial.Queues() > 0
+	trial.Close()
+	if err == nil && subscribed {
+		err = in.addEvents(write, s, &r.Item)
 	}
-	return fault.New(fault.Conflict, "no queue takes record %d: %s", r.number(), why)
+	if err == nil {
+		err = addForward(write, s, &r.Item)
+	}
+	return replayOutcome{taken: subscribed || s.Forward != nil, noEvent: noEvent}, err
+}
+
+func errNotTaken(s *schema.Sender, r *store.Record, noEvent error) error {
+	why := fmt.Sprintf("give inbox.senders.%s a `publish` or a `forward`, and reload", r.Meta.Sender)
+	if noEvent != nil {
+		why = fmt.Sprintf("it cannot be an event: %v", noEvent)
+	} else if s.Publish != nil {
+		why = fmt.Sprintf("nothing subscribes to the type %q with its tags, or `where` leaves it out", s.Publish.Type)
+	}
+	return fault.New(fault.Conflict, "no queue takes record %d: %s", r.Number, why)
 }

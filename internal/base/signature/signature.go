@@ -1,155 +1,136 @@
-// Package signature checks the signatures that vendors put on webhooks. All are
-// HMAC-SHA256 over the bytes that arrived, and are compared in constant time.
+// Package signature checks the proof that a vendor puts on a webhook, and signs
+// a relayed webhook afresh. Proofs cover the bytes that arrived, and are
+// compared in constant time.
 package signature
 
 import (
-	"crypto/hmac"
 	"crypto/sha256"
-	"encoding/base64"
-	"encoding/hex"
+	"crypto/subtle"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
-
-	webhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 )
 
-const (
-	// tolerance is how far a signed timestamp may be from the clock, either way.
-	tolerance = 5 * time.Minute
-	// renewAfter leaves a relayed timestamp most of the tolerance, for the way and the receiver's clock.
-	renewAfter = time.Minute
-)
+// tolerance is how far a signed timestamp may be from the clock, either way.
+const tolerance = 5 * time.Minute
+
+// Settings choose a scheme and its secrets. Any secret verifies, and the first signs.
+type Settings struct {
+	Scheme  string
+	Secrets []string
+	// Header and Prefix are for the schemes hmac and token, Hash and Encoding for hmac, and URL for twilio.
+	Header, Hash, Encoding, Prefix, URL string
+}
+
+// Request is the parts of a webhook that a scheme may sign.
+type Request struct {
+	Header http.Header
+	// Subpath is the escaped path below the sender's own, such as "/sms". It is usually empty.
+	Subpath string
+	Query   string
+	Body    []byte
+	// ID is what Sign uses where the scheme signs an id and the request has none.
+	ID string
+}
+
+// scheme is one vendor's way of signing.
+type scheme interface {
+	// check returns nil if one of the keys signed the request. It also returns
+	// the signed time, which is zero in a scheme that has none.
+	check(r Request, keys [][]byte) (time.Time, error)
+	// sign writes the proof into r.Header.
+	sign(r Request, key []byte, now time.Time)
+}
 
 // Verifier checks one sender's signatures. It is safe for concurrent use.
 type Verifier struct {
-	// header holds the signatures, with separator between them if there may be several.
-	header, separator string
-	// The signed time is in stampHeader, or among the signatures after stampPrefix, or nowhere.
-	stampHeader, stampPrefix string
-	sign                     func(header http.Header, stamp int64, body []byte) string
+	scheme scheme
+	keys   [][]byte
 }
 
-// New returns the Verifier for github, stripe, slack, shopify or standard.
-func New(scheme, secret string) (*Verifier, error) {
-	if strings.TrimSpace(secret) == "" {
-		return nil, fault.New(fault.Invalid, "the secret is empty, so anyone could sign; use the one that the sender shows")
-	}
-	key := []byte(secret)
-	switch scheme {
-	case "github":
-		return &Verifier{header: "X-Hub-Signature-256", sign: func(_ http.Header, _ int64, body []byte) string {
-			return "sha256=" + hex.EncodeToString(mac(key, "", body))
-		}}, nil
-	case "shopify":
-		return &Verifier{header: "X-Shopify-Hmac-Sha256", sign: func(_ http.Header, _ int64, body []byte) string {
-			return base64.StdEncoding.EncodeToString(mac(key, "", body))
-		}}, nil
-	case "stripe":
-		return &Verifier{header: "Stripe-Signature", separator: ",", stampPrefix: "t=", sign: func(_ http.Header, stamp int64, body []byte) string {
-			return "v1=" + hex.EncodeToString(mac(key, strconv.FormatInt(stamp, 10)+".", body))
-		}}, nil
-	case "slack":
-		return &Verifier{header: "X-Slack-Signature", stampHeader: "X-Slack-Request-Timestamp", sign: func(_ http.Header, stamp int64, body []byte) string {
-			return "v0=" + hex.EncodeToString(mac(key, "v0:"+strconv.FormatInt(stamp, 10)+":", body))
-		}}, nil
-	case "standard":
-		return standard(secret)
-	}
-	return nil, fault.New(fault.Invalid, "there is no signature scheme %q", scheme)
-}
-
-func standard(secret string) (*Verifier, error) {
-	signer, err := webhooks.NewWebhook(secret)
+// New returns a Verifier. It checks the secrets, and expects the configuration's schema to have checked the rest.
+func New(s Settings) (*Verifier, error) {
+	chosen, err := newScheme(s)
 	if err != nil {
-		return nil, fault.New(fault.Invalid, "the secret must be whsec_ and then base64, as the sender gave it")
+		return nil, err
 	}
-	return &Verifier{header: "Webhook-Signature", separator: " ", stampHeader: "Webhook-Timestamp", sign: func(header http.Header, stamp int64, body []byte) string {
-		signature, _ := signer.Sign(header.Get("Webhook-Id"), time.Unix(stamp, 0), body) // It never fails.
-		return signature
-	}}, nil
+	keys, err := keysOf(s)
+	if err != nil {
+		return nil, err
+	}
+	return &Verifier{scheme: chosen, keys: keys}, nil
 }
 
-func mac(key []byte, prefix string, body []byte) []byte {
-	sum := hmac.New(sha256.New, key)
-	sum.Write([]byte(prefix))
-	sum.Write(body)
-	return sum.Sum(nil)
+// Verify returns a fault.Unauthorized that names the header and says what is wrong, or nil.
+func (v *Verifier) Verify(r Request, now time.Time) error {
+	signedAt, err := v.scheme.check(r, v.keys)
+	if err != nil {
+		return err
+	}
+	if !signedAt.IsZero() && now.Sub(signedAt).Abs() > tolerance {
+		return unauthorized("the signature's timestamp is more than %v from this machine's clock; "+
+			"check the clocks, or sign the request afresh", tolerance)
+	}
+	return nil
 }
 
-// Verify returns a fault.Unauthorized that says what is wrong, or nil.
-func (v *Verifier) Verify(header http.Header, body []byte, now time.Time) error {
-	stamp, err := v.authenticate(header, body)
-	if err == nil && v.stamped() && now.Sub(time.Unix(stamp, 0)).Abs() > tolerance {
-		return fault.New(fault.Unauthorized, "the signature's timestamp is more than %v from this machine's clock; check the clocks, or sign the request afresh", tolerance)
-	}
-	return err
+// Genuine reports whether one of the secrets signed the request, however long ago.
+func (v *Verifier) Genuine(r Request) bool {
+	_, err := v.scheme.check(r, v.keys)
+	return err == nil
 }
 
-// Renew returns the header to relay now. A receiver would refuse a timestamp
-// that grew old in a queue, so a genuine one is replaced, in a copy, and signed again.
-func (v *Verifier) Renew(header http.Header, body []byte, now time.Time) http.Header {
-	if stamp, ok := v.stamp(header); !ok || now.Sub(time.Unix(stamp, 0)) < renewAfter {
-		return header
+// Sign returns a copy of the request's header, signed with the first secret.
+// It signs whatever it is given, so the caller must know that the request is genuine.
+func (v *Verifier) Sign(r Request, now time.Time) http.Header {
+	r.Header = r.Header.Clone()
+	if r.Header == nil {
+		r.Header = http.Header{}
 	}
-	if _, err := v.authenticate(header, body); err != nil {
-		return header
-	}
-	renewed := header.Clone()
-	stamp, signature := strconv.FormatInt(now.Unix(), 10), v.sign(header, now.Unix(), body)
-	if v.stampHeader != "" {
-		renewed.Set(v.stampHeader, stamp)
-	} else {
-		signature = v.stampPrefix + stamp + v.separator + signature
-	}
-	renewed.Set(v.header, signature)
-	return renewed
+	v.scheme.sign(r, v.keys[0], now)
+	return r.Header
 }
 
-// authenticate returns the signed time, whatever its age, if any signature matches.
-func (v *Verifier) authenticate(header http.Header, body []byte) (int64, error) {
-	if header.Get(v.header) == "" {
-		return 0, fault.New(fault.Unauthorized, "the request has no %s header; set a secret in the sender's webhook settings", v.header)
+// SecretHeader returns the name of the header that holds the secret itself, or "".
+func (v *Verifier) SecretHeader() string {
+	if t, ok := v.scheme.(token); ok {
+		return t.header
 	}
-	stamp, ok := v.stamp(header)
-	if v.stamped() && !ok {
-		return 0, fault.New(fault.Unauthorized, "the request has no timestamp, in Unix seconds, for its %s", v.header)
-	}
-	want := []byte(v.sign(header, stamp, body))
-	for _, presented := range v.fields(header) {
-		if hmac.Equal([]byte(presented), want) {
-			return stamp, nil
-		}
-	}
-	return 0, fault.New(fault.Unauthorized, "%s does not match the body; check that both ends have the same secret, and that no proxy changes the body", v.header)
+	return ""
 }
 
-func (v *Verifier) fields(header http.Header) []string {
-	if v.separator == "" {
-		return []string{header.Get(v.header)}
-	}
-	fields := strings.Split(header.Get(v.header), v.separator)
-	for i, field := range fields {
-		fields[i] = strings.TrimSpace(field)
-	}
-	return fields
+// VouchesForQuery reports whether only the sender can have chosen a verified request's query.
+// In most schemes, whoever has seen one request can repeat it with another query.
+func VouchesForQuery(scheme string) bool {
+	return scheme == "twilio" || scheme == "token" || scheme == "gitlab"
 }
 
-func (v *Verifier) stamped() bool { return v.stampHeader != "" || v.stampPrefix != "" }
-
-func (v *Verifier) stamp(header http.Header) (int64, bool) {
-	text := header.Get(v.stampHeader)
-	if v.stampPrefix != "" {
-		for _, field := range v.fields(header) {
-			if rest, ok := strings.CutPrefix(field, v.stampPrefix); ok {
-				text = rest
-				break
+// matchesAny reports whether any presented proof is the one that proof makes with any key.
+func matchesAny(presented []string, keys [][]byte, proof func(key []byte) string) bool {
+	for _, key := range keys {
+		// Hashing first hides the length of a proof that is the secret itself.
+		want := sha256.Sum256([]byte(proof(key)))
+		for _, text := range presented {
+			got := sha256.Sum256([]byte(strings.TrimSpace(text)))
+			if subtle.ConstantTimeCompare(got[:], want[:]) == 1 {
+				return true
 			}
 		}
 	}
-	stamp, err := strconv.ParseInt(text, 10, 64)
-	return stamp, err == nil
+	return false
+}
+
+func unauthorized(format string, args ...any) error {
+	return fault.New(fault.Unauthorized, format, args...)
+}
+
+func errMissing(header string) error {
+	return unauthorized("the request has no %s header; set a secret in the sender's webhook settings", header)
+}
+
+func errMismatch(header string) error {
+	return unauthorized("%s does not match the body; "+
+		"check that both ends have the same secret, and that no proxy changes the body", header)
 }

@@ -40,14 +40,18 @@ type Command struct {
 func (c Command) Run(ctx context.Context, r ctl.Record) error {
 	if c.Timeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, c.Timeout, fmt.Errorf("it ran for longer than --timeout (%v)", c.Timeout))
+		tooLong := fmt.Errorf("it ran for longer than --timeout (%v)", c.Timeout)
+		ctx, cancel = context.WithTimeoutCause(ctx, c.Timeout, tooLong)
 		defer cancel()
 	}
 	cmd := exec.CommandContext(ctx, c.Argv[0], c.Argv[1:]...)
-	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = environment(os.Environ(), r), strings.NewReader(r.Body()), c.Stdout, c.Stderr
+	cmd.Env = environment(os.Environ(), r)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(r.Body()), c.Stdout, c.Stderr
 	// In a group of its own it does not hear a Ctrl-C, and can finish.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel, cmd.WaitDelay = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }, killAfter
+	endWithWorker(cmd.SysProcAttr)
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
+	cmd.WaitDelay = killAfter
 	err := cmd.Run()
 	switch {
 	case err == nil || errors.Is(err, exec.ErrWaitDelay): // It succeeded, and left a child with its input open.
@@ -61,7 +65,7 @@ func (c Command) Run(ctx context.Context, r ctl.Record) error {
 	return err
 }
 
-// environment adds a record's fields. It leaves out the admin token, since the program reads strangers' input.
+// environment adds a record's fields. It leaves out the token, since the program reads strangers' input.
 func environment(inherited []string, r ctl.Record) []string {
 	env := slices.DeleteFunc(slices.Clone(inherited), func(pair string) bool {
 		return strings.HasPrefix(pair, envPrefix) || strings.HasPrefix(pair, "HUB_TOKEN=")
