@@ -14,7 +14,10 @@ func TestALocalCallerNeedsNoTokenExceptForControl(t *testing.T) {
 	d, _ := queueTo(t, "/", "max_items: 1")
 	d.Post("/queues/q", "{}").Want(202)
 	d.Get("/api/queues").Want(401, "hubctl token")
-	for _, header := range []string{"Host: hub.example.org", "X-Forwarded-For: 127.0.0.1", "Forwarded: for=x", "Origin: http://example.org", "Origin: null", "Sec-Fetch-Site: cross-site", "Sec-Fetch-Site: same-site"} {
+	for _, header := range []string{
+		"Host: hub.example.org", "X-Forwarded-For: 127.0.0.1", "Forwarded: for=x",
+		"Origin: http://example.org", "Origin: null", "Sec-Fetch-Site: cross-site", "Sec-Fetch-Site: same-site",
+	} {
 		d.Post("/queues/q", "{}", header).Want(401)
 		d.Admin(http.MethodPost, "/queues/q", "{}", header).Want(202)
 	}
@@ -24,7 +27,8 @@ func TestALocalCallerNeedsNoTokenExceptForControl(t *testing.T) {
 		}
 	}
 	token := d.Token()
-	if d.Restart(); d.Token() != token {
+	d.Restart()
+	if d.Token() != token {
 		t.Error("the token changed with a restart")
 	}
 }

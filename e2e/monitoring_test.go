@@ -39,7 +39,7 @@ func awaitSeries(t *testing.T, d *testkit.Daemon, want map[string]float64) {
 func TestMetricsFollowAQueue(t *testing.T) {
 	t.Parallel()
 	sink := testkit.NewSink(t)
-	d := testkit.Start(t, fmt.Sprintf("queues: [{id: q, url: %q, concurrency: 2, retry: {min: 1h, max: 1h}}]", sink.URL+"/?key=hush-hush"))
+	d := testkit.Start(t, queueConfig(sink.URL+"/?key=hush-hush", "concurrency: 2, retry: {min: 1h, max: 1h}"))
 	d.Publish("q", testkit.Events(0, 4)...)
 	d.WaitCount("q", 0)
 	sink.SetStatus(http.StatusBadRequest)
@@ -55,15 +55,31 @@ func TestMetricsFollowAQueue(t *testing.T) {
 	d.Post("/queues/q", "{}", "Host: elsewhere").Want(401)
 	d.Get("/api/queues").Want(401) // No publisher's.
 	awaitSeries(t, d, map[string]float64{
-		`items_published_total{queue="q"}`: 12, `items_delivered_total{queue="q"}`: 4, `items_rejected_total{queue="q"}`: 2,
-		`items_removed_total{queue="q"}`: 1, `waiting_items{queue="q"}`: 5, `waiting_bytes{queue="q"}`: 5 * 7, `dead_letters{queue="q"}`: 2,
-		`subqueues{queue="q",state="running"}`: 1, `subqueues{queue="q",state="stopped"}`: 1,
-		`requests_sent_total{queue="q",subqueue="q.2"}`: 2, `requests_failed_total{queue="q",subqueue="q.2"}`: 2, `request_seconds_count{queue="q"}`: 8,
-		`publish_refusals_total{code="invalid"}`: 1, `publish_refusals_total{code="not_found"}`: 1, `publish_refusals_total{code="unauthorized"}`: 1,
-		`ready`: 1,
+		`items_published_total{queue="q"}`:                12,
+		`items_delivered_total{queue="q"}`:                4,
+		`items_rejected_total{queue="q"}`:                 2,
+		`items_removed_total{queue="q"}`:                  1,
+		`waiting_items{queue="q"}`:                        5,
+		`waiting_bytes{queue="q"}`:                        5 * 7,
+		`dead_letters{queue="q"}`:                         2,
+		`subqueues{queue="q",state="running"}`:            1,
+		`subqueues{queue="q",state="stopped"}`:            1,
+		`requests_sent_total{queue="q",subqueue="q.2"}`:   2,
+		`requests_failed_total{queue="q",subqueue="q.2"}`: 2,
+		`request_seconds_count{queue="q"}`:                8,
+		`publish_refusals_total{code="invalid"}`:          1,
+		`publish_refusals_total{code="not_found"}`:        1,
+		`publish_refusals_total{code="unauthorized"}`:     1,
+		`ready`:                             1,
+		`delivery_seconds_count{queue="q"}`: 4,
 	})
 	all := scrapeSeries(d)
-	for _, name := range []string{`bulkhub_oldest_item_age_seconds{queue="q"}`, `bulkhub_disk_bytes{queue="q"}`, `bulkhub_sync_seconds_count{queue="q"}`, "go_goroutines"} {
+	for _, name := range []string{
+		`bulkhub_oldest_item_age_seconds{queue="q"}`,
+		`bulkhub_disk_bytes{queue="q"}`,
+		`bulkhub_sync_seconds_count{queue="q"}`,
+		"go_goroutines",
+	} {
 		if all[name] <= 0 {
 			t.Errorf("%s is %v", name, all[name])
 		}
@@ -72,8 +88,11 @@ func TestMetricsFollowAQueue(t *testing.T) {
 
 	d.Reload("queues: []")
 	awaitSeries(t, d, map[string]float64{`subqueues{queue="q",state="orphaned"}`: 2})
+	d.MustCtl("dead", "purge", "q", "--all")
 	d.MustCtl("clear", "q", "--all")
-	testkit.Eventually(t, "the queue's series to go", func() bool { return !strings.Contains(d.Get("/metrics").Want(200).Body, `queue="q"`) })
+	testkit.Eventually(t, "the queue's series to go", func() bool {
+		return !strings.Contains(d.Get("/metrics").Want(200).Body, `queue="q"`)
+	})
 	for name := range all {
 		if strings.Contains(name, "hush-hush") || strings.Contains(name, "made-up") {
 			t.Errorf("there is a series %s", name)
@@ -86,12 +105,17 @@ func TestMetricsAreThinForManySubscriptions(t *testing.T) {
 	sink := testkit.NewSink(t)
 	config := fmt.Sprintf("queues: [{id: idle, url: %q}]\nendpoints: [{id: in, type: t7}]\nsubscriptions:\n", sink.URL)
 	for i := range 300 {
-		config += fmt.Sprintf("  - {id: s%d, type: t%[1]d, handler: {name: pass-through, config: {callback: %q}}}\n", i, sink.URL)
+		config += fmt.Sprintf(
+			"  - {id: s%d, type: t%[1]d, handler: {name: pass-through, config: {callback: %q}}}\n", i, sink.URL)
 	}
 	d := testkit.Start(t, config)
 	sink.SetStatus(http.StatusBadGateway)
 	d.Post("/publish/in", "{}").Want(204)
-	awaitSeries(t, d, map[string]float64{`waiting_items{queue="idle"}`: 0, `waiting_items{queue="s7"}`: 1, `failing_subqueues{queue="s7"}`: 1})
+	awaitSeries(t, d, map[string]float64{
+		`waiting_items{queue="idle"}`:   0,
+		`waiting_items{queue="s7"}`:     1,
+		`failing_subqueues{queue="s7"}`: 1,
+	})
 	for name := range scrapeSeries(d) {
 		if strings.Contains(name, `queue="s8"`) {
 			t.Errorf("an idle subscription has %s", name)

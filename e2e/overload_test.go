@@ -26,7 +26,8 @@ func startUpload(t *testing.T, d *testkit.Daemon, path string, length int, start
 	}
 	t.Cleanup(func() { _ = conn.Close() })
 	_ = conn.SetDeadline(time.Now().Add(2 * time.Minute))
-	fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: %s\r\nContent-Length: %d\r\nExpect: 100-continue\r\n\r\n", path, addr, length)
+	fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: %s\r\nContent-Length: %d\r\nExpect: 100-continue\r\n\r\n",
+		path, addr, length)
 	replies := bufio.NewReader(conn)
 	if status := nextStatus(t, replies); status != http.StatusContinue {
 		t.Fatalf("an upload of %d bytes got %d before it began", length, status)
@@ -92,7 +93,10 @@ func TestAFloodOfLargeBodiesIsRefusedWhileSmallOnesAreStored(t *testing.T) {
 		})
 	}
 	over := make(chan struct{})
-	go func() { flood.Wait(); close(over) }()
+	go func() {
+		flood.Wait()
+		close(over)
+	}()
 	defer flood.Wait()
 	small := 0
 	for running := true; running; small++ {
@@ -104,7 +108,8 @@ func TestAFloodOfLargeBodiesIsRefusedWhileSmallOnesAreStored(t *testing.T) {
 		}
 	}
 	d.Post("/queues/q", blank).Want(202) // All the memory has come back.
-	t.Logf("%d small requests were stored; hubd's peak was %d MiB; refusals:\n%s", small, d.Usage().PeakRSS>>20, metricLines(d, "bulkhub_publish_refusals_total"))
+	t.Logf("%d small requests were stored; hubd's peak was %d MiB; refusals:\n%s",
+		small, d.Usage().PeakRSS>>20, metricLines(d, "bulkhub_publish_refusals_total"))
 }
 
 func metricLines(d *testkit.Daemon, name string) (lines string) {
