@@ -26,6 +26,59 @@ groups:
           summary: "Publishers are refused with {{ $labels.code }}"
           action: Events that they do not send again are lost. Start with `hubctl status`.
 
+      # These publishers will not succeed by trying again. The rule leaves out strangers' requests
+      # that name no queue, endpoint or sender, since a public address gets those all day. The `or`
+      # sees a counter that is above 0 at its first scrape.
+      - alert: BulkhubPublisherMisconfigured
+        expr: >-
+          sum by (queue, caller, code) (
+            (
+              increase(bulkhub_refusals_total[15m]) > 0
+              or (bulkhub_refusals_total unless bulkhub_refusals_total offset 15m)
+            )
+            unless bulkhub_refusals_total{code=~"queue_full|overloaded|unavailable|internal"}
+            unless bulkhub_refusals_total{caller="(anonymous)", queue=~"/.*", queue!~"/publish|/hooks"}
+            unless bulkhub_refusals_total{caller="(anonymous)", code="not_found", queue=~"/publish|/hooks"}
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests of {{ $labels.caller }} to {{ $labels.queue }} are refused with {{ $labels.code }}"
+          action: Their events are not stored. `hubctl status` and the daemon's log name the client and the cause.
+
+      - alert: BulkhubStorageNearlyFull
+        expr: bulkhub_storage_free_bytes / bulkhub_storage_total_bytes < 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.path }} at {{ $labels.instance }} has {{ $value | humanizePercentage }} free"
+          action: "`hubctl status` shows which queues hold the space. Mend their destinations, or add storage."
+
+      - alert: BulkhubStorageFillingUp
+        expr: >-
+          predict_linear(bulkhub_storage_free_bytes[30m], 2 * 3600) < 0
+          and bulkhub_storage_free_bytes / bulkhub_storage_total_bytes < 0.4
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.path }} at {{ $labels.instance }} will be full within two hours"
+          action: Publishers will then be refused. `hubctl status` shows which queue is growing.
+
+      - alert: BulkhubDeliverySlow
+        expr: histogram_quantile(0.9, sum by (queue, le) (rate(bulkhub_delivery_seconds_bucket[10m]))) > 300
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Events of {{ $labels.queue }} are delivered {{ $value | humanizeDuration }} after they arrive"
+          action: The queue is behind. Raise its concurrency or max_items, or lower its max_interval.
+
+      - alert: BulkhubItemsDeferred
+        expr: sum by (queue) (bulkhub_deferred_items) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.queue }} has {{ $value | humanize }} items that keep failing"
+          action: "`hubctl status {{ $labels.queue }}` gives the reason."
+
       - alert: BulkhubQueueFailing
         expr: sum by (queue) (bulkhub_failing_subqueues) > 0
         for: 10m
@@ -64,7 +117,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.queue }} has {{ $value | humanize }} dead letters"
-          action: "`hubctl dead list {{ $labels.queue }}` gives the reasons. Then replay or purge them."
+          action: "`hubctl dead summary {{ $labels.queue }}` gives the reasons. Then replay or purge them."
 
       # The second half of these two sees a counter that is above 0 at its first
       # scrape, as it is when the damage is found at the start.

@@ -9,6 +9,6 @@ scrape_configs:
   - job_name: bulkhub
     static_configs:
       - targets: ["127.0.0.1:7000"]
-    # Unless Prometheus is a local caller, it needs auth.publish_token:
+    # Unless Prometheus is a local caller, it needs one of auth.tokens with can: [metrics]:
     # authorization:
     #   credentials_file: /etc/prometheus/bulkhub-token
