@@ -81,7 +81,8 @@ func (h *Hub) open(config *schema.Config) (err error) {
 		return err
 	}
 	d.Engine, err = engine.Open(engine.Options{
-		Backend: d.Backend, Logger: d.Logger, Requeue: h.requeue, Sent: h.monitor.Sent,
+		Backend: d.Backend, Logger: d.Logger, Requeue: h.requeue,
+		Sent: h.monitor.Sent, Delivered: h.monitor.Delivered,
 	})
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"log/slog"
 	"maps"
 	"net/http"
@@ -62,36 +63,45 @@ type apiAccess struct {
 }
 
 var apiLevels = map[server.Access]apiAccess{
-	server.Control:  {"adminToken", false},
-	server.Register: {"adminToken local", false},
-	server.Publish:  {"adminToken local publishToken", false},
-	server.SignIn:   {"", false},
-	server.Public:   {"", true},
+	server.Control:          {"adminToken", false},
+	server.Register:         {"adminToken registerToken", false},
+	server.Inbox:            {"adminToken inboxToken", false},
+	server.Metrics:          {"adminToken local metricsToken", false},
+	server.Publish:          {"adminToken local publishToken", false},
+	server.PublishWithToken: {"adminToken publishToken", false},
+	server.SignIn:           {"", false},
+	server.Public:           {"", true},
+}
+
+// callers lists the alternatives by name, in order.
+func (security apiSecurity) callers() string {
+	var names []string
+	for _, alternative := range security {
+		names = slices.AppendSeq(names, maps.Keys(alternative))
+		if len(alternative) == 0 {
+			names = append(names, "local")
+		}
+	}
+	slices.Sort(names)
+	return strings.Join(names, " ")
 }
 
 // routes returns the documented access by "METHOD PATH", where the method may be ANY.
 func (api openAPI) routes() map[string][]apiAccess {
 	routes := map[string][]apiAccess{}
 	for path, item := range api.Paths {
-		for method, op := range map[string]*apiOperation{"GET": item.Get, "POST": item.Post, "PUT": item.Put, "PATCH": item.Patch, "DELETE": item.Delete} {
+		for method, op := range map[string]*apiOperation{
+			"GET": item.Get, "POST": item.Post, "PUT": item.Put, "PATCH": item.Patch, "DELETE": item.Delete,
+		} {
 			if op == nil {
 				continue
 			}
 			if item.AnyMethod {
 				method = "ANY"
 			}
-			security := api.Security
-			if op.Security != nil {
-				security = *op.Security
-			}
-			var callers []string
-			for _, alternative := range security {
-				if callers = slices.AppendSeq(callers, maps.Keys(alternative)); len(alternative) == 0 {
-					callers = append(callers, "local")
-				}
-			}
-			slices.Sort(callers)
-			routes[method+" "+path] = append(routes[method+" "+path], apiAccess{strings.Join(callers, " "), item.PublicListen})
+			name := method + " " + path
+			security := cmp.Or(op.Security, &api.Security)
+			routes[name] = append(routes[name], apiAccess{security.callers(), item.PublicListen})
 		}
 	}
 	return routes

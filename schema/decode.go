@@ -238,14 +238,9 @@ func (d *decoder) scalar(n *yaml.Node, v reflect.Value, r *rule, key string) boo
 		if v.Kind() == reflect.String {
 			v.SetString(text)
 		}
-	case text == "" && (isNull(n) || n.Value == ""):
-		return d.unknown[key] // A value that was reported as lost is not also missing.
 	case text == "":
-		// An empty variable must not quietly switch a token off or move the data.
-		if !r.secret && r.fallback == "" && v.Kind() == reflect.String {
-			return false
-		}
-		d.report(key, "its reference is empty; give it a value, or remove the key")
+		d.checkEmpty(n, v.Kind(), r, key)
+		return d.unknown[key] // A value that was reported is not also missing.
 	default:
 		if r.isPath {
 			text = d.absolute(text)
@@ -255,6 +250,14 @@ func (d *decoder) scalar(n *yaml.Node, v reflect.Value, r *rule, key string) boo
 		}
 	}
 	return true
+}
+
+// checkEmpty reports a reference that came out empty, where that would quietly switch a token off or move the data.
+func (d *decoder) checkEmpty(n *yaml.Node, kind reflect.Kind, r *rule, key string) {
+	isReference := !isNull(n) && n.Value != ""
+	if isReference && (r.secret || r.fallback != "" || kind != reflect.String) {
+		d.report(key, "its reference is empty; give it a value, or remove the key")
+	}
 }
 
 // text returns a single value with its references expanded, and whether it is known.

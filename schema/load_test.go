@@ -72,7 +72,9 @@ func TestDefaults(t *testing.T) {
 	equal(t, DefaultQueue("q", "http://localhost/_bulk/").MaxItems, 1000)
 	equal(t, Default().DataDir, must(filepath.Abs("hub-data")))
 
-	for _, empty := range []string{"", "# nothing\n", "---\n", "{}", "queues:\nlisten: ''\ntls: {cert_file: ''}\nauth:\n---\n"} {
+	for _, empty := range []string{
+		"", "# nothing\n", "---\n", "{}", "queues:\nlisten: ''\ntls: {cert_file: ''}\nauth:\n---\n",
+	} {
 		equal(t, parse(t, empty).Listen, "127.0.0.1:7000")
 	}
 	equal(t, must(Parse(nil, "/etc/bulkhub/hub.yaml", Options{})).DataDir, "/var/lib/bulkhub")
@@ -95,14 +97,17 @@ func TestFileAsPeopleSaveIt(t *testing.T) {
 	clean := string(must(os.ReadFile("testdata/halon.yaml")))
 	crlf := strings.ReplaceAll(clean, "\n", "\r\n")
 	for name, text := range map[string]string{
-		"BOM":              "\ufeff" + clean,
-		"CRLF":             crlf,
-		"UTF-16LE":         must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)),
-		"UTF-16BE":         must(unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().String(clean)),
-		"blank lines":      strings.ReplaceAll(clean, "\n", "  \n\n"),
-		"tab after colon":  strings.ReplaceAll(clean, "url: ", "url:\t"),
-		"quoted numbers":   regexp.MustCompile(`(?m): (\d+|false)$`).ReplaceAllString(clean, `: "$1"`),
-		"unquoted strings": strings.NewReplacer(`"0123"`, "0123", `"Content-Type: text/csv"`, "Content-Type: text/csv").Replace(clean),
+		"BOM":             "\ufeff" + clean,
+		"CRLF":            crlf,
+		"UTF-16LE":        must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)),
+		"UTF-16BE":        must(unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().String(clean)),
+		"blank lines":     strings.ReplaceAll(clean, "\n", "  \n\n"),
+		"tab after colon": strings.ReplaceAll(clean, "url: ", "url:\t"),
+		"quoted numbers":  regexp.MustCompile(`(?m): (\d+|false)$`).ReplaceAllString(clean, `: "$1"`),
+		"unquoted strings": strings.NewReplacer(
+			`"0123"`, "0123",
+			`"Content-Type: text/csv"`, "Content-Type: text/csv",
+		).Replace(clean),
 	} {
 		t.Run(name, func(t *testing.T) { equal(t, parse(t, text).Queues, parse(t, clean).Queues) })
 	}
@@ -187,8 +192,9 @@ func TestHandlerConfig(t *testing.T) {
   - {id: b, type: t, handler: {name: mine, config: {path: a/b}}}
   - {id: c, type: t, handler: {name: mine}}
 `)
-	equal(t, string(c.Subscriptions[0].Handler.Config), `{"path":"/srv/spool","retry":{"min":1.50,"on":[true,null,"0123","4"]},`+
-		`"room":"ops","script":"return \"${x}\"","tls_ca_file":"/srv/ca.pem"}`)
+	equal(t, string(c.Subscriptions[0].Handler.Config),
+		`{"path":"/srv/spool","retry":{"min":1.50,"on":[true,null,"0123","4"]},`+
+			`"room":"ops","script":"return \"${x}\"","tls_ca_file":"/srv/ca.pem"}`)
 	equal(t, string(c.Subscriptions[1].Handler.Config), `{"path":"a/b"}`)
 	equal(t, c.Subscriptions[2].Handler.Config, nil)
 
@@ -223,7 +229,8 @@ func TestParseDelivery(t *testing.T) {
 		`{} x`:                                     false,
 	} {
 		for _, trusted := range []bool{false, true} {
-			if _, err := ParseDelivery("s", "http://app", json.RawMessage(keys), trusted); (err == nil) != (trusted && trustedMay) {
+			_, err := ParseDelivery("s", "http://app", json.RawMessage(keys), trusted)
+			if (err == nil) != (trusted && trustedMay) {
 				t.Errorf("%s, trusted %v: %v", keys, trusted, err)
 			}
 		}
@@ -236,7 +243,8 @@ func TestParseDelivery(t *testing.T) {
 func TestCheckID(t *testing.T) {
 	for id, ok := range map[string]bool{
 		"a": true, "A-b_c.d": true, "7": true, "v1.2x": true,
-		"": false, ".a": false, "..": false, "a.2": false, "a/b": false, "a\n": false, "å": false, strings.Repeat("a", 129): false,
+		"": false, ".a": false, "..": false, "a.2": false, "a/b": false, "a\n": false, "å": false,
+		strings.Repeat("a", 129): false,
 	} {
 		if err := CheckID(id); (err == nil) != ok {
 			t.Errorf("%q: %v", id, err)
@@ -326,7 +334,9 @@ queues:
 subscriptions:
   - id: c
     type: t
-    handler: {name: x, config: {callback: "http://u:s10@h", password: 1111, headers: ["Cookie: s12"], api_token: s13, room: open}}
+    handler:
+      name: x
+      config: {callback: "http://u:s10@h", password: 1111, headers: ["Cookie: s12"], api_token: s13, room: open}
 inbox: {senders: {g: {verify: {scheme: github, secret: s14}, forward: {url: "http://f", username: u, password: s15}}}}
 cluster: {nats: ["nats://s16@n"]}
 `)

@@ -50,8 +50,14 @@ var mistakes = []mistake{
 	{oneQueue(`headers: ["Bearer hunter2: x"]`), "a header's name"},
 	{oneQueue(`headers: {A: "hunter2\nB: c"}`), "headers.A: a header's value may not hold a line break"},
 	{"queues:\n- {id: a, url: 'http://a/_bulk', subscribe: {type: t}}", "subscribe: this queue takes _bulk action lines"},
-	{oneQueue() + "subscriptions:\n- {id: Q, type: t, handler: {name: x}}", "f:6: subscriptions[0].id: has the same id as queues[0] on line 2"},
-	{"queues: [{id: inbox.A, url: 'http://a'}]\ninbox: {senders: {a: {forward: {url: 'http://a'}}}}", "f:2: inbox.senders.a.forward: has the same id"},
+	{
+		oneQueue() + "subscriptions:\n- {id: Q, type: t, handler: {name: x}}",
+		"f:6: subscriptions[0].id: has the same id as queues[0] on line 2",
+	},
+	{
+		"queues: [{id: inbox.A, url: 'http://a'}]\ninbox: {senders: {a: {forward: {url: 'http://a'}}}}",
+		"f:2: inbox.senders.a.forward: has the same id",
+	},
 	{"endpoints: [{id: a, type: t}, {id: a, type: t}]", "endpoints[1].id: has the same id"},
 	{"endpoints: [{id: a, type: t, tags: ['']}]", "tags[0]: is empty"},
 	{"inbox: {senders: {a/b: {}}}", "the name must be"},
@@ -132,8 +138,11 @@ func TestEveryProblemIsListedInOrder(t *testing.T) {
 
 func TestUnreadableFiles(t *testing.T) {
 	big := write(t, t.TempDir()+"/big", strings.Repeat("#", maxFileSize+1))
-	for file, want := range map[string]string{"absent.yaml": "no such file", "testdata": "is a directory", big: "larger than 8 MiB"} {
-		if _, err := Load(file, Options{}); err == nil || !strings.HasPrefix(err.Error(), file) || !strings.Contains(err.Error(), want) {
+	for file, want := range map[string]string{
+		"absent.yaml": "no such file", "testdata": "is a directory", big: "larger than 8 MiB",
+	} {
+		_, err := Load(file, Options{})
+		if err == nil || !strings.HasPrefix(err.Error(), file) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v", file, err)
 		}
 	}
@@ -185,7 +194,9 @@ func FuzzParseDelivery(f *testing.F) {
 	f.Add([]byte(`{"headers":["A: b"],"retry":{"min":1},"path":"a","tls_ca_file":"b","aws_sigv4":"aws:amz:a:b"}`))
 	f.Fuzz(func(t *testing.T, keys []byte) {
 		q, err := ParseDelivery("s", "http://app", keys, false)
-		if err == nil && (q.Path+q.TLSCAFile+q.TLSCertFile+q.TLSKeyFile != "" || q.AWSSigV4 != "" && q.Username == "" || q.MaxItems != 1) {
+		usesFiles := q.Path+q.TLSCAFile+q.TLSCertFile+q.TLSKeyFile != ""
+		usesIdentity := q.AWSSigV4 != "" && q.Username == ""
+		if err == nil && (usesFiles || usesIdentity || q.MaxItems != 1) {
 			t.Fatalf("took %+v", q)
 		}
 	})

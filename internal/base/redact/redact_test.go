@@ -76,16 +76,26 @@ func TestHeader(t *testing.T) {
 }
 
 func TestJSON(t *testing.T) {
-	for in, want := range map[string]string{
-		`{"password":123,"username":"u","n":1.50,"key":"user.id"}`:         `{"password":"***","username":"u","n":1.50,"key":"user.id"}`,
-		`{"headers":{"X-A":"1","X-B":["2"]}}`:                              `{"headers":{"X-A":"***","X-B":["***"]}}`,
-		`{"headers":["X-A: 1","odd"]}`:                                     `{"headers":["X-A: ***","***"]}`,
-		`{"callback":"http://u:p@h/?a=b","sign_secret":"s"}`:               `{"callback":"http://u:***@h/?a=***","sign_secret":"***"}`,
-		`{"oauth2":{"token_url":"http://h/t","client_secret":"http://s"}}`: `{"oauth2":{"token_url":"http://h/t","client_secret":"***"}}`,
-		`{"script":"f('http://h/?a=b')","password":""}`:                    `{"script":"f('http://h/?a=b')","password":""}`,
-		`{"password":"cut`: `"***"`,
-		``:                 ``,
+	for _, c := range [][2]string{
+		{
+			`{"password":123,"username":"u","n":1.50,"key":"user.id"}`,
+			`{"password":"***","username":"u","n":1.50,"key":"user.id"}`,
+		},
+		{`{"headers":{"X-A":"1","X-B":["2"]}}`, `{"headers":{"X-A":"***","X-B":["***"]}}`},
+		{`{"headers":["X-A: 1","odd"]}`, `{"headers":["X-A: ***","***"]}`},
+		{
+			`{"callback":"http://u:p@h/?a=b","sign_secret":"s"}`,
+			`{"callback":"http://u:***@h/?a=***","sign_secret":"***"}`,
+		},
+		{
+			`{"oauth2":{"token_url":"http://h/t","client_secret":"http://s"}}`,
+			`{"oauth2":{"token_url":"http://h/t","client_secret":"***"}}`,
+		},
+		{`{"script":"f('http://h/?a=b')","password":""}`, `{"script":"f('http://h/?a=b')","password":""}`},
+		{`{"password":"cut`, `"***"`},
+		{``, ``},
 	} {
+		in, want := c[0], c[1]
 		if got := JSON([]byte(in)); string(got) != want {
 			t.Errorf("JSON(%s) = %s, want %s", in, got, want)
 		}

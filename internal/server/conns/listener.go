@@ -32,7 +32,7 @@ func Capacity(listeners int) (int, error) {
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &descriptors); err != nil {
 		return 0, err
 	}
-	return int(min(uint64(descriptors.Cur)/2/uint64(listeners), maxConnections)), nil
+	return int(min(descriptors.Cur/2/uint64(listeners), maxConnections)), nil
 }
 
 // Options configure a Listener.

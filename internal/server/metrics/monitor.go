@@ -48,7 +48,7 @@ func (m *Monitor) Watch(d *feature.Daemon) {
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		m.rejections.publishers,
 		m.rejections.evicted,
-		refusalCollector{m.Refusals},
+		refusalCollector{m},
 		spaceCollector{d.Backend},
 		&queueCollector{d.Engine, m.Timings},
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{

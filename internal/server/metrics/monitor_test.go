@@ -32,7 +32,8 @@ func TestReadinessIsCheapAndDiscreet(t *testing.T) {
 		var callers sync.WaitGroup
 		for range 100 {
 			callers.Go(func() {
-				if err := r.serve(httptest.NewRecorder(), nil); !fault.Is(err, fault.Unavailable) || strings.Contains(err.Error(), "private") {
+				err := r.serve(httptest.NewRecorder(), nil)
+				if !fault.Is(err, fault.Unavailable) || strings.Contains(err.Error(), "private") {
 					t.Errorf("got %v", err)
 				}
 			})
@@ -85,7 +86,7 @@ func TestHistogramsAreBounded(t *testing.T) {
 	}
 	out := make(chan prometheus.Metric, 4*detailed)
 	timings.collect(out, map[string]bool{"logs": true})
-	if len(out) != 4 || timings.of("s9999") == timings.rest {
+	if len(out) != 6 || timings.of("s9999") == timings.rest {
 		t.Errorf("queues that are gone keep their places: %d histograms were sent", len(out))
 	}
 }

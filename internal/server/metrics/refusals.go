@@ -46,15 +46,22 @@ func newRejections() *rejections {
 
 // Refused is a server.Gate's Refused.
 func (m *Monitor) Refused(refusal refusals.Refusal) {
-	if !strings.HasPrefix(refusal.Queue, "/") {
-		if _, err := m.engine.Queue(refusal.Queue); err != nil { // No stranger may choose a label.
-			refusal.Queue = server.QueuesArea
-		}
+	if !m.isLabel(refusal.Queue) {
+		refusal.Queue = server.QueuesArea
 	}
 	if refusal.Publisher {
 		m.rejections.publishers.WithLabelValues(string(refusal.Code)).Inc()
 	}
 	m.Refusals.Add(refusal)
+}
+
+// isLabel reports whether a refusal's Queue is a route or a queue that exists. No stranger may choose a label.
+func (m *Monitor) isLabel(target string) bool {
+	if strings.HasPrefix(target, "/") {
+		return true
+	}
+	_, err := m.engine.Queue(target)
+	return err == nil
 }
 
 // EvictionsAt returns the function that counts the connections that a listener closes to make room.
@@ -71,14 +78,16 @@ func (m *Monitor) EvictionsAt(key string, capacity int) func(count int) {
 }
 
 // refusalCollector reads the ledger at each scrape.
-type refusalCollector struct{ ledger *refusals.Ledger }
+type refusalCollector struct{ monitor *Monitor }
 
 // Describe implements prometheus.Collector.
 func (refusalCollector) Describe(out chan<- *prometheus.Desc) { out <- refusalsByKind.desc }
 
 // Collect implements prometheus.Collector.
 func (c refusalCollector) Collect(out chan<- prometheus.Metric) {
-	for kind, count := range c.ledger.Counts() {
-		report{out: out, id: kind.Queue}.send(refusalsByKind, float64(count), kind.Caller, string(kind.Code))
+	for kind, count := range c.monitor.Refusals.Counts() {
+		if kind.Queue == refusals.Other || c.monitor.isLabel(kind.Queue) { // A queue's series go when it does.
+			report{out: out, id: kind.Queue}.send(refusalsByKind, float64(count), kind.Caller, string(kind.Code))
+		}
 	}
 }

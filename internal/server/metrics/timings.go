@@ -2,12 +2,14 @@ package metrics
 
 import (
 	"maps"
+	"math"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/bulkhub/bulkhub/internal/engine"
+	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
@@ -23,7 +25,7 @@ type Timings struct {
 	configured map[string]bool // replaced, never changed in place
 }
 
-type histograms struct{ syncs, requests prometheus.Histogram }
+type histograms struct{ syncs, requests, deliveries prometheus.Histogram }
 
 func newTimings() *Timings {
 	return &Timings{rest: newHistograms(other), byQueue: map[string]*histograms{}}
@@ -40,6 +42,11 @@ func newHistograms(id string) *histograms {
 			Name: "bulkhub_request_seconds", Help: "How long an attempt to deliver a batch takes.", ConstLabels: labels,
 			Buckets: []float64{.001, .005, .025, .1, .25, 1, 2.5, 10, 30, 120},
 		}),
+		prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "bulkhub_delivery_seconds", ConstLabels: labels,
+			Help:    "Time from arrival to delivery, of the oldest item of each delivered batch.",
+			Buckets: []float64{.005, .025, .1, .5, 2.5, 10, 60, 300, 1800, 7200, 86400},
+		}),
 	}
 }
 
@@ -53,6 +60,24 @@ func (t *Timings) Sent(queueID string, took time.Duration) {
 	t.of(queueID).requests.Observe(took.Seconds())
 }
 
+// Delivered records how long the oldest of some delivered items waited. One observation
+// for each batch costs next to nothing. An item that was queued again counts from then.
+func (t *Timings) Delivered(queueID string, items []queue.Item) {
+	if len(items) == 0 {
+		return
+	}
+	oldest := int64(math.MaxInt64)
+	for i := range items {
+		queued := items[i].Time
+		if meta := items[i].Meta; meta != nil && meta.Queued != 0 {
+			queued = meta.Queued
+		}
+		oldest = min(oldest, queued)
+	}
+	waited := max(time.Since(time.Unix(0, oldest)), 0) // Another node's clock may be ahead.
+	t.of(queueID).deliveries.Observe(waited.Seconds())
+}
+
 func (t *Timings) of(id string) *histograms {
 	t.mu.RLock()
 	h := t.find(id)
@@ -62,7 +87,8 @@ func (t *Timings) of(id string) *histograms {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if h = t.find(id); h == nil {
+	h = t.find(id)
+	if h == nil {
 		h = newHistograms(id)
 		t.byQueue[id] = h
 	}
@@ -107,5 +133,6 @@ func (t *Timings) collect(out chan<- prometheus.Metric, exists map[string]bool) 
 	for _, h := range all {
 		out <- h.syncs
 		out <- h.requests
+		out <- h.deliveries
 	}
 }
