@@ -49,7 +49,8 @@ func TestCtlPublishReadsFilesAsPeopleSaveThem(t *testing.T) {
 	if r != (testkit.Result{Stdout: "Published 4 items to json\n"}) {
 		t.Errorf("got %+v", r)
 	}
-	if r = d.CtlStdin("[4,\n5]", "publish", "json", "--split", "array", "--json"); r.Stdout != "{\"count\":2}\n" {
+	r = d.CtlStdin("[4,\n5]", "publish", "json", "--split", "array", "--json")
+	if r.Stdout != "{\"count\":2}\n" {
 		t.Errorf("got %+v", r)
 	}
 	exported("json", "{\"n\":1}\n{\"n\":2}\n{\"n\":3}\n{}\n4\n5")
@@ -66,6 +67,29 @@ func TestCtlPublishReadsFilesAsPeopleSaveThem(t *testing.T) {
 	d.MustCtl("publish", "actions", d.WriteFile("bulk", actions))
 	d.WaitCount("actions", 2)
 	exported("actions", actions)
+}
+
+func TestCtlPublishPointsOutALikelyMisreading(t *testing.T) {
+	t.Parallel()
+	d := testkit.Start(t, fmt.Sprintf("queues: [{id: json, %[1]s/}, {id: csv, format: custom, %[1]s/}]", heldQueue))
+	for above, cause := range map[string]string{"sep=;\r\n": "sep= line", "Sales in March;\r\n\r\n": "title"} {
+		file := d.WriteFile("rows.csv", above+"name;total\r\nx;1\r\n")
+		r := d.Ctl("publish", "csv", "--split", "csv", "--skip-header", file)
+		if r.Code != 1 || !strings.Contains(r.Stderr, cause) || !strings.Contains(r.Stderr, "--skip-header=2") {
+			t.Errorf("below %q: got %+v", above, r)
+		}
+		d.MustCtl("publish", "csv", "--split", "csv", "--skip-header=2", file)
+	}
+	if got := d.MustCtl("export", "csv"); got != "x;1\r\nx;1\r" {
+		t.Errorf("the queue holds %q", got)
+	}
+
+	for input, wantNote := range map[string]bool{"\uFEFF[\n{},\n{}\n]\n": true, "[1]\n[2]\n": false, "{}": false} {
+		r := d.CtlStdin(input, "publish", "json")
+		if r.Code != 0 || strings.Contains(r.Stderr, "--split array") != wantNote {
+			t.Errorf("%q: got %+v", input, r)
+		}
+	}
 }
 
 func TestCtlPublishSaysWhereItStopped(t *testing.T) {
@@ -135,7 +159,8 @@ func TestCtlPublishIndexesEachEventOnceAcrossKills(t *testing.T) {
 	t.Parallel()
 	search := testkit.OpenSearch(t)
 	index := search.CreateIndex(`{"mappings":{"dynamic":false,"properties":{"n":{"type":"long"}}}}`)
-	d := testkit.Start(t, fmt.Sprintf("queues: [{id: q, format: elasticsearch, concurrency: 2, url: %q}]", search.URL+"/"+index))
+	d := testkit.Start(t, fmt.Sprintf("queues: [{id: q, format: elasticsearch, concurrency: 2, url: %q}]",
+		search.URL+"/"+index))
 	n, path := testkit.Size(4000, 250_000), filepath.Join(d.Dir, "events.ndjson")
 	writePaddedEvents(t, path, n-1)
 
@@ -167,7 +192,8 @@ func TestCtlPublishIndexesEachEventOnceAcrossKills(t *testing.T) {
 		t.Fatal("the queue did not drain")
 	}
 	search.WaitCount(index, n)
-	twice := search.Do(http.MethodPost, "/"+index+"/_search", `{"size":0,"aggs":{"n":{"terms":{"field":"n","min_doc_count":2}}}}`).Want(http.StatusOK)
+	const repeated = `{"size":0,"aggs":{"n":{"terms":{"field":"n","min_doc_count":2}}}}`
+	twice := search.Do(http.MethodPost, "/"+index+"/_search", repeated).Want(http.StatusOK)
 	if buckets := gjson.Get(twice.Body, "aggregations.n.buckets"); buckets.Raw != "[]" {
 		t.Errorf("indexed more than once: %s", buckets.Raw)
 	}
@@ -189,7 +215,8 @@ func TestALostAnswerAddsNoDocument(t *testing.T) {
 	proxy := httputil.NewSingleHostReverseProxy(behind)
 	var keys sync.Map
 	lossy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if _, again := keys.LoadOrStore(r.Header.Get("Idempotency-Key"), true); r.Method == http.MethodPost && !again {
+		_, again := keys.LoadOrStore(r.Header.Get("Idempotency-Key"), true)
+		if r.Method == http.MethodPost && !again {
 			proxy.ServeHTTP(httptest.NewRecorder(), r)
 			panic(http.ErrAbortHandler)
 		}
