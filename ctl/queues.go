@@ -15,7 +15,9 @@ type SubqueueDetail struct {
 	// Dead counts the dead letters of the whole queue.
 	Dead    uint64 `json:"dead"`
 	Warning string `json:"warning,omitempty"`
-	// Retained, Nodes and Disk are the whole queue's too.
+	// These are the whole queue's too. Refused counts requests, and Filtered events.
+	Refused  uint64 `json:"refused,omitempty"`
+	Filtered uint64 `json:"filtered,omitempty"`
 	Retained uint64 `json:"retained,omitempty"`
 	Nodes    []Node `json:"nodes,omitempty"`
 	Disk     *Disk  `json:"disk,omitempty"`
@@ -31,6 +33,7 @@ func (q *Queue) Details() []SubqueueDetail {
 		names[i] = s.Name
 		details[i] = SubqueueDetail{
 			Subqueue: s, Queue: q.ID, Dead: q.Dead, Warning: q.Warning,
+			Refused: q.Refusals.Count, Filtered: q.Counters.Filtered,
 			Retained: q.Retained, Nodes: q.Nodes, Disk: q.Disk, Subqueues: names,
 		}
 	}

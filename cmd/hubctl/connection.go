@@ -85,7 +85,9 @@ func (a *app) remoteTarget() (ctl.Target, error) {
 }
 
 // run makes a command's RunE of a function that needs the daemon.
-func (a *app) run(do func(ctx context.Context, c *ctl.Client, args []string) error) func(*cobra.Command, []string) error {
+func (a *app) run(
+	do func(ctx context.Context, c *ctl.Client, args []string) error,
+) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		c, err := a.client()
 		if err != nil {

@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -25,9 +26,13 @@ var groups = []struct {
 	commands []command
 }{
 	{"One subqueue (Q, Q.2…), or all of a queue's with --all:", []command{
-		statusCommand, stopCommand, startCommand, startOneCommand, countCommand, headCommand, popCommand, clearCommand, lastErrorCommand,
+		statusCommand, stopCommand, startCommand, startOneCommand,
+		countCommand, headCommand, skipCommand, popCommand, clearCommand, lastErrorCommand,
 	}},
-	{"A whole queue:", []command{publishCommand, drainCommand, exportCommand, moveCommand, deadCommand}},
+	{"A whole queue:", []command{
+		publishCommand, drainCommand, attemptsCommand, deadCommand,
+		exportCommand, importCommand, moveCommand, removeCommand, resendCommand,
+	}},
 	{"Webhooks and subscribers:", []command{endpointCommand, subscriptionCommand, inboxCommand, websubCommand}},
 	{"The daemon:", []command{reloadCommand, tokenCommand, uiCommand}},
 }
@@ -35,9 +40,7 @@ var groups = []struct {
 func main() {
 	a := &app{output: newOutput(os.Stdout, os.Stderr)}
 	err := newRoot(a).ExecuteContext(context.Background())
-	if flushed := a.flush(); err == nil {
-		err = flushed
-	}
+	err = cmp.Or(err, a.flush())
 	if err != nil {
 		a.fail(err)
 		os.Exit(1)
@@ -55,7 +58,7 @@ hubd puts its socket by default. From another machine, use --server with the
 admin token in $HUB_TOKEN.`,
 		Example: `  hubctl status                   all queues
   hubctl last-error elastic       why a queue is stuck
-  hubctl dead list elastic        what the destination refused
+  hubctl dead summary elastic     what the destination refused, and why
   HUB_TOKEN=… hubctl --server https://hub.example.org:7000 status`,
 		Version:       version.String(),
 		SilenceUsage:  true,

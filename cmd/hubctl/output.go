@@ -29,7 +29,8 @@ type output struct {
 }
 
 func newOutput(stdout *os.File, stderr io.Writer) *output {
-	return &output{terminal: term.IsTerminal(int(stdout.Fd())), stdout: bufio.NewWriterSize(stdout, 64<<10), stderr: stderr}
+	terminal := term.IsTerminal(int(stdout.Fd()))
+	return &output{terminal: terminal, stdout: bufio.NewWriterSize(stdout, 64<<10), stderr: stderr}
 }
 
 func (o *output) flush() error { return o.stdout.Flush() }
@@ -122,6 +123,24 @@ func (o *output) table(rows [][]string) {
 	for row := range strings.Lines(aligned.String()) {
 		o.line("%s", strings.TrimRight(row, " \n"))
 	}
+}
+
+// printRows prints a line of JSON for each value under --json, and otherwise a table.
+func printRows[T any](o *output, values []T, heading []string, rowOf func(T) []string) error {
+	if o.json {
+		for _, value := range values {
+			if err := o.printJSON(value); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	rows := [][]string{heading}
+	for _, value := range values {
+		rows = append(rows, rowOf(value))
+	}
+	o.table(rows)
+	return nil
 }
 
 // note tells the user something that is not a result.

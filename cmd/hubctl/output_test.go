@@ -32,7 +32,7 @@ func FuzzNothingControlsTheTerminal(f *testing.F) {
 		q := ctl.Queue{ID: text, Warning: text, Subqueues: []ctl.Subqueue{{Name: text, Node: text, Error: text}}}
 		item := ctl.Item{ID: text, Reason: text, Text: text}
 		got := shown(true, func(o *output) {
-			o.overview([]ctl.Queue{q})
+			o.overview([]ctl.Queue{q}, ctl.Daemon{Warnings: []string{text}}, ctl.Daemon{})
 			o.detail(q.Details()[0], true)
 			o.note("%s", text)
 			o.fail(errors.New(text))

@@ -47,7 +47,8 @@ func (s scope) noteOthers(o *output) {
 	}
 	d := s.subqueues[0]
 	others := slices.DeleteFunc(slices.Clone(d.Subqueues), func(name string) bool { return name == d.Name })
-	o.note("this is only %s; the queue has other subqueues (%s), and --all takes in every one", d.Name, shorten(strings.Join(others, ", "), 80))
+	o.note("this is only %s; the queue has other subqueues (%s), and --all takes in every one",
+		d.Name, shorten(strings.Join(others, ", "), 80))
 }
 
 // printEach prints a result for each subqueue. As JSON they are an array with

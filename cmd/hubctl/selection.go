@@ -17,7 +17,7 @@ func (f termFlag) String() string { return string(*f.term) }
 
 func (f termFlag) Set(text string) error {
 	if *f.term != "" {
-		return errors.New("it is given twice; join conditions with && in one --where")
+		return errors.New("it may be given only once (in --where, && joins conditions)")
 	}
 	return f.term.UnmarshalText([]byte(text))
 }
@@ -40,4 +40,24 @@ func deliveredFlag(cmd *cobra.Command, filter *ctl.Filter) {
 // dryRunFlag adds --dry-run.
 func dryRunFlag(cmd *cobra.Command, dryRun *bool) {
 	cmd.Flags().BoolVar(dryRun, "dry-run", false, "only count what would be taken, and change nothing")
+}
+
+// changeFlags adds the flags of a command that changes things.
+func changeFlags(cmd *cobra.Command, which *ctl.Selection) {
+	filterFlags(cmd, &which.Filter)
+	dryRunFlag(cmd, &which.DryRun)
+	cmd.Flags().BoolVarP(&which.All, "all", "a", false, "every one that the queue has")
+}
+
+// causeFlag adds --cause.
+func causeFlag(cmd *cobra.Command, which *ctl.Selection) {
+	cmd.Flags().Var(termFlag{&which.Cause}, "cause", "only the dead letters of the group with this `id` in the summary")
+}
+
+// requireSelection refuses a command that does not say which items it means.
+func requireSelection(cmd *cobra.Command, which ctl.Selection) error {
+	if which.All && len(which.IDs) > 0 || !which.All && !which.Narrows() {
+		return usageError(cmd, "give either ids, a selection such as --where or --since, or --all")
+	}
+	return nil
 }

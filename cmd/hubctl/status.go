@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -15,6 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/bulkhub/bulkhub/ctl"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 )
 
 func statusCommand(a *app) *cobra.Command {
@@ -31,20 +31,13 @@ func statusCommand(a *app) *cobra.Command {
 		RunE: a.run(func(ctx context.Context, c *ctl.Client, args []string) error {
 			show := func(o *output) error {
 				if len(args) == 0 {
-					queues, err := c.Queues(ctx)
-					if err != nil {
-						return err
-					}
-					return o.print(queues, func() { o.overview(queues) })
+					return o.showAll(ctx, c, watch)
 				}
 				s, err := choose(ctx, c, args[0], all)
 				if err != nil {
 					return err
 				}
-				if !watch {
-					defer s.noteOthers(o)
-				}
-				return printEach(o, s, s.subqueues, func(d ctl.SubqueueDetail) { o.detail(d, all) })
+				return o.showScope(s, watch)
 			}
 			if watch {
 				return a.watch(ctx, show)
@@ -55,6 +48,67 @@ func statusCommand(a *app) *cobra.Command {
 	allFlag(cmd, &all)
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "show it again every second, until interrupted")
 	return cmd
+}
+
+// showAll prints the status of every queue. Outside a watch it fails if a part of that is unknown.
+func (o *output) showAll(ctx context.Context, c *ctl.Client, watching bool) error {
+	queues, err := c.Queues(ctx)
+	if err != nil {
+		return err
+	}
+	var daemon ctl.Daemon
+	if !o.json {
+		daemon, err = c.Daemon(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	if err := o.print(queues, func() { o.overview(queues, daemon) }); err != nil || watching {
+		return err
+	}
+	var unanswered []string
+	for _, q := range queues {
+		o.noteMinItems(q)
+		if q.Unknown || slices.ContainsFunc(q.Subqueues, func(s ctl.Subqueue) bool { return s.State == ctl.Unknown }) {
+			unanswered = append(unanswered, q.ID)
+		}
+	}
+	return errUnknown(unanswered)
+}
+
+// showScope is showAll for the subqueues that were named.
+func (o *output) showScope(s scope, watching bool) error {
+	err := printEach(o, s, s.subqueues, func(d ctl.SubqueueDetail) { o.detail(d, s.all) })
+	if err != nil || watching {
+		return err
+	}
+	var named ctl.Queue
+	var unanswered []string
+	for _, d := range s.subqueues {
+		named.Subqueues = append(named.Subqueues, d.Subqueue)
+		if d.State == ctl.Unknown {
+			unanswered = append(unanswered, d.Name)
+		}
+	}
+	o.noteMinItems(named)
+	s.noteOthers(o)
+	return errUnknown(unanswered)
+}
+
+func (o *output) noteMinItems(q ctl.Queue) {
+	if o.json {
+		return
+	}
+	for _, line := range shared(q, minItemsHint) {
+		o.note("%s", line)
+	}
+}
+
+func errUnknown(names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	return fault.New(fault.Unavailable, "the status of %s is unknown", shorten(strings.Join(names, ", "), 200))
 }
 
 // watch shows a view every second. Once it has worked it outlives errors, so
@@ -139,6 +193,38 @@ func (o *output) detail(d ctl.SubqueueDetail, named bool) {
 	if d.Warning != "" {
 		o.line("warning: %s", d.Warning)
 	}
+	o.detailExtras(d)
+}
+
+// detailExtras prints the lines that few queues have.
+func (o *output) detailExtras(d ctl.SubqueueDetail) {
+	if d.Deferred > 0 {
+		o.line("deferred: %d", d.Deferred)
+	}
+	if d.Deferred > 0 && d.DeferredError != "" {
+		o.line("deferred-error: %s", d.DeferredError)
+	}
+	if d.Retained > 0 {
+		o.line("retained: %d", d.Retained)
+	}
+	if d.Filtered > 0 {
+		o.line("filtered: %d", d.Filtered)
+	}
+	if d.Refused > 0 {
+		o.line("refused: %d", d.Refused)
+	}
+	for _, node := range d.Nodes {
+		o.line("destination: %s", describeNode(node))
+	}
+	if nearlyFull(d.Disk) {
+		o.line("disk: %s", describeDisk(d.Disk))
+	}
+	if d.StopReason != "" {
+		o.line("stop-reason: %s", d.StopReason)
+	}
+	if hint := stuckHint(d.Subqueue); hint != "" {
+		o.line("hint: %s", hint)
+	}
 }
 
 func activity(s ctl.Subqueue) string {
@@ -153,79 +239,4 @@ func activity(s ctl.Subqueue) string {
 	}
 }
 
-// overview prints a row for each subqueue, their totals, and what is wrong.
-func (o *output) overview(queues []ctl.Queue) {
-	if len(queues) == 0 {
-		o.line("No queues. Add one under `queues:` in the configuration, then run `hubctl reload`.")
-		return
-	}
-	rows := [][]string{{"QUEUE", "STATE", "STATUS", "ITEMS", "BYTES", "OLDEST", "SENT", "FAILED", "DEAD", "NODE"}}
-	var (
-		total     ctl.Subqueue
-		dead      uint64
-		clustered bool
-	)
-	for _, q := range queues {
-		dead += q.Dead
-		for i, s := range q.Subqueues {
-			state, queueDead := string(s.State), "-"
-			if s.OneByOne && s.State == ctl.Running {
-				state += " (start-one)"
-			}
-			if i == 0 {
-				queueDead = number(q.Dead)
-			}
-			rows = append(rows, slices.Concat([]string{s.Name, state, activity(s)}, figures(s), []string{queueDead, cmp.Or(s.Node, "-")}))
-			addTo(&total, s)
-			clustered = clustered || s.Node != ""
-		}
-	}
-	rows = append(rows, slices.Concat([]string{"TOTAL", "", ""}, figures(total), []string{number(dead), ""}))
-	if !clustered {
-		for i, row := range rows {
-			rows[i] = row[:len(row)-1]
-		}
-	}
-	o.table(rows)
-	for i, problem := range problems(queues) {
-		if i == 0 {
-			o.line("")
-		}
-		o.line("%s", problem)
-	}
-}
-
 func number(n uint64) string { return strconv.FormatUint(n, 10) }
-
-func figures(s ctl.Subqueue) []string {
-	return []string{number(s.Items), byteSize(s.Bytes), age(s.Oldest), number(s.ItemsSent), number(s.RequestsFailed)}
-}
-
-func addTo(total *ctl.Subqueue, s ctl.Subqueue) {
-	total.Items += s.Items
-	total.Bytes += s.Bytes
-	total.ItemsSent += s.ItemsSent
-	total.RequestsFailed += s.RequestsFailed
-	if !s.Oldest.IsZero() && (total.Oldest.IsZero() || s.Oldest.Before(total.Oldest)) {
-		total.Oldest = s.Oldest
-	}
-}
-
-// problems lists warnings and errors. Subqueues that fail alike share a line.
-func problems(queues []ctl.Queue) (lines []string) {
-	for _, q := range queues {
-		if q.Warning != "" {
-			lines = append(lines, q.ID+": "+q.Warning)
-		}
-		failing := map[string][]string{}
-		for _, s := range q.Subqueues {
-			failing[s.Error] = append(failing[s.Error], s.Name)
-		}
-		for _, s := range q.Subqueues {
-			if names := failing[s.Error]; s.Error != "" && names[0] == s.Name {
-				lines = append(lines, strings.Join(names, ", ")+": "+shorten(s.Error, 200))
-			}
-		}
-	}
-	return lines
-}

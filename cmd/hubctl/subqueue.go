@@ -33,9 +33,10 @@ func startCommand(a *app) *cobra.Command {
 
 func startOneCommand(a *app) *cobra.Command {
 	return a.orderCommand(ctl.StartOne, "started, one item a request", &cobra.Command{
-		Use:     "start-one Q",
-		Short:   "Resume with one item a request, until start",
-		Long:    "Resume with one item a request, ignoring min_items, until start. An item that\nblocks the subqueue then ends up at its head.",
+		Use:   "start-one Q",
+		Short: "Resume with one item a request, until start",
+		Long: `Resume with one item a request, ignoring min_items, until start. An item that
+blocks the subqueue then ends up at its head.`,
 		Example: "  hubctl start-one elastic.2",
 	})
 }
@@ -60,18 +61,23 @@ func (a *app) orderCommand(order ctl.Order, done string, cmd *cobra.Command) *co
 	})
 }
 
-func countCommand(a *app) *cobra.Command {
-	return a.scoped(&cobra.Command{
-		Use:     "count Q",
-		Short:   "Print the number of waiting items",
-		Example: "  hubctl count elastic --all",
-	}, func(_ context.Context, _ *ctl.Client, s scope) error {
-		var n uint64
-		for _, d := range s.subqueues {
-			n += d.Items
-		}
-		return a.print(ctl.Count{Count: n}, func() { a.line("%d", n) })
-	})
+func skipCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "skip Q",
+		Short: "Make a dead letter of a first item that keeps failing",
+		Long: `Make a dead letter of a subqueue's first item, so that the rest go on. The
+subqueue need not be stopped, but the item must have failed.`,
+		Example:           "  hubctl skip elastic.2",
+		Args:              arguments(1, 1),
+		ValidArgsFunction: a.completeSubqueues(),
+		RunE: a.run(func(ctx context.Context, c *ctl.Client, args []string) error {
+			skipped, err := c.Skip(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			return a.print(skipped, func() { a.line("%s: skipped %s, which is now a dead letter", args[0], skipped.ID) })
+		}),
+	}
 }
 
 func headCommand(a *app) *cobra.Command {
@@ -107,7 +113,8 @@ func (s scope) empty() error { return fault.New(fault.NotFound, "%s is empty", s
 func (s scope) checkStopped() error {
 	for _, d := range s.subqueues {
 		if s.all && d.State != ctl.Stopped && d.State != ctl.Orphaned {
-			return fault.New(fault.Conflict, "%s is %s and must be stopped first: hubctl stop %s --all", d.Name, d.State, s.name)
+			return fault.New(fault.Conflict,
+				"%s is %s and must be stopped first: hubctl stop %s --all", d.Name, d.State, s.name)
 		}
 	}
 	return nil
@@ -146,9 +153,10 @@ func popEach(ctx context.Context, c *ctl.Client, s scope) iter.Seq2[[]byte, erro
 
 func clearCommand(a *app) *cobra.Command {
 	return a.scoped(&cobra.Command{
-		Use:     "clear Q",
-		Short:   "Remove every item of a stopped or orphaned subqueue",
-		Long:    "Remove every item of a stopped or orphaned subqueue, for good. An emptied\norphan goes altogether, with its dead letters. To keep a copy, run export first.",
+		Use:   "clear Q",
+		Short: "Remove every item of a stopped or orphaned subqueue",
+		Long: `Remove every waiting item of a stopped or orphaned subqueue, for good. Dead
+letters stay until dead purge. To keep a copy, run export --json first.`,
 		Example: "  hubctl stop elastic --all && hubctl clear elastic --all",
 	}, func(ctx context.Context, c *ctl.Client, s scope) error {
 		if err := s.checkStopped(); err != nil {
@@ -158,10 +166,12 @@ func clearCommand(a *app) *cobra.Command {
 		for _, d := range s.subqueues {
 			n, err := c.Clear(ctx, d.Name)
 			// An orphan's empty subqueues go with its last item.
-			if gone := s.all && d.State == ctl.Orphaned && fault.Is(err, fault.NotFound); err != nil && !gone {
+			gone := s.all && d.State == ctl.Orphaned && fault.Is(err, fault.NotFound)
+			if err != nil && !gone {
 				return err
 			}
-			if total += n; !a.json {
+			total += n
+			if !a.json {
 				a.line("%s: removed %s", d.Name, plural(n, "item"))
 			}
 		}

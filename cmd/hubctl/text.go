@@ -53,9 +53,10 @@ func escape(s string, layout bool) string {
 // shorten keeps the first n characters, and marks a cut.
 func shorten(s string, n int) string {
 	for i := range s {
-		if n--; n < 0 {
+		if n <= 0 {
 			return s[:i] + "…"
 		}
+		n--
 	}
 	return s
 }

@@ -49,7 +49,7 @@ func Routes(d Daemon) []server.Route {
 		{Pattern: "GET /api/queues/{name}/dead/summary", Handle: onQueue(tally(dead, (*engine.Selected).Summary))},
 		{Pattern: "POST /api/queues/{name}/dead/replay", Handle: onQueue(take(dead, (*engine.Selected).Replay))},
 		{Pattern: "POST /api/queues/{name}/dead/purge", Handle: onQueue(take(dead, remove))},
-		{Pattern: "GET /api/subqueues/{name}", Handle: onSubqueue(subqueueDetail)},
+		{Pattern: "GET /api/subqueues/{name}", Handle: onSubqueue(d.subqueueDetail)},
 		{Pattern: "GET /api/subqueues/{name}/items", Handle: onSubqueue(list((*engine.Subqueue).Select))},
 		{Pattern: "POST /api/subqueues/{name}/stop", Handle: onSubqueue(order((*engine.Subqueue).Stop))},
 		{Pattern: "POST /api/subqueues/{name}/start", Handle: onSubqueue(order((*engine.Subqueue).Start))},

@@ -37,11 +37,12 @@ func drain(w http.ResponseWriter, r *http.Request, q *engine.Queue) error {
 	return server.Reply(w, struct{}{}, q.Drain(r.Context()))
 }
 
-func subqueueDetail(w http.ResponseWriter, r *http.Request, s *engine.Subqueue) error {
+func (d Daemon) subqueueDetail(w http.ResponseWriter, r *http.Request, s *engine.Subqueue) error {
 	status, err := s.Queue().Status(r.Context())
 	if err != nil {
 		return err
 	}
+	status.Refusals = d.Refusals(status.ID)
 	for _, detail := range status.Details() {
 		if detail.Name == s.Name() {
 			return server.Reply(w, detail, nil)

@@ -43,9 +43,10 @@ func (d *duration) Set(text string) error {
 func drainCommand(a *app) *cobra.Command {
 	var timeout duration
 	cmd := &cobra.Command{
-		Use:               "drain [Q]",
-		Short:             "Send what waits, ignoring min_items, and return when it is empty",
-		Long:              "Send what waits in a queue, or in all queues, ignoring min_items, and return\nwhen nothing is left.",
+		Use:   "drain [Q]",
+		Short: "Send what waits, ignoring min_items, and return when it is empty",
+		Long: `Send what waits in a queue, or in all queues, ignoring min_items, and return
+when nothing is left.`,
 		Example:           "  hubctl drain elastic\n  hubctl drain --timeout 2m && systemctl stop hubd",
 		Args:              arguments(0, 1),
 		ValidArgsFunction: a.completeQueues(1),
@@ -118,10 +119,11 @@ func drain(ctx context.Context, c *ctl.Client, named []string) ([]string, error)
 			wg    sync.WaitGroup
 		)
 		for i, q := range queues {
-			if len(q.Subqueues) == 0 && q.Warning != "" { // It may hold anything.
+			if q.Unknown { // It may hold anything.
 				errs[i] = fault.New(fault.Unavailable, "%s: %s", q.ID, q.Warning)
 			}
-			if ids[i] = q.ID; waiting(q) > 0 {
+			ids[i] = q.ID
+			if waiting(q) > 0 {
 				empty = false
 				wg.Go(func() { errs[i] = c.Drain(ctx, q.ID) })
 			}
@@ -155,50 +157,4 @@ func leftIn(ctx context.Context, c *ctl.Client, named []string) string {
 		}
 	}
 	return report.String()
-}
-
-func exportCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use:   "export Q",
-		Short: "Print every waiting item of a queue",
-		Long: `Print every waiting item of a queue, subqueue by subqueue, in a form that
-publish takes. Nothing is removed. Exit 0 means that the output is complete.`,
-		Example:           "  hubctl export elastic > backlog.ndjson\n  hubctl export elastic --json | jq -r .id",
-		Args:              arguments(1, 1),
-		ValidArgsFunction: a.completeQueues(1),
-		RunE: a.run(func(ctx context.Context, c *ctl.Client, args []string) error {
-			var unlike uint64
-			n, err := stream(a.output, c.Export(ctx, args[0]), func(it ctl.Item) error {
-				body := it.Body()
-				if it.Kind == ctl.Raw && (body == "" || strings.IndexByte(body, '\n') != len(body)-1) {
-					unlike++
-				}
-				return a.data(body)
-			})
-			if err != nil && n > 0 {
-				return fmt.Errorf("the export is incomplete, after %s: %w", plural(n, "item"), err)
-			}
-			if unlike > 0 {
-				a.note("%s did not consist of exactly one line, so this output does not show where each ends; --json does, and `hubctl move` keeps them whole", plural(unlike, "item"))
-			}
-			return err
-		}),
-	}
-}
-
-func moveCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use:               "move FROM TO",
-		Short:             "Move every waiting item of a queue into another",
-		Example:           "  hubctl move old-elastic elastic",
-		Args:              arguments(2, 2),
-		ValidArgsFunction: a.completeQueues(2),
-		RunE: a.run(func(ctx context.Context, c *ctl.Client, args []string) error {
-			n, err := c.Move(ctx, args[0], args[1])
-			if err != nil {
-				return err
-			}
-			return a.print(ctl.Count{Count: n}, func() { a.line("Moved %s from %s to %s", plural(n, "item"), args[0], args[1]) })
-		}),
-	}
 }
