@@ -114,7 +114,7 @@ func TestOpenSearchIsMendedByCauseAndRefilled(t *testing.T) {
 	o.MustCtl("drain", "q")
 	indexed := letters + 8*tenth
 	search.WaitCount(index, indexed)
-	o.prints("status q", fmt.Sprintf("(?s).*\ndead: %d\n.*", 2*tenth))
+	o.prints("status q", fmt.Sprintf("(?s).*\ndead: %d\\b.*", 2*tenth))
 
 	search.Do("DELETE", "/"+index, "").Want(200)
 	o.prints("resend q --since 30m", fmt.Sprintf("Resent %d items", indexed))

@@ -184,6 +184,8 @@ func TestOpenAPIHasTheFieldsOfEachType(t *testing.T) {
 		ctl.Error{}, ctl.Count{}, ctl.Token{}, ctl.SignInLink{},
 		ctl.Queue{}, ctl.Counters{}, ctl.Subqueue{}, ctl.SubqueueDetail{}, ctl.Failure{},
 		ctl.Item{}, ctl.StreamEnd{}, ctl.MoveRequest{}, ctl.Selection{},
+		ctl.Result{}, ctl.Summary{}, ctl.Cause{}, ctl.Attempt{},
+		ctl.Daemon{}, ctl.Disk{}, ctl.Node{}, ctl.Refusals{}, ctl.Refusal{},
 		ctl.Registration{}, ctl.Registered{}, ctl.Endpoint{}, ctl.Subscription{},
 		ctl.Record{}, ctl.RecordSelection{}, ctl.InboxSummary{}, ctl.Replayed{},
 		ctl.WebSub{}, ctl.Subscriber{}, ctl.SubscriberPage{}, ctl.NewSubscriber{},

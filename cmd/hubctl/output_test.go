@@ -32,7 +32,7 @@ func FuzzNothingControlsTheTerminal(f *testing.F) {
 		q := ctl.Queue{ID: text, Warning: text, Subqueues: []ctl.Subqueue{{Name: text, Node: text, Error: text}}}
 		item := ctl.Item{ID: text, Reason: text, Text: text}
 		got := shown(true, func(o *output) {
-			o.overview([]ctl.Queue{q}, ctl.Daemon{Warnings: []string{text}}, ctl.Daemon{})
+			o.overview([]ctl.Queue{q}, ctl.Daemon{Warnings: []string{text}})
 			o.detail(q.Details()[0], true)
 			o.note("%s", text)
 			o.fail(errors.New(text))
@@ -67,7 +67,7 @@ func TestOverviewOfACluster(t *testing.T) {
 			o.overview([]ctl.Queue{
 				{ID: "es", Dead: 3, Subqueues: []ctl.Subqueue{first, second}},
 				{ID: "logs", Dead: 1, Warning: "nearly full", Subqueues: []ctl.Subqueue{{Name: "logs", State: ctl.Stopping, Activity: ctl.Sending, Seconds: 1.23, ItemsSent: 7}}},
-			})
+			}, ctl.Daemon{})
 		})
 		const want = `QUEUE  STATE     STATUS            ITEMS  BYTES    OLDEST  SENT  FAILED  DEAD  NODE
 es     running   retrying (in 4s)  2      1.0 KiB  1m0s    0     1       3     a

@@ -296,10 +296,6 @@ func (p *progress) reportIfDue() {
 // Items yields the waiting items, first to last.
 func (s *Subqueue) Items(ctx context.Context) iter.Seq2[queue.Item, error] {
 	selected, err := s.Select(ctl.Selection{})
-	return allItems(ctx, selected, err)
-}
-
-func allItems(ctx context.Context, selected *Selected, err error) iter.Seq2[queue.Item, error] {
 	if err != nil {
 		return func(yield func(queue.Item, error) bool) { yield(queue.Item{}, err) }
 	}

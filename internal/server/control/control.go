@@ -29,9 +29,6 @@ type Daemon struct {
 // Routes returns the routes, all of which need server.Control.
 func Routes(d Daemon) []server.Route {
 	onQueue, onSubqueue := on(d.Engine.Queue), on(d.Engine.Subqueue)
-	if d.Refusals == nil {
-		d.Refusals = func(string) ctl.Refusals { return ctl.Refusals{} }
-	}
 	dead, remove := (*engine.Queue).SelectDead, (*engine.Selected).Remove
 	return []server.Route{
 		{Pattern: "GET /api/status", Handle: d.status},
