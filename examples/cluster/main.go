@@ -137,7 +137,8 @@ func (n *node) start() (err error) {
 	if err != nil {
 		return err
 	}
-	if n.url, err = n.process.AwaitURL(proc.Listening); err == nil {
+	n.url, err = n.process.AwaitURL(proc.Listening)
+	if err == nil {
 		fmt.Fprintf(n.out, "\nNode %s is on %s.\n", n.name, n.url)
 	}
 	return err
