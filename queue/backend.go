@@ -23,8 +23,8 @@ type Backend interface {
 
 // LogOptions names a log.
 type LogOptions struct {
-	// Name is "ID" or "ID.2" for a subqueue, "ID/dead" for a queue's dead
-	// letters, or a dot and a word, such as ".inbox", for a log that is no queue.
+	// Name is "ID" or "ID.2" for a subqueue, or a dot and a word, such as ".inbox", for
+	// a log that is no queue. Such a name, a slash and a word, as in "ID/dead", is a side log.
 	Name string
 	// Path is the parent folder, on a back end that has folders. Empty is the default.
 	Path string
@@ -38,7 +38,8 @@ var ErrNotEmpty = errors.New("the log still holds items")
 // Its methods are safe for concurrent use.
 type Log interface {
 	// Append adds the blocks after those of every earlier call on this node,
-	// without waiting. Appends that wait together share one sync.
+	// without waiting for the sync. Appends that wait together share one.
+	// Submit appends to several logs at once.
 	Append(blocks []*Block) Commit
 	// End is the place after the last durable item.
 	End() Mark
@@ -56,6 +57,7 @@ type Log interface {
 	// SaveCursor stores the cursor, which it does not keep, and in time gives
 	// back the storage of what is settled. Without sync, a crash may bring an
 	// older cursor back, which costs duplicates. With it, Size has fallen on return.
+	// The cursor must settle all that was saved before: nothing is ever unsettled.
 	SaveCursor(c *Cursor, sync bool) error
 	// Size is the storage in use, in bytes.
 	Size() int64

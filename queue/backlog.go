@@ -1,25 +1,31 @@
 package queue
 
 import (
+	"bytes"
 	"context"
-	"errors"
 	"sync"
+	"sync/atomic"
 )
 
 // Backlog is a log as the holder of its lease sees it: the items that wait, to
 // be peeked at and then settled. Reading never consumes. It is safe for concurrent use.
+//
+// Its locks are taken in the order of their declaration.
 type Backlog struct {
-	log    Log
-	events BacklogEvents
-	recent recent // what was appended
-	ahead  recent // what was read for the next Peek
+	log      Log
+	events   BacklogEvents
+	recent   cache       // what was appended
+	ahead    cache       // what was read for the next Peek
+	advanced atomic.Bool // items were settled since the last Read
 
-	readMu  sync.Mutex // taken before mu
-	current []Item     // the block that the last Peek ended in
+	readMu  sync.Mutex
+	current []Item // the block that the last Peek ended in
 
-	mu      sync.Mutex
-	cursor  *Cursor
-	unsaved bool // the last SetMode failed
+	saveMu  sync.Mutex // held from the start of a change to the cursor until the log has it
+	unsaved bool       // the last SetMode failed
+
+	mu     sync.Mutex
+	cursor *Cursor // changed only under both saveMu and mu
 }
 
 // BacklogEvents are what a Backlog reports. Either may be nil.
@@ -38,7 +44,7 @@ func OpenBacklog(log Log, events BacklogEvents) (*Backlog, error) {
 	}
 	b := &Backlog{log: log, events: events, cursor: cursor}
 	log.Watch(func(added []Stored) {
-		b.recent.add(added)
+		b.recent.add(added...)
 		if events.Appended != nil {
 			events.Appended()
 		}
@@ -53,11 +59,12 @@ func (b *Backlog) Close() {
 }
 
 // Cache says whether a reader is keeping up. While it is, new blocks stay in
-// memory, within a budget, and are not read back, and old ones are read ahead.
+// memory, within the budget, and are not read back, and old ones are read ahead.
 // It is off at first.
 func (b *Backlog) Cache(on bool) {
 	b.ahead.enable(on)
-	if b.recent.enable(on) && !on {
+	changed := b.recent.enable(on)
+	if changed && !on {
 		b.readMu.Lock()
 		defer b.readMu.Unlock()
 		b.current = nil
@@ -83,12 +90,14 @@ func (b *Backlog) Mode() Mode {
 
 // SetMode stores a mode durably. After an error it holds until a restart.
 func (b *Backlog) SetMode(m Mode) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+	b.saveMu.Lock()
+	defer b.saveMu.Unlock()
 	if b.cursor.Mode == m && !b.unsaved {
 		return nil
 	}
+	b.mu.Lock()
 	b.cursor.Mode = m
+	b.mu.Unlock()
 	err := b.log.SaveCursor(b.cursor, true)
 	b.unsaved = err != nil
 	return err
@@ -110,14 +119,23 @@ func Spans(items []Item) []Span {
 // before. After an error they are settled until a restart. With sync they are
 // settled durably; without, a crash may bring them back.
 func (b *Backlog) Settle(spans []Span, sync bool) (Mark, error) {
+	b.saveMu.Lock()
+	defer b.saveMu.Unlock()
+	return b.settleLocked(spans, sync)
+}
+
+// settleLocked holds mu until the log has the cursor, so that what Waiting leaves out is not sent again after a kill.
+func (b *Backlog) settleLocked(spans []Span, sync bool) (Mark, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	var added Mark
 	for _, s := range spans {
 		added = added.Add(b.cursor.Settle(s))
 	}
-	b.recent.dropSettled(b.cursor)
-	b.ahead.dropSettled(b.cursor)
+	first := b.cursor.Skip(Mark{}).Items
+	b.recent.dropBefore(first)
+	b.ahead.dropBefore(first)
+	b.advanced.Store(true)
 	return added, b.log.SaveCursor(b.cursor, sync)
 }
 
@@ -125,152 +143,66 @@ func (b *Backlog) Settle(spans []Span, sync bool) (Mark, error) {
 // one. On one machine that is a single durable step, which may use the reserved room. Elsewhere a
 // crash may leave the items in both places. It returns the amount that it settled.
 func (b *Backlog) Move(backend Backend, spans []Span, appends ...Append) (Mark, error) {
+	// The log may drop the items before this cursor has them. The lock keeps a Peek from counting that as damage.
+	b.saveMu.Lock()
+	defer b.saveMu.Unlock()
 	write := Write{Appends: appends, Reserved: true, Source: b.log, Settled: spans}
 	if _, err := Submit(backend, write).Wait(); err != nil {
 		return Mark{}, err
 	}
-	return b.Settle(spans, false)
+	return b.settleLocked(spans, false)
 }
 
-// Read is Peek for a batch that is about to be sent, under the memory budget.
-func (b *Backlog) Read(_ context.Context, dst []Item, from, limit Mark) (items []Item, release func(), err error) {
-	items, err = b.Peek(dst, from, limit)
-	return items, func() {}, err
-}
-
-// Peek appends the first waiting items at or after from to dst[:0]: as many as
-// fit in limit, but at least one if any waits.
-func (b *Backlog) Peek(dst []Item, from, limit Mark) ([]Item, error) {
-	b.readMu.Lock()
-	p := peek{Backlog: b, items: dst[:0], room: limit, end: b.log.End()}
-	p.advance(from)
-	var err error
-	behind := false
-	for err == nil && !p.done() {
-		if n := len(b.current); n > 0 && b.current[0].At.Items <= p.at.Items && p.at.Items <= b.current[n-1].At.Items {
-			p.take()
-		} else if block, ok := b.recent.find(p.at.Items); ok {
-			p.decode(block)
-		} else if block, ok := b.ahead.find(p.at.Items); ok {
-			p.decode(block)
-			behind = true
-		} else {
-			err, behind = p.scan(), true
+// Read is Peek for a batch that is about to be sent. It returns no more than the batch's share
+// of the memory budget, and waits only if its one item is larger than that. The caller calls
+// release, which is never nil, once it has let go of the items. Calling it again does nothing.
+func (b *Backlog) Read(ctx context.Context, dst []Item, from, limit Mark) (items []Item, release func(), err error) {
+	share := budget.startBatch()
+	limit = Mark{min(limit.Items, share/itemSize), min(limit.Bytes, share)}
+	standing := b.startRead()
+	var awaited room
+	for {
+		items, err = b.peek(dst, from, limit, share < blockTarget)
+		if err != nil || len(items) != 1 || uint64(len(items[0].Data)) <= max(share, blockTarget) {
+			budget.free(awaited)
+			if share < blockTarget/2 {
+				detach(items)
+			}
+			return items, sync.OnceFunc(budget.endBatch), err
 		}
-	}
-	if !b.recent.enabled() {
-		b.current = nil
-	}
-	// The next Peek waits for the lock, so as not to read the same blocks again.
-	if n, taken := len(b.current), limit.Bytes-p.room.Bytes; behind && n > 0 && taken >= blockTarget {
-		go func(from uint64) {
-			defer b.readMu.Unlock()
-			b.readAhead(from, taken)
-		}(b.current[n-1].End().Items)
-	} else {
-		b.readMu.Unlock()
-	}
-	return p.items, err
-}
-
-// readAhead unpacks the next batch of a backlog while this one is being sent.
-// It leaves errors and damage for that batch's Peek to meet.
-func (b *Backlog) readAhead(from, bytes uint64) {
-	for block, err := range b.log.Scan(max(from, b.ahead.end())) {
-		if _, cached := b.recent.find(block.At.Items); err != nil || cached {
-			return
+		if releaseItem := budget.hold(ctx, &items[0], standing, awaited); releaseItem != nil {
+			return items, sync.OnceFunc(func() {
+				releaseItem()
+				budget.endBatch()
+			}), nil
 		}
-		plain, err := block.unpack()
-		if err != nil {
-			return
+		// The item is not kept during the wait, so it is read again afterwards.
+		size := len(items[0].Data)
+		clear(items)
+		var ok bool
+		awaited, ok = budget.take(ctx, standing, size, true)
+		if !ok {
+			budget.endBatch()
+			return dst[:0], func() {}, ctx.Err()
 		}
-		block.Block = &Block{Amount: block.Amount, plain: plain}
-		if b.ahead.add([]Stored{block}) == 0 || block.Amount.Bytes >= bytes {
-			return
-		}
-		bytes -= block.Amount.Bytes
 	}
 }
 
-// peek is one Peek in progress.
-type peek struct {
-	*Backlog
-	items []Item
-	room  Mark
-	at    Mark   // the next waiting item
-	until uint64 // the first settled item after it
-	end   Mark
-}
-
-func (p *peek) done() bool { return p.room.Items == 0 || p.at.Items >= p.end.Items }
-
-func (p *peek) advance(to Mark) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.at = p.cursor.Skip(to)
-	p.until = p.cursor.spanAfter(p.at.Items).From.Items
-}
-
-// take moves items from the current block to the result.
-func (p *peek) take() {
-	for len(p.current) > 0 && !p.done() {
-		first := p.current[0].At.Items
-		if p.at.Items-first >= uint64(len(p.current)) {
-			return
-		}
-		run := p.current[p.at.Items-first : min(uint64(len(p.current)), p.until-first)]
-		run = run[:min(uint64(len(run)), p.room.Items)]
-		for len(run) > 0 && run[len(run)-1].End().Bytes-run[0].At.Bytes > p.room.Bytes && len(run)+len(p.items) > 1 {
-			run, p.room.Items = run[:len(run)-1], 0
-		}
-		if len(run) == 0 {
-			return
-		}
-		end := run[len(run)-1].End()
-		taken := end.Sub(run[0].At)
-		if taken.Bytes > p.room.Bytes { // A first item that is too large goes alone.
-			p.room.Items = 0
-		}
-		p.items, p.room = append(p.items, run...), p.room.Sub(taken)
-		p.advance(end)
+// startRead returns how the batches before this one have fared.
+func (b *Backlog) startRead() standing {
+	advanced := b.advanced.Swap(false)
+	switch {
+	case !b.recent.enabled():
+		return failing
+	case advanced:
+		return healthy
 	}
+	return untried
 }
 
-func (p *peek) decode(block Stored) {
-	var err error
-	if p.current, err = block.AppendItems(p.current[:0]); errors.Is(err, ErrMalformed) {
-		p.lose(block.End())
+// detach copies the items' data, so that a small batch does not keep whole blocks in memory.
+func detach(items []Item) {
+	for i := range items {
+		items[i].Data = bytes.Clone(items[i].Data)
 	}
-}
-
-// scan reads from the log until the rest is better had from memory or by a seek.
-func (p *peek) scan() error {
-	for block, err := range p.log.Scan(p.at.Items) {
-		if err != nil {
-			return err
-		}
-		if block.At.Items > p.at.Items {
-			p.lose(block.At)
-		}
-		if block.End().Items <= p.at.Items {
-			return nil
-		}
-		p.decode(block)
-		p.take()
-		if _, cached := p.recent.find(p.at.Items); cached || p.done() {
-			return nil
-		}
-	}
-	p.lose(p.end)
-	return nil
-}
-
-// lose settles the unreadable items from the next one up to a place.
-func (p *peek) lose(upTo Mark) {
-	// If the cursor cannot be saved, they are found and counted again after a restart.
-	lost, _ := p.Settle([]Span{{p.at, upTo}}, true)
-	if lost.Items > 0 && p.events.Damaged != nil {
-		p.events.Damaged(lost)
-	}
-	p.advance(p.at)
 }

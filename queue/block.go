@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/klauspost/compress/s2"
 )
@@ -48,16 +49,22 @@ type Block struct {
 	Amount Mark
 	// Payload is what a Log stores.
 	Payload []byte
+	// Period holds the items' arrival times. It is zero if they are not known.
+	Period Period
 
-	plain []byte // the unpacked payload, where it is at hand
+	compressOnce sync.Once
+	compressed   *Block       // what Compressed returns
+	original     *Block       // the block that this one was compressed from, if that is in memory
+	cachedBy     atomic.Int32 // how many caches hold the block
 }
 
-// Encode packs items into blocks, copying their data.
+// Encode packs items into blocks, copying their data. It does not compress them.
 func Encode(items []Item) []*Block {
 	var blocks []*Block
 	for len(items) > 0 {
 		b := encodeBlock(items)
-		blocks, items = append(blocks, b), items[b.Amount.Items:]
+		blocks = append(blocks, b)
+		items = items[b.Amount.Items:]
 	}
 	return blocks
 }
@@ -71,8 +78,10 @@ func encodeBlock(items []Item) *Block {
 	// Join, unlike make, does not zero the memory first.
 	pooled := partLists.Get().(*[][]byte)
 	parts := append((*pooled)[:0], plainMark)
+	period := Period{items[0].Time, items[0].Time}
 	for i := range items[:amount.Items] {
 		parts = append(parts, items[i].Data)
+		period = period.Join(Period{items[i].Time, items[i].Time})
 	}
 	parts = append(parts, table)
 	out := bytes.Join(parts, nil)
@@ -81,7 +90,7 @@ func encodeBlock(items []Item) *Block {
 	partLists.Put(pooled)
 
 	*buf = table
-	return &Block{Amount: amount, plain: out[1:], Payload: pack(out, buf)}
+	return &Block{Amount: amount, Payload: out, Period: period}
 }
 
 var (
@@ -102,14 +111,18 @@ func appendTable(table []byte, items []Item) ([]byte, Mark) {
 		if i > 0 && int(amount.Bytes)+len(it.Data)+max(len(table), i*itemOverhead) > blockTarget {
 			break
 		}
-		flags := flag(it.ID.Prefix != last.ID.Prefix, newPrefix) | flag(it.ID.N-last.ID.N != step, newStep) |
-			flag(it.Time != last.Time, newTime) | flag(it.Kind != last.Kind, newKind) | flag(it.Meta != last.Meta, newMeta)
+		flags := flag(it.ID.Prefix != last.ID.Prefix, newPrefix) |
+			flag(it.ID.N-last.ID.N != step, newStep) |
+			flag(it.Time != last.Time, newTime) |
+			flag(it.Kind != last.Kind, newKind) |
+			flag(it.Meta != last.Meta, newMeta)
 		step = it.ID.N - last.ID.N
 		table = binary.AppendUvarint(table, uint64(len(it.Data))<<1|uint64(flag(flags != 0, 1)))
 		if flags != 0 {
 			table = appendChanges(append(table, flags), flags, it, step, it.Time-last.Time)
 		}
-		amount, last = amount.Add(Mark{1, uint64(len(it.Data))}), it
+		amount = amount.Add(Mark{1, uint64(len(it.Data))})
+		last = it
 	}
 	return table, amount
 }
@@ -140,57 +153,72 @@ func appendChanges(out []byte, flags byte, it *Item, step uint64, elapsed int64)
 	return out
 }
 
-// pack returns the compressed form of a plain payload if that is smaller.
-func pack(plain []byte, buf *[]byte) []byte {
-	if len(plain) < compressFrom {
-		return plain
+// Compressed returns the block in its smallest form, which may be the block itself.
+// The work is done once, however many logs ask.
+func (b *Block) Compressed() *Block {
+	b.compressOnce.Do(func() {
+		b.compressed = b
+		if payload := b.compress(); payload != nil {
+			b.compressed = &Block{Amount: b.Amount, Payload: payload, Period: b.Period, original: b}
+		}
+	})
+	return b.compressed
+}
+
+// compress returns nil if the payload cannot be made smaller.
+func (b *Block) compress() []byte {
+	if len(b.Payload) < compressFrom || !b.isPlain() {
+		return nil
 	}
-	room := slices.Grow((*buf)[:0], 1+s2.MaxEncodedLen(len(plain)))
+	buf := scratch.Get().(*[]byte)
+	defer scratch.Put(buf)
+	room := slices.Grow((*buf)[:0], 1+s2.MaxEncodedLen(len(b.Payload)))
 	if cap(room) <= 8*blockTarget {
 		*buf = room
 	}
 	room = append(room, packedS2)
-	n := 1 + len(s2.Encode(room[1:cap(room)], plain[1:]))
-	if n >= len(plain) {
-		return plain
+	n := 1 + len(s2.Encode(room[1:cap(room)], b.Payload[1:]))
+	if n >= len(b.Payload) {
+		return nil
 	}
 	return bytes.Clone(room[:n])
 }
 
-// Compressed returns the block in its smallest form.
-func (b *Block) Compressed() *Block { return b }
+// Shed does nothing. It goes once nothing calls it.
+func (b *Block) Shed() {}
 
-// Shed frees the unpacked copy that a new block keeps for a reader that is
-// caught up. It is called before the block is appended.
-func (b *Block) Shed() { b.plain = nil }
+func (b *Block) isPlain() bool { return len(b.Payload) > 0 && b.Payload[0] == packedPlain }
 
-func (b *Block) unpack() ([]byte, error) {
-	if b.plain != nil {
-		return b.plain, nil
+// unpacked returns the block in its plain form, which may be the block itself.
+func (b *Block) unpacked() (*Block, error) {
+	switch {
+	case b.isPlain():
+		return b, nil
+	case b.original != nil:
+		return b.original, nil
+	case len(b.Payload) == 0 || b.Payload[0] != packedS2:
+		return nil, ErrMalformed
 	}
-	in := Decoder{Rest: b.Payload}
-	switch packing := in.Byte(); {
-	case in.Err == nil && packing == packedPlain:
-		return in.Rest, nil
-	case packing == packedS2:
-		// The length is checked before room is made for it.
-		if n, err := s2.DecodedLen(in.Rest); err != nil || uint64(n) > b.Amount.Bytes+maxFraming {
-			return nil, ErrMalformed
-		}
-		if plain, err := s2.Decode(nil, in.Rest); err == nil {
-			return plain, nil
-		}
+	// The length is checked before room is made for it.
+	n, err := s2.DecodedLen(b.Payload[1:])
+	if err != nil || uint64(n) > b.Amount.Bytes+maxFraming {
+		return nil, ErrMalformed
 	}
-	return nil, ErrMalformed
+	plain := make([]byte, 1+n)
+	plain[0] = packedPlain
+	if _, err := s2.Decode(plain[1:], b.Payload[1:]); err != nil {
+		return nil, ErrMalformed
+	}
+	return &Block{Amount: b.Amount, Payload: plain, Period: b.Period}, nil
 }
 
 // AppendItems appends the block's items to dst. Their data stays valid for as long as it is used.
 func (s Stored) AppendItems(dst []Item) ([]Item, error) {
-	plain, err := s.unpack()
+	plain, err := s.unpacked()
 	if err != nil {
 		return dst, err
 	}
-	in := Decoder{Rest: plain}
+	in := Decoder{Rest: plain.Payload[1:]}
 	data := Decoder{Rest: in.Take(s.Amount.Bytes)}
 	var (
 		it   = Item{At: s.At}

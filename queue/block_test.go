@@ -10,7 +10,9 @@ import (
 )
 
 // readBack is a block as a log returns it, with nothing but its payload.
-func readBack(b *queue.Block) *queue.Block { return &queue.Block{Amount: b.Amount, Payload: b.Payload} }
+func readBack(b *queue.Block) *queue.Block {
+	return &queue.Block{Amount: b.Amount, Payload: b.Compressed().Payload}
+}
 
 func decodeAll(t testing.TB, blocks []*queue.Block, at queue.Mark, stored bool) (items []queue.Item) {
 	t.Helper()
@@ -74,7 +76,7 @@ func TestBlocksShareNoMemoryWithTheirCallers(t *testing.T) {
 
 func TestABlockCutShortIsMalformed(t *testing.T) {
 	for _, size := range []int{20, 400} { // plain, then compressed
-		b := queue.Encode(randomItems(rand.New(rand.NewPCG(2, 2)), 40, size))[0]
+		b := queue.Encode(randomItems(rand.New(rand.NewPCG(2, 2)), 40, size))[0].Compressed()
 		for n := range b.Payload {
 			cut := queue.Stored{Block: &queue.Block{Amount: b.Amount, Payload: b.Payload[:n]}}
 			if items, err := cut.AppendItems(nil); !errors.Is(err, queue.ErrMalformed) || len(items) > 0 {
@@ -87,7 +89,7 @@ func TestABlockCutShortIsMalformed(t *testing.T) {
 // FuzzBlock requires that whatever decodes matches its amount, and encodes again to the same items.
 func FuzzBlock(f *testing.F) {
 	for _, size := range []int{1, 20, 400} {
-		b := queue.Encode(randomItems(rand.New(rand.NewPCG(3, 3)), 30, size))[0]
+		b := queue.Encode(randomItems(rand.New(rand.NewPCG(3, 3)), 30, size))[0].Compressed()
 		f.Add(b.Payload, uint16(b.Amount.Items), uint16(b.Amount.Bytes))
 	}
 	f.Fuzz(func(t *testing.T, payload []byte, count, size uint16) {

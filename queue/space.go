@@ -6,6 +6,8 @@ type Space struct {
 	Name string
 	// Total and Free are in bytes. Both are 0 if they are not known.
 	Total, Free int64
+	// Low says that publishers are refused there, or soon will be. What is only kept in case should go.
+	Low bool
 	// Refusal is why publishers are being refused there, with the way out. It is nil if they are not.
 	Refusal error
 }
@@ -17,7 +19,7 @@ type SpaceReporter interface {
 }
 
 // Spaces returns the places where a Backend stores logs, the default place first.
-// It returns nil if the Backend cannot tell.
+// It returns nil if the Backend cannot tell. It is quick enough to call every second.
 func Spaces(b Backend) []Space {
 	if reporter, ok := b.(SpaceReporter); ok {
 		return reporter.Spaces()
