@@ -21,13 +21,38 @@ type smallLog struct {
 	killed, stopped files
 }
 
-func (r *rig) smallLog() (s smallLog) {
-	s.starts = []int{0}
+// smallLogInFormat1 is a smallLog as format 1 wrote it: a segment with no summary, which a crash could tear.
+func (r *rig) smallLogInFormat1() smallLog {
+	s := smallLog{name: segmentName(1), starts: []int{0}}
+	for range 3 {
+		events := r.events(2)
+		s.bytes += storedIn(1, queue.Stored{At: s.end(), Block: blocksOf(events...)[0]})
+		s.events = append(s.events, events...)
+		s.starts = append(s.starts, len(s.bytes))
+	}
+	s.killed = files{s.name: s.bytes}
+	s.stopped = files{s.name: s.bytes}
+	for i, name := range cursorFiles {
+		s.killed[name] = cursorInFormat1(i+1, queue.Mark{}, new(queue.Cursor))
+		s.stopped[name] = cursorInFormat1(i+3, s.end(), new(queue.Cursor))
+	}
+	return s
+}
+
+func cursorInFormat1(generation int, end queue.Mark, c *queue.Cursor) string {
+	data := append(slices.Clone(cursorMagic), 1, 0, 0, 0, 0)
+	data, _ = c.AppendBinary(appendMark(le.AppendUint64(data, uint64(generation)), end))
+	le.PutUint32(data[4:], uint32(len(data)))
+	return string(le.AppendUint32(data, checksum(data)))
+}
+
+// smallLog has no killed form, since a kill cannot change a segment.
+func (r *rig) smallLog() smallLog {
+	s := smallLog{starts: []int{int(storedSize(summarySize))}}
 	for range 3 {
 		s.events = append(s.events, r.add(r.events(2)...)...)
-		s.starts = append(s.starts, int(r.log.Size()))
+		s.starts = append(s.starts, s.starts[0]+int(r.log.Size()))
 	}
-	s.killed = r.snapshot()
 	r.close()
 	s.stopped, s.name = r.snapshot(), r.segments()[0]
 	s.bytes = s.stopped[s.name]
@@ -44,10 +69,10 @@ func (s smallLog) blockAt(offset int) int {
 	return i - 1
 }
 
-func TestATornEndIsCutOff(t *testing.T) {
+func TestATornEndOfFormat1IsCutOff(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, Options{NoSync: true})
-	s := r.smallLog()
+	r := newRig(t, Options{})
+	s := r.smallLogInFormat1()
 	for n := range len(s.bytes) + 1 {
 		t.Logf("cut to %d bytes", n)
 		whole := s.blockAt(n)
@@ -65,23 +90,24 @@ func TestATornEndIsCutOff(t *testing.T) {
 
 func TestACutIntoWhatWasStoredIsCounted(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, Options{NoSync: true})
-	s := r.smallLog()
-	for n := 0; n < len(s.bytes); n += 7 {
-		whole := s.blockAt(n)
-		r.restore(s.stopped, files{s.name: s.bytes[:n]})
-		r.open()
-		r.wantWorking(s.events[:2*whole], 6-2*whole)
+	r := newRig(t, Options{})
+	for _, s := range []smallLog{r.smallLog(), r.smallLogInFormat1()} {
+		for n := 0; n < len(s.bytes); n += 7 {
+			whole := max(0, s.blockAt(n))
+			r.restore(s.stopped, files{s.name: s.bytes[:n]})
+			r.open()
+			r.wantWorking(s.events[:2*whole], 6-2*whole)
+		}
 	}
 }
 
-func TestWhatAPowerCutLeavesAfterTheLastBlock(t *testing.T) {
+func TestWhatAPowerCutLeavesAfterTheLastBlockOfFormat1(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, Options{NoSync: true})
-	s := r.smallLog()
+	r := newRig(t, Options{})
+	s := r.smallLogInFormat1()
 	zeros := func(n int) string { return strings.Repeat("\x00", n) }
 	next := segmentName(4)
-	unfinished := frameOf(queue.Stored{At: s.end(), Block: blocksOf(r.events(60)...)[0]})
+	unfinished := storedIn(1, queue.Stored{At: s.end(), Block: blocksOf(r.events(60)...)[0]})
 	for name, left := range map[string]files{
 		"one zero":                   {s.name: s.bytes + zeros(1)},
 		"a page of zeros":            {s.name: s.bytes + zeros(4096)},
@@ -106,8 +132,8 @@ func TestWhatAPowerCutLeavesAfterTheLastBlock(t *testing.T) {
 
 func TestZerosInWhatWasSyncedAreDamage(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, Options{NoSync: true})
-	s := r.smallLog()
+	r := newRig(t, Options{})
+	s := r.smallLogInFormat1()
 	r.restore(s.stopped, files{s.name: s.bytes[:len(s.bytes)-20] + strings.Repeat("\x00", 20)})
 	r.open()
 	if r.wantWorking(s.events[:4], 2); r.keptAside() == "" {
@@ -116,12 +142,15 @@ func TestZerosInWhatWasSyncedAreDamage(t *testing.T) {
 }
 
 func TestAFlippedByteCostsOnlyItsBlock(t *testing.T) {
-	for _, where := range []string{"the tail", "the tail after a kill", "an earlier segment", "an open log"} {
+	for _, where := range []string{"the tail", "the tail after a kill", "an earlier segment", "an open log", "format 2"} {
 		t.Run(where, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t, Options{NoSync: true})
-			s := r.smallLog()
-			for at := range len(s.bytes) {
+			r := newRig(t, Options{})
+			s := r.smallLogInFormat1()
+			if where == "format 2" {
+				s = r.smallLog()
+			}
+			for at := s.starts[0]; at < len(s.bytes); at++ {
 				bits := []byte{0x01, 0x80, 0xff}[at%3]
 				block := s.blockAt(at)
 				masks := []byte{bits}
@@ -145,7 +174,7 @@ func (r *rig) flipped(s smallLog, where string, at int, bits byte) {
 		want, lost = s.events, 0
 	}
 	switch where {
-	case "the tail":
+	case "the tail", "format 2":
 		r.restore(s.stopped, files{s.name: bad})
 	case "the tail after a kill":
 		r.restore(s.killed, files{s.name: bad})
@@ -155,7 +184,7 @@ func (r *rig) flipped(s smallLog, where string, at int, bits byte) {
 	case "an earlier segment":
 		later := r.events(2)
 		last := queue.Stored{At: s.end(), Block: blocksOf(later...)[0]}
-		r.restore(s.killed, files{s.name: bad, segmentName(4): frameOf(last)})
+		r.restore(s.killed, files{s.name: bad, segmentName(4): storedIn(1, last)})
 		want = slices.Concat(want, later)
 	default:
 		r.restore(s.killed)
@@ -165,21 +194,33 @@ func (r *rig) flipped(s smallLog, where string, at int, bits byte) {
 		check(r, os.WriteFile(filepath.Join(r.dir, s.name), []byte(bad), 0o600))
 	}
 	r.want(want, lost)
-	if kept := r.keptAside(); lost > 0 && (kept != bad[s.starts[block]:s.starts[block+1]] || !r.logs.has("damaged")) {
+	kept := r.keptAside()
+	if lost > 0 && (kept != bad[s.starts[block]:s.starts[block+1]] || !r.logs.has("damaged")) {
 		r.Fatalf("kept %q aside, and logged %s", kept, r.logs.text.String())
 	}
 	r.wantWorking(want, lost)
 }
 
+func TestADamagedSummaryCostsNothing(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Options{})
+	s := r.smallLog()
+	for at := range s.starts[0] {
+		r.restore(s.stopped, files{s.name: flip(s.bytes, at, 0x21)})
+		r.open()
+		r.wantWorking(s.events, 0)
+	}
+}
+
 func TestAnEventThatLooksLikeABlockStaysAnEvent(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, Options{NoSync: true})
-	inner := frameOf(queue.Stored{At: queue.Mark{Items: 1 << 40}, Block: blocksOf("never published")[0]})
+	r := newRig(t, Options{})
+	inner := storedIn(1, queue.Stored{At: queue.Mark{Items: 1 << 40}, Block: blocksOf("never published")[0]})
 	r.add(inner)
 	after := r.add(r.events(2)...)
 	r.close()
 	stopped, name := r.snapshot(), r.segments()[0]
-	header := strings.Index(stopped[name], string(blockMagic))
+	header := strings.Index(stopped[name], inner) - 1 - headerSize
 	for at := header; at < header+headerSize; at++ {
 		r.restore(stopped, files{name: flip(stopped[name], at, 0x10)})
 		r.open()
@@ -189,13 +230,14 @@ func TestAnEventThatLooksLikeABlockStaysAnEvent(t *testing.T) {
 
 func TestALostSegmentOrSectorIsCounted(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, Options{NoSync: true})
+	r := newRig(t, Options{})
 	events := r.fill(3)
 	r.close()
 	stopped, names := r.snapshot(), r.segments()
 	for _, name := range names {
 		data := stopped[name]
-		for how, left := range map[string]string{"deleted": "", "emptied": "", "zeroed": data[:100] + strings.Repeat("\x00", 512) + data[min(612, len(data)):]} {
+		zeroed := data[:100] + strings.Repeat("\x00", 512) + data[min(612, len(data)):]
+		for how, left := range map[string]string{"deleted": "", "emptied": "", "zeroed": zeroed} {
 			t.Log(name, how)
 			r.restore(stopped, files{name: left})
 			if how == "deleted" {
@@ -220,25 +262,24 @@ func TestALostSegmentOrSectorIsCounted(t *testing.T) {
 
 func TestASegmentThatCannotBeReadIsNotSkipped(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, Options{NoSync: true})
+	r := newRig(t, Options{})
 	events := r.fill(2)
 	path := filepath.Join(r.dir, r.segments()[0])
 	check(t, errors.Join(os.Rename(path, path+".away"), os.Mkdir(path, 0o700))) // Reading a folder fails, even for root.
-	if _, err := r.backlog.Peek(nil, queue.Mark{}, queue.Mark{Items: 1}); err == nil || !strings.Contains(err.Error(), path) {
+	_, err := r.backlog.Peek(nil, queue.Mark{}, queue.Mark{Items: 1})
+	if err == nil || !strings.Contains(err.Error(), path) {
 		t.Fatalf("reading gave %v", err)
 	}
 	check(t, errors.Join(os.Remove(path), os.Rename(path+".away", path)))
 	r.wantWorking(events, 0)
 }
 
-func TestASegmentDeletedUnderTheWriter(t *testing.T) {
+func TestAFolderDeletedUnderAnOpenLog(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, Options{})
 	r.add(r.events(3)...)
-	check(t, os.Remove(filepath.Join(r.dir, r.segments()[0])))
-	if _, err := r.log.Append(blocksOf("into the void")).Wait(); err == nil {
-		t.Fatal("an append to a deleted file was acknowledged")
-	}
+	r.reopen()
+	check(t, os.RemoveAll(r.dir))
 	kept := r.add(r.events(2)...)
 	r.want(kept, 3)
 	r.reopen()
@@ -247,9 +288,10 @@ func TestASegmentDeletedUnderTheWriter(t *testing.T) {
 
 func TestADamagedCursorCostsOnlyDuplicates(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, Options{NoSync: true})
+	r := newRig(t, Options{})
 	events := r.fill(4)
 	r.settle(r.peek(10), true)
+	r.reopen()
 	stale := r.snapshot()
 	delivered := len(events) - 60
 	r.settle(r.peek(delivered-10), true) // Segments go, which only the newer cursor explains.
@@ -288,11 +330,13 @@ func TestADamagedCursorCostsOnlyDuplicates(t *testing.T) {
 
 func TestACursorAheadOfItsLogSkipsNothingNew(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, Options{NoSync: true})
+	r := newRig(t, Options{})
 	r.add(r.events(2)...)
+	r.reopen()
 	older := r.snapshot()
 	r.add(r.events(8)...)
 	r.settle(r.peek(9), true)
+	r.close()
 	newer := r.snapshot()
 	r.restore(older, files{cursorFiles[0]: newer[cursorFiles[0]], cursorFiles[1]: newer[cursorFiles[1]]})
 	r.open()
@@ -301,12 +345,12 @@ func TestACursorAheadOfItsLogSkipsNothingNew(t *testing.T) {
 
 func TestANewerFormatIsLeftUntouched(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, Options{NoSync: true})
-	s := r.smallLog()
+	r := newRig(t, Options{})
+	s := r.smallLogInFormat1()
 	// newer raises the version of the record at start, whose checksum follows n bytes.
 	newer := func(data string, start, n int) string {
 		b := []byte(data)
-		b[start+3]++
+		b[start+3] = formatVersion + 1
 		le.PutUint32(b[start+n:], checksum(b[start:start+n]))
 		return string(b)
 	}
@@ -319,7 +363,10 @@ func TestANewerFormatIsLeftUntouched(t *testing.T) {
 	} {
 		r.restore(s.stopped, changed)
 		before := r.snapshot()
-		if _, err := r.backend.OpenLog(queue.LogOptions{Name: "q"}); !errors.Is(err, ErrNewerFormat) || !strings.Contains(err.Error(), r.dir) {
+		b := openBackend(t, r.opts.Dir)
+		_, err := b.OpenLog(queue.LogOptions{Name: "q"})
+		check(t, b.Close())
+		if !errors.Is(err, ErrNewerFormat) || !strings.Contains(err.Error(), r.dir) {
 			t.Errorf("%s: %v", name, err)
 		}
 		if !maps.Equal(before, r.snapshot()) {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -18,9 +19,6 @@ import (
 // pathKey starts the store's keys for the parent folders that queues have used,
 // by which a queue that has left the configuration is still found.
 const pathKey = "path/"
-
-// deadSuffix ends the name of a log of dead letters.
-const deadSuffix = "/dead"
 
 // QueueFolder is the parent folder of the queues that set no path.
 func QueueFolder(dataDir string) string { return filepath.Join(dataDir, "queues") }
@@ -38,7 +36,8 @@ func (b *Backend) parent(o queue.LogOptions) string {
 // CheckJlog returns an error if a folder holds a log of Halon's. It writes nothing.
 func CheckJlog(dir string) error {
 	if info, err := os.Stat(filepath.Join(dir, "metastore")); err == nil && info.Mode().IsRegular() {
-		return fmt.Errorf("%s holds a jlog, which Bulkhub cannot read: drain it first with Halon and remove it, or choose another path", dir)
+		return fmt.Errorf("%s holds a jlog, which Bulkhub cannot read: "+
+			"drain it first with Halon and remove it, or choose another path", dir)
 	}
 	return nil
 }
@@ -46,100 +45,146 @@ func CheckJlog(dir string) error {
 // CheckFolder returns why logs cannot be kept in a folder, if it exists.
 func CheckFolder(dir string) error {
 	if err := unix.Access(dir, unix.W_OK|unix.X_OK); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("cannot write to the folder %s: %w; give it to the user that runs hubd, or choose another", dir, err)
+		return fmt.Errorf("cannot write to the folder %s: %w; give it to the user that runs hubd, or choose another",
+			dir, err)
 	}
 	return CheckJlog(dir)
 }
 
-// claim makes a folder and locks it until Close. One lock covers all the logs
-// in it, since a lock for each would keep a descriptor open for each idle queue.
-func (b *Backend) claim(dir string) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.locks[dir] != nil {
+// folderLocks is the folders that are locked against other daemons. One lock covers all the
+// logs in a parent folder, since a lock for each would keep a descriptor open for each idle queue.
+type folderLocks struct {
+	folders sync.Map // of *folderLock, by path
+}
+
+type folderLock struct {
+	mu   sync.Mutex
+	file *os.File // nil until the folder is locked
+}
+
+// claim makes a folder and locks it until release.
+func (f *folderLocks) claim(files durable.Files, dir string) error {
+	value, _ := f.folders.LoadOrStore(dir, new(folderLock))
+	lock := value.(*folderLock)
+	lock.mu.Lock()
+	defer lock.mu.Unlock()
+	if lock.file != nil {
 		return nil
 	}
-	if err := durable.MkdirAll(dir); err != nil {
+	if err := files.MkdirAll(dir); err != nil {
 		return fmt.Errorf("cannot make the folder %s: %w", dir, err)
 	}
-	f, err := os.Open(dir)
+	file, err := os.Open(dir)
 	if err != nil {
 		return err
 	}
-	if err := unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		_ = f.Close()
-		if errors.Is(err, unix.EWOULDBLOCK) {
-			return fmt.Errorf("%s is in use by another hubd, or by this one under another name; stop it, or give each its own folder", dir)
-		}
-		return fmt.Errorf("cannot lock %s: %w", dir, err)
+	err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+	if err == nil {
+		lock.file = file
+		return nil
 	}
-	b.locks[dir] = f
-	return nil
+	_ = file.Close()
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return fmt.Errorf("%s is in use by another hubd, or by this one under another name; "+
+			"stop it, or give each its own folder", dir)
+	}
+	return fmt.Errorf("cannot lock %s: %w", dir, err)
 }
 
-func (b *Backend) unlock() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for _, f := range b.locks {
-		_ = f.Close()
+func (f *folderLocks) holds(dir string) bool {
+	value, ok := f.folders.Load(dir)
+	if !ok {
+		return false
 	}
-	clear(b.locks)
+	lock := value.(*folderLock)
+	lock.mu.Lock()
+	defer lock.mu.Unlock()
+	return lock.file != nil
+}
+
+func (f *folderLocks) release() {
+	for _, value := range f.folders.Range {
+		lock := value.(*folderLock)
+		if lock.mu.TryLock() { // A claim that hangs holds nothing.
+			_ = lock.file.Close()
+			lock.file = nil
+			lock.mu.Unlock()
+		}
+	}
 }
 
 // Logs implements queue.Backend.
 func (b *Backend) Logs() ([]queue.LogOptions, error) {
 	// Each entry is a parent folder, with what its logs' names start with.
 	parents := []queue.LogOptions{{}, {Name: "."}}
-	if err := b.scan(pathKey, func(key string, _ []byte) {
+	err := b.scan(pathKey, func(key string, _ []byte) {
 		parents = append(parents, queue.LogOptions{Path: strings.TrimPrefix(key, pathKey)})
-	}); err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
 	var logs []queue.LogOptions
+	b.mu.Lock()
+	for o, l := range b.logs { // A log may be in the journal alone.
+		if l.isStored() {
+			logs = append(logs, o)
+		}
+	}
+	b.mu.Unlock()
 	for _, p := range parents {
-		entries, err := os.ReadDir(b.parent(p))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		names, err := logsIn(b.parent(p))
+		if err != nil {
 			return nil, err
 		}
-		for _, e := range entries {
-			names := []string{e.Name()}
-			inner, _ := os.ReadDir(filepath.Join(b.parent(p), e.Name()))
-			for _, side := range inner {
-				names = append(names, e.Name()+"/"+side.Name())
+		for _, name := range names {
+			logs = append(logs, queue.LogOptions{Name: p.Name + name, Path: p.Path})
+		}
+	}
+	slices.SortFunc(logs, func(a, b queue.LogOptions) int {
+		return slices.Compare([]string{a.Path, a.Name}, []string{b.Path, b.Name})
+	})
+	return slices.Compact(logs), nil
+}
+
+// logsIn returns the names of the logs and side logs in a parent folder.
+func logsIn(parent string) (names []string, err error) {
+	entries, err := os.ReadDir(parent)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	for _, owner := range entries {
+		inside, _ := os.ReadDir(filepath.Join(parent, owner.Name())) // What cannot be listed is not ours.
+		if slices.ContainsFunc(inside, isLogFile) {
+			names = append(names, owner.Name())
+		}
+		for _, side := range inside {
+			if isLogFile(side) || side.Name() == stagingFolder {
+				continue
 			}
-			for _, name := range names {
-				if holdsLog(filepath.Join(b.parent(p), name)) {
-					logs = append(logs, queue.LogOptions{Name: p.Name + name, Path: p.Path})
-				}
+			files, _ := os.ReadDir(filepath.Join(parent, owner.Name(), side.Name()))
+			if slices.ContainsFunc(files, isLogFile) {
+				names = append(names, owner.Name()+"/"+side.Name())
 			}
 		}
 	}
-	return logs, nil
+	return names, nil
+}
+
+func isLogFile(e fs.DirEntry) bool {
+	return slices.Contains(cursorFiles[:], e.Name()) || segmentIndex(e.Name()) != 0
 }
 
 // forgetEmptyPaths gives up the parent folders that hold no log, which another
 // daemon may use next. One that cannot be forgotten now is at the next Close.
 func (b *Backend) forgetEmptyPaths() {
-	logs, err := b.Logs()
-	var empty []string
-	if err == nil {
-		_ = b.scan(pathKey, func(key string, _ []byte) {
-			path := strings.TrimPrefix(key, pathKey)
-			// Only a folder that was opened is known to be empty; another may be on a disk that is not mounted.
-			if b.locks[path] != nil && !slices.ContainsFunc(logs, func(o queue.LogOptions) bool { return o.Path == path }) {
-				empty = append(empty, key)
-			}
+	for _, v := range b.allVolumes()[1:] {
+		// Only a folder that was opened is known to be empty; another may be on a disk that is not mounted.
+		empty, _ := runFor(v, v.readers, func() (bool, error) {
+			names, err := logsIn(v.dir)
+			return b.locks.holds(v.dir) && err == nil && len(names) == 0, nil
 		})
+		if empty {
+			_ = queue.Put(b, pathKey+v.dir, nil)
+		}
 	}
-	for _, key := range empty {
-		_ = queue.Put(b, key, nil)
-	}
-}
-
-func holdsLog(dir string) bool {
-	if _, err := os.Stat(filepath.Join(dir, cursorFiles[0])); err == nil {
-		return true
-	}
-	entries, _ := os.ReadDir(dir) // What cannot be listed is not ours.
-	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return segmentIndex(e.Name()) != 0 })
 }

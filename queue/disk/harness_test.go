@@ -2,6 +2,8 @@ package disk
 
 import (
 	"bytes"
+	"cmp"
+	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
@@ -13,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/bulkhub/bulkhub/internal/base/vfs"
 	"github.com/bulkhub/bulkhub/queue"
 )
 
@@ -41,11 +44,45 @@ func (s *transcript) has(text string) bool {
 	return strings.Contains(s.text.String(), text)
 }
 
+// hookedFS is the real file system without its syncs, which tests of logic need not wait for.
+// before, if set, sees each change first, and may fail it or hold it up.
+type hookedFS struct {
+	vfs.OS
+	before func(op, path string) error
+}
+
+func (h hookedFS) do(op, path string, call func() error) error {
+	if h.before != nil {
+		if err := h.before(op, path); err != nil {
+			return &fs.PathError{Op: op, Path: path, Err: err}
+		}
+	}
+	return call()
+}
+
+func (h hookedFS) Rename(from, to string) error {
+	return h.do("rename", to, func() error { return h.OS.Rename(from, to) })
+}
+
+func (h hookedFS) OpenFile(path string, flag int) (vfs.File, error) {
+	f, err := h.OS.OpenFile(path, flag)
+	return hookedFile{f, h, path}, err
+}
+
+type hookedFile struct {
+	vfs.File
+	fs   hookedFS
+	path string
+}
+
+func (f hookedFile) Sync() error { return f.fs.do("sync", f.path, func() error { return nil }) }
+
 // rig is a data folder with one log, "q", that is opened, damaged and opened again.
 type rig struct {
 	*testing.T
+	opts    Options
 	backend *Backend
-	dir     string
+	dir     string // the log's
 	logs    transcript
 	log     queue.Log
 	backlog *queue.Backlog
@@ -54,19 +91,13 @@ type rig struct {
 }
 
 func newRig(t *testing.T, opts Options) *rig {
-	r := &rig{T: t}
-	opts.Dir, opts.Logger = t.TempDir(), slog.New(slog.NewTextHandler(&r.logs, nil))
-	if opts.idle == 0 {
-		opts.idle = time.Hour
-	}
-	var err error
-	r.backend, err = Open(opts)
-	check(t, err)
-	r.dir = filepath.Join(QueueFolder(opts.Dir), "q")
-	t.Cleanup(func() {
-		r.close()
-		check(t, r.backend.Close())
-	})
+	r := &rig{T: t, opts: opts}
+	r.opts.Dir, r.opts.Logger = t.TempDir(), slog.New(slog.NewTextHandler(&r.logs, nil))
+	r.opts.FS = cmp.Or[vfs.FS](opts.FS, hookedFS{})
+	r.opts.tick = cmp.Or(opts.tick, time.Hour)
+	r.opts.fileSize = cmp.Or(opts.fileSize, 256<<10)
+	r.dir = filepath.Join(QueueFolder(r.opts.Dir), "q")
+	t.Cleanup(r.close)
 	r.open()
 	return r
 }
@@ -74,17 +105,26 @@ func newRig(t *testing.T, opts Options) *rig {
 func (r *rig) open() {
 	r.Helper()
 	var err error
-	r.log, err = r.backend.OpenLog(queue.LogOptions{Name: "q"})
+	r.backend, err = Open(r.opts)
 	check(r, err)
+	r.log = r.openLog(queue.LogOptions{Name: "q"})
 	r.backlog, err = queue.OpenBacklog(r.log, queue.BacklogEvents{Damaged: func(m queue.Mark) { r.lost += m.Items }})
 	check(r, err)
 }
 
+func (r *rig) openLog(o queue.LogOptions) queue.Log {
+	r.Helper()
+	log, err := r.backend.OpenLog(o)
+	check(r, err)
+	return log
+}
+
+// close stops cleanly, which leaves the log's items in segments.
 func (r *rig) close() {
 	r.Helper()
 	if r.log != nil {
 		r.backlog.Close()
-		check(r, r.log.Close())
+		check(r, errors.Join(r.log.Close(), r.backend.Close()))
 		r.log = nil
 	}
 }
@@ -122,13 +162,16 @@ func (r *rig) add(events ...string) []string {
 	return events
 }
 
-// fill stores blocks of 50 events, in segments of about 4 KiB, until there are that many segments and the last is not empty.
+// fill stores blocks of 50 events, in segments of about 4 KiB, until there are that many segments.
 func (r *rig) fill(segments int) (events []string) {
 	r.Helper()
 	r.log.Limit(1)
-	for more := true; more; {
-		more = len(r.segments()) < segments
-		events = append(events, r.add(r.events(50)...)...)
+	for len(r.segments()) < segments {
+		for range 5 {
+			events = append(events, r.add(r.events(50)...)...)
+		}
+		_, err := r.log.(*handle).copyOut(nil)
+		check(r, err)
 	}
 	return events
 }
@@ -153,7 +196,8 @@ func (r *rig) want(events []string, lost int) {
 	for _, it := range r.peek(1 << 30) {
 		got = append(got, string(it.Data))
 	}
-	if n := r.backlog.Waiting().Items; !slices.Equal(got, events) || n != uint64(len(events)) || r.lost != uint64(lost) {
+	n := r.backlog.Waiting().Items
+	if !slices.Equal(got, events) || n != uint64(len(events)) || r.lost != uint64(lost) {
 		r.Fatalf("%d counted, %d read and %d lost; want %d and %d lost\n got %.400s\nwant %.400s\n%s",
 			n, len(got), r.lost, len(events), lost, fmt.Sprint(got), fmt.Sprint(events), r.logs.text.String())
 	}
@@ -172,6 +216,7 @@ func (r *rig) wantWorking(events []string, lost int) {
 
 func (r *rig) wantSizeKnown() {
 	r.Helper()
+	r.log.(*handle).release()
 	var size int64
 	files := r.snapshot()
 	for _, name := range r.segments() {
@@ -209,22 +254,50 @@ func readFiles(t testing.TB, dir string) files {
 	return found
 }
 
-// snapshot is the log's folder as a kill at this moment would leave it.
+// snapshot is the log's folder at this moment.
 func (r *rig) snapshot() files { return readFiles(r, r.dir) }
 
-// restore closes the log and replaces its folder with the files, of which later ones win.
+// restore stops, and leaves no journal and a log's folder with the files, of which later ones win.
 func (r *rig) restore(layers ...files) {
 	r.Helper()
 	r.close()
-	check(r, os.RemoveAll(r.dir))
-	check(r, os.Mkdir(r.dir, 0o700))
+	check(r, os.RemoveAll(filepath.Join(r.opts.Dir, "journal")))
+	r.replace(r.dir, layers...)
+}
+
+func (r *rig) replace(dir string, layers ...files) {
+	r.Helper()
+	check(r, os.RemoveAll(dir))
 	for _, layer := range layers {
-		for name, data := range layer {
-			check(r, os.WriteFile(filepath.Join(r.dir, name), []byte(data), 0o600))
-		}
+		writeFiles(r, dir, layer)
 	}
 	r.lost = 0
 	r.logs.text.Reset()
+}
+
+func writeFiles(t testing.TB, dir string, content files) {
+	t.Helper()
+	for name, data := range content {
+		path := filepath.Join(dir, name)
+		check(t, os.MkdirAll(filepath.Dir(path), 0o700))
+		check(t, os.WriteFile(path, []byte(data), 0o600))
+	}
+}
+
+// kill stops, and returns the data folder as a kill just before would have left it.
+func (r *rig) kill() files {
+	r.Helper()
+	left := readFiles(r, r.opts.Dir)
+	r.close()
+	return left
+}
+
+// restart opens a data folder that holds the files, of which later ones win.
+func (r *rig) restart(layers ...files) {
+	r.Helper()
+	r.close()
+	r.replace(r.opts.Dir, layers...)
+	r.open()
 }
 
 func (r *rig) keptAside() (kept string) {

@@ -6,9 +6,11 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
+	"sort"
+	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/queue"
@@ -16,64 +18,79 @@ import (
 
 var errClosed = fault.New(fault.Unavailable, "the queue is closing; try again")
 
-// log is queue.Log in one folder. While it is idle it has no goroutine, no
-// descriptor and no buffer.
+// log is what is known of one log, whether it is open or not. While it is idle
+// it has no goroutine, no descriptor and no buffer.
+//
+// Its items before copied are in segments, and the rest in entries. Either may
+// leave out what is settled.
 type log struct {
-	backend   *Backend
-	name, dir string
-	ownPath   string       // the parent folder, if it is not the default
-	size      atomic.Int64 // of the segments and of the appends in progress
-	limit     atomic.Int64
-	workers   sync.WaitGroup
-	wake      chan struct{} // for the writer
-
-	// Only the writer uses these.
-	nextIndex uint64 // of wal's next entry
-	leeway    int64  // bytes that may be written before free space is looked at again
-	overhang  bool   // failed appends may have left bytes after the durable end
+	backend *Backend
+	options queue.LogOptions
+	dir     string
+	volume  *volume
+	size    atomic.Int64 // of the segments, the entries and the appends in progress
+	limit   atomic.Int64
+	handles int     // guarded by Backend.mu
+	change  *change // its appends in the group that is being written; only the journal's writer uses it
 
 	watchMu sync.Mutex // held while watcher is called
 	watcher func([]queue.Stored)
 
-	giveMu sync.Mutex // held while segments are given back, so that a caller finds them gone; taken before cursorMu
+	saveMu     sync.Mutex // held from a change of the cursor until the journal has it
+	savedEpoch uint64     // the journal's epoch in which it was given all of the cursor, or 0
+	unsynced   uint64     // bytes that were settled since this log last asked for a sync
 
-	cursorMu sync.Mutex // taken before mu
-	cursor   cursorFile
+	folderMu   sync.Mutex // held while the folder is changed
+	loaded     bool
+	cursorFile cursorFile
+	nextIndex  uint64 // the least name for a new segment
 
-	mu        sync.Mutex
-	segments  []segment  // what is durable, oldest first
-	end       queue.Mark // likewise
-	bookmarks [4]bookmark
-	gathering *group // the appends that the writer has yet to take
-	appending int    // groups that are not finished
-	writing   bool   // the writer is running
-	tidying   bool   // a goroutine is giving segments back
-	untidy    bool   // and the cursor has moved since it looked
-	closed    bool
+	mu          sync.Mutex
+	id          uint64 // new at each creation, so that the journal's records of an earlier one do not apply
+	cursor      *queue.Cursor
+	modeVersion uint64     // counts the changes of the cursor's mode
+	end         queue.Mark // of what is durable
+	copied      queue.Mark
+	segments    []*segment // oldest first; the slice is replaced, never changed
+	entries     []entry    // in order
+	bookmarks   [4]bookmark
+	appending   int       // appends in progress
+	appended    sync.Cond // signalled when appending reaches 0
+	failure     error     // why the entries cannot be copied
+	stored      bool      // the journal or the folder has something of it
+	hasFolder   bool
+	removed     bool
+	releasing   bool // a goroutine is deleting settled segments
+	releaseDue  bool // and the cursor has moved since it looked
 }
 
-// segment is a file of blocks, named by wal after its first entry's index.
-type segment struct {
-	index uint64
-	size  int64
-	first queue.Mark
-	known bool // first is set
+// entry is a block in the journal, at its place in one log.
+type entry struct {
+	at queue.Mark
+	*journalBlock
 }
 
-func (l *log) path(index uint64) string { return filepath.Join(l.dir, segmentName(index)) }
+func (e entry) end() queue.Mark { return e.at.Add(e.amount) }
 
-func (l *log) logger() *slog.Logger { return l.backend.opts.Logger.With("log", l.name) }
-
-// unavailable turns an error of the disk into advice.
-func unavailable(err error) error {
-	if diskFull(err) {
-		return fault.New(fault.Unavailable, "the disk is full (%v); intake resumes by itself once queues drain or space is freed", err)
+func (b *Backend) newLogLocked(o queue.LogOptions) *log {
+	if b.volumes[o.Path] == nil {
+		b.volumes[o.Path] = newVolume(b.files, o.Path, b.opts.patience)
 	}
-	return fault.New(fault.Unavailable, "cannot write to disk (%v); intake resumes by itself once the disk works", err)
+	dir := filepath.Join(b.parent(o), strings.TrimPrefix(o.Name, "."))
+	l := &log{
+		backend: b, options: o, dir: dir, volume: b.volumes[o.Path],
+		cursor: new(queue.Cursor), cursorFile: cursorFile{files: b.files, dir: dir}, savedEpoch: firstEpoch,
+	}
+	l.appended.L = &l.mu
+	return l
 }
 
-func diskFull(err error) bool {
-	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+func (l *log) logger() *slog.Logger { return l.backend.opts.Logger.With("log", l.options.Name) }
+
+func (l *log) isStored() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.stored && !l.removed
 }
 
 // End implements queue.Log.
@@ -90,94 +107,173 @@ func (l *log) Watch(watcher func([]queue.Stored)) {
 	l.watcher = watcher
 }
 
-// Size implements queue.Log.
+// Size implements queue.Log. A block in the journal counts for what it would take up in a segment.
 func (l *log) Size() int64 { return l.size.Load() }
 
 // Limit implements queue.Log.
 func (l *log) Limit(bytes int64) { l.limit.Store(bytes) }
 
-// Cursor implements queue.Log.
-func (l *log) Cursor() (*queue.Cursor, error) {
-	l.cursorMu.Lock()
-	defer l.cursorMu.Unlock()
-	return l.cursor.Clone(), nil
+// charge counts bytes that are in the journal, or on their way there.
+func (l *log) charge(bytes int64) {
+	l.size.Add(bytes)
+	l.volume.owed.Add(bytes)
 }
 
-// SaveCursor implements queue.Log. Storage is given back even if the cursor
-// cannot be written, or a full disk could never drain.
-func (l *log) SaveCursor(c *queue.Cursor, sync bool) error {
-	err := l.saveCursor(c, sync)
-	if sync && !errors.Is(err, errClosed) {
-		l.warnUntidy(l.giveBack(false))
+// entryAfterLocked returns the index of the first entry that ends after an item.
+func (l *log) entryAfterLocked(item uint64) int {
+	return sort.Search(len(l.entries), func(i int) bool { return l.entries[i].end().Items > item })
+}
+
+// dropEntriesLocked forgets the entries that lie wholly between two items.
+func (l *log) dropEntriesLocked(from, to uint64) {
+	first, stop := l.entryAfterLocked(from), l.entryAfterLocked(to)
+	if first < stop && l.entries[first].at.Items < from {
+		first++
+	}
+	if first >= stop {
+		return
+	}
+	var size int64
+	for _, e := range l.entries[first:stop] {
+		size += e.storedSize()
+		e.file.needed.Add(-e.storedSize())
+	}
+	l.charge(-size)
+	switch {
+	case stop-first == len(l.entries):
+		l.entries = nil
+		l.setFailureLocked(nil)
+	case first == 0:
+		clear(l.entries[:stop])
+		l.entries = l.entries[stop:]
+	default:
+		l.entries = slices.Delete(l.entries, first, stop)
+	}
+}
+
+// setFailureLocked starts, or with nil ends, the refusal of publishers whose items could not be copied.
+func (l *log) setFailureLocked(err error) {
+	if err != nil && l.failure == nil {
+		l.logger().Error("cannot copy events out of the journal, where they stay; "+
+			"publishers to this queue get 503 until the disk works", "folder", l.dir, "error", err)
+	}
+	if err != nil || l.failure != nil {
+		l.failure = err
+		l.volume.setFailure(l, err)
+	}
+}
+
+// handle is an open log.
+type handle struct {
+	*log
+	closed bool // guarded by log.mu
+}
+
+// Close implements queue.Log. It finishes the appends in progress. The cursor is
+// durable within a second, or once the Backend is closed.
+func (h *handle) Close() error {
+	h.mu.Lock()
+	again := h.closed
+	h.closed = true
+	for !again && h.appending > 0 {
+		h.appended.Wait()
+	}
+	h.mu.Unlock()
+	if again {
+		return nil
+	}
+	h.Watch(nil)
+	defer h.backend.forget(h.log)
+	h.saveMu.Lock()
+	defer h.saveMu.Unlock()
+	err := h.save(nil, false) // It writes only if an earlier save has failed.
+	if diskFull(err) {
+		h.logger().Warn("the disk is too full to save the cursor; items may be sent again")
+		return nil
 	}
 	return err
 }
 
-func (l *log) saveCursor(c *queue.Cursor, sync bool) error {
-	l.cursorMu.Lock()
-	defer l.cursorMu.Unlock()
-	l.mu.Lock()
-	end, closed := l.end, l.closed
-	if !closed {
-		l.tidyLocked(c)
-	}
-	l.mu.Unlock()
-	if closed {
-		return errClosed
-	}
-	l.cursor.Cursor = c.Clone()
-	if err := l.cursor.write(end, sync); err != nil {
-		return unavailable(err)
-	}
-	return nil
-}
-
-// Close implements queue.Log. It finishes the appends in progress.
-func (l *log) Close() error {
-	l.mu.Lock()
-	again := l.closed
-	l.closed = true
-	l.mu.Unlock()
-	if again {
-		return nil
-	}
-	l.stopWorkers()
-	if err := l.syncCursor(); !diskFull(err) {
-		return err
-	}
-	l.logger().Warn("the disk is too full to save the cursor; items may be sent again")
-	return nil
-}
-
-func (l *log) stopWorkers() {
-	l.nudge()
-	l.workers.Wait()
-}
-
 // Remove implements queue.Log. Damaged bytes that were kept aside stay.
-func (l *log) Remove() error {
-	l.cursorMu.Lock()
-	l.mu.Lock()
-	again, empty := l.closed, l.appending == 0 && l.cursor.Covers(0, l.end.Items)
-	l.closed = again || empty
-	l.mu.Unlock()
-	l.cursorMu.Unlock()
+func (h *handle) Remove() error {
+	h.saveMu.Lock()
+	defer h.saveMu.Unlock()
+	h.mu.Lock()
+	again, empty := h.closed, h.appending == 0 && h.cursor.Covers(0, h.end.Items)
+	h.closed = again || empty
+	stored := h.stored
+	h.mu.Unlock()
 	switch {
 	case again:
 		return errClosed
 	case !empty:
 		return queue.ErrNotEmpty
 	}
-	l.stopWorkers()
-	// The cursor goes last: without it, what is left would be delivered again.
-	if err := l.giveBack(true); err != nil {
+	defer h.backend.forget(h.log)
+	if !stored {
+		return nil
+	}
+	return h.remove()
+}
+
+// remove deletes a log that is wholly settled. After a crash at any step, the log is either gone or empty.
+func (l *log) remove() error {
+	// The journal gets the whole cursor first, since the rest of it goes with the folder.
+	// If it cannot, the worst that a crash brings is duplicates.
+	_ = l.backend.journal.note(l.snapshot(), true)
+	if err := l.volume.run(l.volume.writers, l.deleteFolder); err != nil {
 		return err
 	}
-	for _, name := range cursorFiles {
-		if err := os.Remove(filepath.Join(l.dir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	_ = l.backend.journal.note(l.snapshot(), true) // Without this record it comes back empty.
+	return nil
+}
+
+func (l *log) deleteFolder() error {
+	l.folderMu.Lock()
+	defer l.folderMu.Unlock()
+	files, err := os.ReadDir(l.dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	var segments []string
+	for _, f := range files {
+		if segmentIndex(f.Name()) != 0 {
+			segments = append(segments, f.Name())
+		}
+	}
+	// The cursor goes last: without it, what is left would be delivered again.
+	for _, names := range [][]string{segments, cursorFiles[:]} {
+		if err := l.deleteFiles(names); err != nil {
 			return err
 		}
 	}
-	_ = os.Remove(l.dir) // It stays if it holds dead letters or damage.
+	_ = os.RemoveAll(filepath.Join(l.dir, stagingFolder)) // It holds nothing that counts.
+	_ = l.backend.files.Remove(l.dir)                     // It stays if it holds side logs or damage.
+
+	l.backend.mu.Lock()
+	defer l.backend.mu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.removed, l.segments = true, nil
+	l.size.Store(0)
+	if l.backend.logs[l.options] == l {
+		delete(l.backend.logs, l.options)
+	}
 	return nil
 }
+
+// deleteFiles durably deletes those of the named files in the log's folder that exist.
+func (l *log) deleteFiles(names []string) error {
+	for _, name := range names {
+		if err := l.backend.files.Remove(filepath.Join(l.dir, name)); !isGone(err) {
+			return err
+		}
+	}
+	if err := l.backend.files.Sync(l.dir); !isGone(err) {
+		return err
+	}
+	return nil
+}
+
+// isGone reports whether a call succeeded, or found no file.
+func isGone(err error) bool { return err == nil || errors.Is(err, fs.ErrNotExist) }

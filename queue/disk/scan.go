@@ -3,14 +3,17 @@ package disk
 import (
 	"errors"
 	"io"
-	"io/fs"
 	"iter"
 	"sort"
 
 	"github.com/bulkhub/bulkhub/queue"
 )
 
-// bookmark is where a scan ended, so that the next need not walk the segment again.
+// A scan reads a run of blocks, and yields them while it holds no descriptor and no slot.
+// The first run is one block, since many scans want no more, and later ones grow to maxRun bytes.
+const maxRun = 256 << 10
+
+// bookmark is a place in a segment from which a scan finds every item from a number on.
 type bookmark struct {
 	segment, item uint64
 	offset        int64
@@ -18,154 +21,209 @@ type bookmark struct {
 
 // Scan implements queue.Log.
 func (l *log) Scan(from uint64) iter.Seq2[queue.Stored, error] {
+	return l.ScanPeriod(from, queue.AllTime)
+}
+
+// ScanPeriod implements queue.PeriodScanner.
+func (l *log) ScanPeriod(from uint64, p queue.Period) iter.Seq2[queue.Stored, error] {
 	return func(yield func(queue.Stored, error) bool) {
-		s := scan{log: l, from: from, end: l.End().Items, yield: yield}
-		if err := s.run(); err != nil {
-			yield(queue.Stored{}, err)
+		s := scan{log: l, next: from, end: l.End().Items, period: p, want: 1}
+		for s.next < s.end {
+			var err error
+			s, err = s.readRun()
+			for _, block := range s.run {
+				if !yield(block, nil) {
+					return
+				}
+			}
+			if err != nil {
+				yield(queue.Stored{}, err)
+				return
+			}
+			s.run, s.want = nil, min(4*max(s.want, 1<<10), maxRun)
 		}
 	}
 }
 
+// scan is the state of one Scan. It is passed by value to the jobs that read, which may outlive it.
 type scan struct {
 	log       *log
-	from, end uint64
-	yield     func(queue.Stored, error) bool
-	at        bookmark
+	next, end uint64 // item numbers
+	period    queue.Period
+	want      int64    // bytes in the next run
+	at        bookmark // where the last run ended, if that was in a segment
+	run       []queue.Stored
 }
 
-func (s *scan) run() (err error) {
-	if s.from >= s.end {
-		return nil
+// readRun returns the scan after its next run, which may be empty.
+func (s scan) readRun() (scan, error) {
+	l := s.log
+	l.mu.Lock()
+	if s.next < l.copied.Items {
+		list := l.segmentListLocked()
+		l.mu.Unlock()
+		return runFor(l.volume, l.volume.readers, func() (scan, error) {
+			err := s.readSegments(list)
+			return s, err
+		})
 	}
-	if s.at, err = s.log.seek(s.from); err != nil {
-		return err
+	entries, next := s.nextEntriesLocked()
+	l.mu.Unlock()
+	s.at = bookmark{}
+	blocks, err := l.backend.journal.read(entries)
+	if errors.Is(err, errRetired) { // They have moved, and the next run finds where.
+		return s, nil
 	}
-	defer func() { s.log.remember(s.at) }()
-	for index := s.at.segment; ; index++ {
-		seg, ok := s.log.segmentFrom(index)
-		if !ok {
-			return nil
+	if err == nil {
+		s.run, s.next = blocks, next
+	}
+	return s, err
+}
+
+// nextEntriesLocked returns the entries of the next run, and the item after them.
+func (s *scan) nextEntriesLocked() (run []entry, next uint64) {
+	var size int64
+	for _, e := range s.log.entries[s.log.entryAfterLocked(s.next):] {
+		if e.at.Items >= s.end {
+			break
 		}
-		var offset int64
-		if index = seg.index; index == s.at.segment {
-			offset = s.at.offset
+		if len(run) > 0 && size+e.length > s.want {
+			return run, run[len(run)-1].end().Items
 		}
-		if more, err := s.segment(seg, offset); !more {
+		if e.period.Overlaps(s.period) {
+			run = append(run, e)
+			size += e.storedSize()
+		}
+	}
+	return run, s.end
+}
+
+func (s *scan) readSegments(list segmentList) error {
+	if s.at.segment == 0 {
+		if err := s.seek(list); err != nil {
 			return err
 		}
 	}
+	i := sort.Search(len(list.segments), func(i int) bool { return list.segments[i].index >= s.at.segment })
+	if i == len(list.segments) {
+		s.next, s.at = max(s.next, list.end.Items), bookmark{}
+		return nil
+	}
+	seg := list.segments[i]
+	if seg.index != s.at.segment {
+		s.at = bookmark{segment: seg.index}
+	}
+	finished, err := s.readSegment(seg)
+	switch {
+	case !finished:
+	case i+1 < len(list.segments):
+		s.at = bookmark{segment: list.segments[i+1].index}
+	default: // The last segment may yet be extended, so a later run has to seek.
+		s.next, s.at = max(s.next, list.end.Items), bookmark{}
+	}
+	return err
 }
 
-// segment yields one segment's blocks, and reports whether the scan goes on.
-func (s *scan) segment(seg segment, offset int64) (bool, error) {
-	r, err := openReader(s.log.path(seg.index), seg.size)
+// readSegment reads a run from the scan's place in a segment, and reports whether that has no more for it.
+func (s *scan) readSegment(seg *segment) (finished bool, err error) {
+	if s.period != queue.AllTime {
+		info, err := s.log.describe(seg)
+		if err != nil || !info.period.Overlaps(s.period) {
+			return err == nil, err
+		}
+	}
+	r, err := openSegment(s.log.segmentPath(seg.index), seg.size)
 	if err != nil {
-		if errors.Is(err, fs.ErrNotExist) { // It was given back meanwhile.
+		if isGone(err) { // It was settled and deleted meanwhile.
 			return true, nil
 		}
 		return false, err
 	}
 	defer r.close()
-	for offset < seg.size {
-		f, err := r.next(offset)
-		if errors.Is(err, io.EOF) {
-			s.log.keepAside(r, offset, seg.size)
-			break
+	for size := int64(0); s.at.offset < seg.size; {
+		if size >= s.want || s.next >= s.end {
+			return false, nil
 		}
-		if err != nil || f.at.Items >= s.end {
-			return false, err
-		}
-		if f.start > offset {
-			s.log.keepAside(r, offset, f.start)
-		}
-		if offset = f.stop(); f.end().Items <= s.from {
-			continue
-		}
-		payload, err := r.payload(f)
+		read, err := s.readBlock(r)
 		if err != nil {
 			return false, err
 		}
-		if payload == nil {
-			s.log.keepAside(r, f.start, f.stop())
-			continue
-		}
-		s.at, s.from = bookmark{seg.index, f.at.Items, f.start}, f.end().Items
-		if !s.yield(queue.Stored{At: f.at, Block: &queue.Block{Amount: f.amount, Payload: payload}}, nil) {
-			return false, nil
-		}
+		size += read
 	}
 	return true, nil
 }
 
-// seek returns a place at or before the block that holds an item.
-func (l *log) seek(item uint64) (bookmark, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	var failure error
-	after := sort.Search(len(l.segments), func(i int) bool {
-		first, err := l.firstLocked(i)
-		if err != nil {
-			failure = err
-		}
-		return first.Items > item
-	})
-	if failure != nil || after == 0 {
-		return bookmark{}, failure
+// readBlock moves past one block, and adds it to the run if it is wanted and sound. It returns the bytes that it added.
+func (s *scan) readBlock(r *segmentReader) (int64, error) {
+	l := s.log
+	b, err := r.next(s.at.offset)
+	if errors.Is(err, io.EOF) {
+		r.keepAside(l.backend.files, l.logger(), s.at.offset, r.size)
+		s.at.offset = r.size
+		return 0, nil
 	}
-	seg := l.segments[after-1]
-	best := bookmark{segment: seg.index}
-	for _, b := range l.bookmarks {
-		// The name of a segment that was given back can recur, but not its items.
-		if b.segment == seg.index && seg.known && seg.first.Items <= b.item && b.item <= item && b.offset > best.offset {
-			best = b
-		}
+	if err != nil {
+		return 0, err
 	}
-	return best, nil
+	if b.at.Items >= s.end {
+		s.next = s.end
+		return 0, nil
+	}
+	if b.start > s.at.offset {
+		r.keepAside(l.backend.files, l.logger(), s.at.offset, b.start)
+	}
+	s.at.offset = b.stop()
+	if b.end().Items <= s.next || b.amount.Items == 0 {
+		return 0, nil
+	}
+	payload, err := r.payload(b)
+	if err != nil {
+		return 0, err
+	}
+	if payload == nil {
+		r.keepAside(l.backend.files, l.logger(), b.start, b.stop())
+		return 0, nil
+	}
+	if len(s.run) == 0 { // The caller may stop anywhere in the run, and come back for the rest.
+		l.remember(bookmark{s.at.segment, b.at.Items, b.start})
+	}
+	s.run = append(s.run, queue.Stored{At: b.at, Block: &queue.Block{Amount: b.amount, Payload: payload}})
+	s.next = b.end().Items
+	return storedSize(b.length), nil
 }
 
+// seek finds a place at or before the block that holds the next item.
+func (s *scan) seek(list segmentList) (err error) {
+	after := sort.Search(len(list.segments), func(i int) bool {
+		start, failure := list.start(i)
+		if failure != nil {
+			err = failure
+		}
+		return start.Items > s.next
+	})
+	if err != nil || after == 0 {
+		return err
+	}
+	s.at = bookmark{segment: list.segments[after-1].index}
+	s.log.mu.Lock()
+	defer s.log.mu.Unlock()
+	for _, b := range s.log.bookmarks {
+		if b.segment == s.at.segment && b.item <= s.next && b.offset > s.at.offset {
+			s.at = b
+		}
+	}
+	return nil
+}
+
+// remember keeps a bookmark, so that the next scan need not walk the segment again.
 func (l *log) remember(b bookmark) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	copy(l.bookmarks[1:], l.bookmarks[:])
+	// A reader that moves on replaces its own bookmark but one, and leaves those of other readers.
+	drop := len(l.bookmarks) - 1
+	if l.bookmarks[0].segment == b.segment && l.bookmarks[1].segment == b.segment && l.bookmarks[1].item <= b.item {
+		drop = 1
+	}
+	copy(l.bookmarks[1:drop+1], l.bookmarks[:drop])
 	l.bookmarks[0] = b
-}
-
-// segmentFrom returns the first segment whose index is at least index.
-func (l *log) segmentFrom(index uint64) (segment, bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	i := l.searchLocked(index)
-	if i == len(l.segments) {
-		return segment{}, false
-	}
-	return l.segments[i], true
-}
-
-func (l *log) searchLocked(index uint64) int {
-	return sort.Search(len(l.segments), func(i int) bool { return l.segments[i].index >= index })
-}
-
-// firstLocked returns where the i-th segment starts. It is read on first use,
-// so that opening a long backlog reads only its tail. A segment with no sound
-// block starts where the next one does.
-func (l *log) firstLocked(i int) (queue.Mark, error) {
-	for ; i < len(l.segments); i++ {
-		seg := &l.segments[i]
-		if !seg.known && seg.size > 0 {
-			r, err := openReader(l.path(seg.index), seg.size)
-			if err == nil {
-				var f frame
-				f, err = r.next(0)
-				r.close()
-				seg.first, seg.known = f.at, err == nil
-			}
-			if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, fs.ErrNotExist) {
-				return queue.Mark{}, err
-			}
-		}
-		if seg.known {
-			return seg.first, nil
-		}
-	}
-	return l.end, nil
 }

@@ -2,6 +2,7 @@ package disk
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -28,14 +29,20 @@ type watcher struct {
 	see    func(key string, value []byte)
 }
 
-func openStore(file string) (*store, error) {
-	db, err := bbolt.Open(file, 0o600, &bbolt.Options{Timeout: time.Second})
+// openStore opens the store's file, and checks all of it. existed says that it cannot be new.
+func openStore(files durable.Files, path string, existed bool) (*store, error) {
+	db, err := openChecked(path, existed)
+	var damage damagedStore
+	if errors.As(err, &damage) {
+		return nil, fmt.Errorf("%s is damaged (%w); restore it from a backup, or move it away to start without "+
+			"the endpoints and subscriptions that were registered; waiting events are not in it", path, err)
+	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot open %s: %w", file, err)
+		return nil, fmt.Errorf("cannot open %s: %w", path, err)
 	}
 	db.MaxBatchDelay = time.Millisecond
 	db.AllocSize = 1 << 20
-	if err := durable.Sync(filepath.Dir(file)); err != nil {
+	if err := files.Sync(filepath.Dir(path)); err != nil {
 		_ = db.Close()
 		return nil, err
 	}
@@ -80,7 +87,8 @@ func (s *store) write(key []byte, change func(old []byte) ([]byte, error)) error
 			return err
 		}
 		var value []byte
-		switch value, refusal = change(bytes.Clone(b.Get(key))); {
+		value, refusal = change(bytes.Clone(b.Get(key)))
+		switch {
 		case refusal != nil:
 			return nil
 		case value == nil:

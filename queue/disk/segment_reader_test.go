@@ -1,7 +1,6 @@
 package disk
 
 import (
-	"encoding/binary"
 	"errors"
 	"io"
 	"os"
@@ -12,16 +11,17 @@ import (
 	"github.com/bulkhub/bulkhub/queue"
 )
 
-// frameOf is a block as it lies in a segment.
-func frameOf(b queue.Stored) string {
-	entry := appendEntry(nil, b)
-	return string(binary.AppendUvarint(nil, uint64(len(entry)))) + string(entry)
+// storedIn is a block as it lies in a segment of a format.
+func storedIn(format byte, b queue.Stored) string {
+	h := headerOf(b)
+	h.version = format
+	return string(queue.AppendSized(nil, append(appendHeader(nil, h), b.Payload...)))
 }
 
 // soundPayloads walks a segment as a scan does.
 func soundPayloads(t *testing.T, path, data string) (payloads []string) {
 	check(t, os.WriteFile(path, []byte(data), 0o600))
-	r, err := openReader(path, int64(len(data)))
+	r, err := openSegment(path, int64(len(data)))
 	check(t, err)
 	defer r.close()
 	for offset := int64(0); ; {
@@ -30,12 +30,13 @@ func soundPayloads(t *testing.T, path, data string) (payloads []string) {
 			return payloads
 		}
 		check(t, err)
-		if f.start < offset || f.payload <= f.start || f.payload > r.size {
+		if f.start < offset || f.payloadAt <= f.start || f.payloadAt > r.size {
 			t.Fatalf("from %d of %d bytes the next frame is %+v", offset, r.size, f)
 		}
 		payload, err := r.payload(f)
 		check(t, err)
-		if offset = f.stop(); payload != nil {
+		offset = f.stop()
+		if payload != nil {
 			payloads = append(payloads, string(payload))
 		}
 	}
@@ -46,7 +47,7 @@ func TestTheReaderFindsABlockAcrossItsWindow(t *testing.T) {
 	path, block := filepath.Join(t.TempDir(), "segment"), blocksOf("one")[0]
 	for _, filler := range []string{"\x00", string(blockMagic)} {
 		for n := windowSize - 2*headerSize - 5; n < windowSize+5; n++ {
-			got := soundPayloads(t, path, strings.Repeat(filler, n)[:n]+frameOf(queue.Stored{Block: block}))
+			got := soundPayloads(t, path, strings.Repeat(filler, n)[:n]+storedIn(2, queue.Stored{Block: block}))
 			if len(got) != 1 || got[0] != string(block.Payload) {
 				t.Fatalf("after %d bytes of %q: %q", n, filler, got)
 			}
@@ -58,7 +59,7 @@ func TestTheReaderFindsABlockAcrossItsWindow(t *testing.T) {
 func FuzzSegment(f *testing.F) {
 	var frames []string
 	for _, event := range []string{"one", strings.Repeat("two", 60), "three"} {
-		frames = append(frames, frameOf(queue.Stored{Block: &queue.Block{Payload: []byte(event)}}))
+		frames = append(frames, storedIn(2, queue.Stored{Block: &queue.Block{Payload: []byte(event)}}))
 	}
 	segment, path := strings.Join(frames, ""), filepath.Join(f.TempDir(), "segment")
 	f.Add("\x00\x00\x00", uint16(0), uint16(0))

@@ -1,0 +1,160 @@
+package disk
+
+import (
+	"maps"
+	"slices"
+	"time"
+)
+
+const (
+	// A sweep empties the whole journal and erases its files. One is due after quietTicks
+	// with no append, and on a daemon that is never quiet after sweepTicks.
+	quietTicks = 6
+	sweepTicks = 600
+	// A log whose cursor and entries in the retiring files come to no more than maxCarried bytes has
+	// them written again at the journal's head. All such logs share one sync, where copies take three each.
+	maxCarried = 32 << 10
+	// stopTime is how long a clean stop goes on starting copies. The rest stays in the journal.
+	stopTime = 3 * time.Second
+)
+
+// checkpointer is the goroutine that frees journal files. A file may go once every log that it mentions has
+// been saved elsewhere: its whole cursor, and at the same moment its unsettled entries in that file.
+// Files may go in any order, so one that a failing log pins holds up no other.
+type checkpointer struct {
+	*journal
+	seen              uint64 // published, at the last tick
+	quiet, sinceSweep int    // ticks
+}
+
+func (c *checkpointer) run() {
+	defer close(c.checkpointStopped)
+	tick := time.NewTicker(c.backend.opts.tick)
+	defer tick.Stop()
+	for {
+		select {
+		case <-c.checkpointerWake:
+			c.checkpoint(routine)
+		case <-tick.C:
+			c.onTick()
+		case <-c.stopCheckpoints:
+			c.writeMu.Lock()
+			changed := c.changed
+			c.writeMu.Unlock()
+			if changed {
+				c.sweep(stopping)
+			}
+			return
+		}
+	}
+}
+
+func (c *checkpointer) onTick() {
+	c.retryFailures()
+	c.quiet++
+	c.sinceSweep++
+	if published := c.published.Load(); published != c.seen {
+		c.seen, c.quiet = published, 0
+	}
+	if !c.stale.Load() {
+		c.sinceSweep = 0
+	}
+	if min(c.quiet, c.sinceSweep) >= quietTicks || c.sinceSweep >= sweepTicks {
+		c.sinceSweep = 0
+		c.sweep(sweeping)
+	} else {
+		c.checkpoint(routine)
+	}
+}
+
+// retryFailures copies the logs whose publishers are refused, as soon as their folders work again.
+func (j *journal) retryFailures() {
+	for _, v := range j.backend.allVolumes() {
+		for _, l := range v.failingLogs() {
+			if _, err := l.copyOut(nil); diskFull(err) { // Any error stays with the log.
+				break
+			}
+		}
+	}
+}
+
+// occasion is why a checkpoint is taken.
+type occasion int
+
+const (
+	routine  occasion = iota // Files go if they are old or cheap to free.
+	sweeping                 // All full files go.
+	stopping                 // Likewise, and no items stay in the journal.
+)
+
+// sweep closes the head and frees all files, so that delivered and removed bytes leave the disk.
+func (j *journal) sweep(why occasion) {
+	j.stale.Store(false)
+	j.dropSurplus() // The next head is then a new file.
+	_ = j.await(&request{class: checkpointing, newFile: true})
+	j.checkpoint(why)
+	j.eraseSpares()
+}
+
+// checkpoint frees the full files that are due, as far as it can.
+func (j *journal) checkpoint(why occasion) {
+	defer j.endRound()
+	r := j.newRound(why)
+	if r == nil {
+		return
+	}
+	r.saveLogs()
+	for _, f := range r.full {
+		if !r.retiring[f] {
+			continue
+		}
+		empty := !slices.Contains(slices.Collect(maps.Values(f.logs)), false)
+		if empty && j.retire(f) == nil {
+			continue
+		}
+		j.mu.Lock()
+		f.pinned = true
+		j.mu.Unlock()
+	}
+	if r.short {
+		j.dropSurplus()
+	}
+}
+
+func (j *journal) endRound() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.rounds++
+	j.caughtUp.Broadcast()
+}
+
+// awaitCheckpoints holds a publisher back while the journal is too long. Files that are pinned do
+// not count: the logs that pin them refuse publishers, so those cannot grow.
+func (j *journal) awaitCheckpoints() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for len(j.full) > keptFiles+lagFiles && !j.stopping {
+		waiting := 0
+		for _, f := range j.full {
+			if !f.pinned {
+				waiting++
+			}
+		}
+		if waiting <= keptFiles+lagFiles {
+			return
+		}
+		j.caughtUp.Wait()
+	}
+}
+
+// awaitFreeFile waits for a whole checkpoint, and reports whether the journal then has a free file.
+func (j *journal) awaitFreeFile() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	// The checkpoint that is under way may have begun too early.
+	for until := j.rounds + 2; j.rounds < until && len(j.full) > 0 && !j.stopping; {
+		signal(j.checkpointerWake)
+		j.caughtUp.Wait()
+	}
+	return len(j.free) > 0
+}

@@ -1,0 +1,244 @@
+package disk
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/bulkhub/bulkhub/queue"
+)
+
+// round is one checkpoint.
+type round struct {
+	*journal
+	why      occasion
+	short    bool           // the data folder's disk is nearly full
+	full     []*journalFile // oldest first
+	retiring fileSet
+	deadline time.Time // for the start of a copy; zero if there is none
+
+	budget  int64                          // bytes that may still be carried
+	loaded  map[*journalBlock]*queue.Block // the blocks that are being carried
+	carried []*change
+	left    map[*log][]entry // for each log that is being carried, the entries that are not
+
+	savedMu sync.Mutex // held while copies mark their logs as saved
+}
+
+// newRound picks the files to retire. It returns nil if there are none.
+func (j *journal) newRound(why occasion) *round {
+	j.writeMu.Lock()
+	uncut, room := j.uncut, j.reserve(moving)
+	if j.head != nil {
+		room = max(room, (j.head.size-j.head.offset)/2)
+	}
+	j.mu.Lock()
+	j.writeMu.Unlock()
+	r := &round{journal: j, why: why, full: slices.Clone(j.full), retiring: fileSet{}, budget: j.fileSize / 4}
+	r.short = len(j.free) < spareFiles
+	j.mu.Unlock()
+	if len(r.full) == 0 {
+		return nil
+	}
+	if r.short { // The writer has taken a spare, and the carried bytes must fit in that.
+		r.budget = min(r.budget, room)
+	}
+	r.short = r.short || j.backend.home.space().Low
+	if why == stopping {
+		r.deadline = time.Now().Add(stopTime)
+	}
+	for i, f := range r.full {
+		age := len(r.full) - 1 - i
+		// The newest file's last items are probably on their way.
+		cheap := f.needed.Load() == 0 || age > 0 && f.needed.Load() <= maxCarried
+		due := why != routine || r.short || age >= keptFiles || f.pinned || f.failed
+		if f != uncut && (cheap || due) {
+			r.retiring[f] = true
+		}
+	}
+	if len(r.retiring) == 0 {
+		return nil
+	}
+	return r
+}
+
+// saveLogs carries or copies each log that needs a retiring file.
+func (r *round) saveLogs() {
+	logs := map[*log]bool{}
+	for f := range r.retiring {
+		for l, saved := range f.logs {
+			if !saved {
+				logs[l] = true
+			}
+		}
+	}
+	var toCopy []*log
+	for l := range logs {
+		if !r.carry(l, false) {
+			toCopy = append(toCopy, l)
+		}
+	}
+	toCopy = append(toCopy, r.commitCarried()...)
+	for _, l := range r.copyAll(toCopy) {
+		r.carry(l, true)
+	}
+	r.commitCarried()
+}
+
+// carry adds a log to those that are written again at the head, if it is small enough, and reports whether
+// it did. As a last resort, it takes any log that fits the budget.
+func (r *round) carry(l *log, lastResort bool) bool {
+	l.mu.Lock()
+	c, hasFolder := l.changeLocked(l.cursor.Clone()), l.hasFolder
+	var moving, left []entry
+	for _, e := range l.entries {
+		if r.retiring[e.file] {
+			moving = append(moving, e)
+		} else if len(left) == 0 || left[len(left)-1].file != e.file { // One for each file is enough.
+			left = append(left, e)
+		}
+	}
+	l.mu.Unlock()
+	if c.removed && !r.outlivesRemoval(l) {
+		r.markSaved(l, nil)
+		return true
+	}
+	size, cost := r.weigh(c, moving)
+	// A queue's own path is where its items are meant to be, and after a clean stop each folder stands by itself.
+	belongsInFolder := len(moving) > 0 && (l.options.Path != "" || r.why == stopping) || hasFolder && r.why == stopping
+	if cost > r.budget || !lastResort && !c.removed && (size > maxCarried || belongsInFolder) {
+		return false
+	}
+	if !r.loadBlocks(c, moving) {
+		return false
+	}
+	if r.left == nil {
+		r.left = map[*log][]entry{}
+	}
+	c.kind = carried
+	r.carried = append(r.carried, c)
+	r.left[l] = left
+	r.budget -= cost
+	return true
+}
+
+// outlivesRemoval reports whether several full files mention a removed log. Its removal
+// must then be recorded again, or the files that stay could bring it back.
+func (r *round) outlivesRemoval(l *log) bool {
+	mentions := 0
+	for _, f := range r.full {
+		if _, ok := f.logs[l]; ok {
+			mentions++
+		}
+	}
+	return mentions > 1
+}
+
+// weigh returns the bytes that a log has to carry, and what they add to the frame, which may have the blocks already.
+func (r *round) weigh(c *change, moving []entry) (size, cost int64) {
+	const sectionSize, entrySize = 40, 8 // about
+	cost = int64(sectionSize + len(c.options.Name) + len(c.options.Path) + c.cursor.EncodedSize())
+	size = cost
+	for _, e := range moving {
+		size += e.storedSize()
+		cost += entrySize
+		if r.loaded[e.journalBlock] == nil {
+			cost += e.storedSize()
+		}
+	}
+	return size, cost
+}
+
+// loadBlocks gives a change the blocks of entries, and reports whether all could be read and are sound.
+func (r *round) loadBlocks(c *change, entries []entry) bool {
+	if r.loaded == nil {
+		r.loaded = map[*journalBlock]*queue.Block{}
+	}
+	missing := slices.DeleteFunc(slices.Clone(entries), func(e entry) bool { return r.loaded[e.journalBlock] != nil })
+	blocks, err := r.read(missing)
+	if err != nil || len(blocks) < len(missing) {
+		return false
+	}
+	for i, e := range missing {
+		r.loaded[e.journalBlock] = blocks[i].Block
+	}
+	for _, e := range entries {
+		c.blocks = append(c.blocks, queue.Stored{At: e.at, Block: r.loaded[e.journalBlock]})
+	}
+	return true
+}
+
+// commitCarried writes the carried logs as one group. If that fails, it returns them.
+func (r *round) commitCarried() (failed []*log) {
+	changes := r.carried
+	if len(changes) == 0 {
+		return nil
+	}
+	r.carried, r.loaded = nil, nil
+	err := r.await(&request{class: checkpointing, changes: changes})
+	for _, c := range changes {
+		if err != nil {
+			failed = append(failed, c.log)
+		} else {
+			r.markSaved(c.log, r.left[c.log])
+		}
+	}
+	return failed
+}
+
+// copyAll copies logs to their folders, each volume at its own pace, and returns those that it could not.
+func (r *round) copyAll(logs []*log) (failed []*log) {
+	byVolume := map[*volume][]*log{}
+	for _, l := range logs {
+		byVolume[l.volume] = append(byVolume[l.volume], l)
+	}
+	var volumes sync.WaitGroup
+	for _, logs := range byVolume {
+		volumes.Go(func() {
+			var copies errgroup.Group
+			copies.SetLimit(volumeSlots)
+			for _, l := range logs {
+				copies.Go(func() error {
+					if !r.copyLog(l) {
+						r.savedMu.Lock()
+						defer r.savedMu.Unlock()
+						failed = append(failed, l)
+					}
+					return nil
+				})
+			}
+			_ = copies.Wait() // None returns an error.
+		})
+	}
+	volumes.Wait()
+	return failed
+}
+
+// copyLog reports whether it saved the log.
+func (r *round) copyLog(l *log) bool {
+	if !r.deadline.IsZero() && time.Now().After(r.deadline) {
+		return false
+	}
+	left, err := l.copyOut(r.retiring)
+	if err == nil {
+		r.markSaved(l, left)
+	}
+	return err == nil
+}
+
+// markSaved records that a log can do without every full file but those of some entries.
+func (r *round) markSaved(l *log, left []entry) {
+	needs := fileSet{}
+	for _, e := range left {
+		needs[e.file] = true
+	}
+	r.savedMu.Lock()
+	defer r.savedMu.Unlock()
+	for _, f := range r.full {
+		if _, mentioned := f.logs[l]; mentioned && !needs[f] {
+			f.logs[l] = true
+		}
+	}
+}
