@@ -184,9 +184,6 @@ func (b *Block) compress() []byte {
 	return bytes.Clone(room[:n])
 }
 
-// Shed does nothing. It goes once nothing calls it.
-func (b *Block) Shed() {}
-
 func (b *Block) isPlain() bool { return len(b.Payload) > 0 && b.Payload[0] == packedPlain }
 
 // unpacked returns the block in its plain form, which may be the block itself.

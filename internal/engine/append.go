@@ -1,7 +1,7 @@
 package engine
 
 import (
-	"cmp"
+	"context"
 	"hash/crc32"
 	"slices"
 	"sync"
@@ -26,9 +26,6 @@ const (
 	Resent
 )
 
-// keepPlain is how much of one transaction stays in memory uncompressed, for a reader that is caught up.
-const keepPlain = 4 << 20
-
 // Transaction is items on their way into one or more logs. It is for one
 // goroutine, and ends with Commit or Abort. Package ingest is its only user.
 type Transaction struct {
@@ -36,8 +33,7 @@ type Transaction struct {
 
 	parts   []part
 	byQueue map[*Queue]int // indexes parts, from the second Add on
-	others  []logAppend
-	bytes   uint64
+	others  []queue.Append // to logs that belong to no queue
 }
 
 // part is one queue's items, partitioned by the layout that the queue had when it joined.
@@ -47,12 +43,6 @@ type part struct {
 	keyPartitions int
 	subs          []*Subqueue
 	blocks        [][]*queue.Block // for each of subs
-}
-
-// logAppend is blocks for a log that belongs to no queue.
-type logAppend struct {
-	log    queue.Log
-	blocks []*queue.Block
 }
 
 // Add encodes items, which have their ids and times, for each of the queues,
@@ -67,11 +57,11 @@ func (t *Transaction) Add(items []queue.Item, queues ...*Queue) error {
 			return err
 		}
 		if len(p.subs) > 1 {
-			p.partition(items, t.encode)
+			p.partition(items)
 			continue
 		}
 		if whole == nil {
-			whole = t.encode(items)
+			whole = queue.Encode(items)
 		}
 		if p.blocks[0] == nil {
 			p.blocks[0] = slices.Clip(whole)
@@ -84,7 +74,7 @@ func (t *Transaction) Add(items []queue.Item, queues ...*Queue) error {
 
 // AddToLog has blocks appended to a log that belongs to no queue, together with the rest.
 func (t *Transaction) AddToLog(log queue.Log, blocks []*queue.Block) {
-	t.others = append(t.others, logAppend{log, blocks})
+	t.others = append(t.others, queue.Append{Log: log, Blocks: blocks})
 }
 
 // Queues returns how many queues have been given items so far.
@@ -112,17 +102,6 @@ func (t *Transaction) partFor(q *Queue) (*part, error) {
 	return &t.parts[len(t.parts)-1], nil
 }
 
-func (t *Transaction) encode(items []queue.Item) []*queue.Block {
-	blocks := queue.Encode(items)
-	for _, b := range blocks {
-		t.bytes += b.Amount.Bytes + b.Amount.Items
-		if t.bytes > keepPlain {
-			b.Shed()
-		}
-	}
-	return blocks
-}
-
 // newPart counts a writer on each subqueue that may get items, so that they stay until the Transaction ends.
 func (q *Queue) newPart() (part, error) {
 	q.mu.RLock()
@@ -140,7 +119,7 @@ func (q *Queue) newPart() (part, error) {
 var partitionBuffers = sync.Pool{New: func() any { return new([][]queue.Item) }}
 
 // partition divides items among the subqueues: by key where there is one, else round-robin.
-func (p *part) partition(items []queue.Item, encode func([]queue.Item) []*queue.Block) {
+func (p *part) partition(items []queue.Item) {
 	pooled := partitionBuffers.Get().(*[][]queue.Item)
 	defer partitionBuffers.Put(pooled)
 	for len(*pooled) < len(p.subs) {
@@ -159,7 +138,7 @@ func (p *part) partition(items []queue.Item, encode func([]queue.Item) []*queue.
 		}
 	}
 	for to, its := range perSubqueue {
-		p.blocks[to] = append(p.blocks[to], encode(its)...)
+		p.blocks[to] = append(p.blocks[to], queue.Encode(its)...)
 		clear(its)
 		perSubqueue[to] = its[:0]
 	}
@@ -188,52 +167,78 @@ func (t *Transaction) Abort() {
 	*t = Transaction{Origin: t.Origin}
 }
 
-// pendingAppend is an append to one log. Its queue is nil if the log belongs to none.
-type pendingAppend struct {
-	queue  *Queue
-	commit queue.Commit
-	items  uint64
-}
-
-// Commit checks that every queue has room, appends to all the logs side by
-// side, and returns nil only once everything is durable. After an error of the
-// storage, some of it may be stored.
+// Commit checks that every queue has room, and returns nil only once everything is durable. On
+// one machine the items are stored wholly or not at all. In a cluster, a failure may leave a part stored.
 func (t *Transaction) Commit() error {
 	defer t.Abort()
+	if len(t.parts) == 0 {
+		return t.commitOthers()
+	}
+	engine := t.parts[0].queue.engine
+	err := t.store(engine.Backend)
+	if fault.Is(err, fault.Unavailable) && lacksRoom(engine.Backend) && engine.ReleaseRetained(context.Background()) {
+		err = t.store(engine.Backend)
+	}
+	if err != nil {
+		return err
+	}
+	for i := range t.parts {
+		p := &t.parts[i]
+		p.queue.count.countIn(t.Origin, p.items())
+	}
+	return nil
+}
+
+// lacksRoom reports whether a refusal may have been for lack of room, and stored nothing.
+func lacksRoom(backend queue.Backend) bool {
+	if _, shared := backend.(queue.Shared); shared {
+		return false
+	}
+	return slices.ContainsFunc(queue.Spaces(backend), func(s queue.Space) bool { return s.Low })
+}
+
+// commitOthers stores a Transaction that has no queue's items.
+func (t *Transaction) commitOthers() error {
+	for _, other := range t.others {
+		if _, err := other.Log.Append(other.Blocks).Wait(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *Transaction) store(backend queue.Backend) error {
 	unlock, err := t.reserveCapacity()
 	if err != nil {
 		return err
 	}
-	appends := t.startAppends()
-	unlock()
-
-	for _, a := range appends {
-		_, failure := a.commit.Wait()
-		err = cmp.Or(err, failure)
-		if failure == nil && a.queue != nil {
-			a.queue.count.countIn(t.Origin, a.items)
+	write := queue.Write{
+		Appends: make([]queue.Append, 0, len(t.parts)+len(t.others)),
+		// These leave another log at once, so they may be what frees a full disk.
+		Reserved: t.Origin == Replayed || t.Origin == Moved,
+	}
+	for i := range t.parts {
+		p := &t.parts[i]
+		for to, blocks := range p.blocks {
+			if len(blocks) > 0 {
+				write.Appends = append(write.Appends, queue.Append{Log: p.subs[to].log, Blocks: blocks})
+			}
 		}
 	}
+	write.Appends = append(write.Appends, t.others...)
+	commit := queue.Submit(backend, write)
+	unlock()
+	_, err = commit.Wait()
 	return err
 }
 
-func (t *Transaction) startAppends() []pendingAppend {
-	appends := make([]pendingAppend, 0, len(t.parts)+len(t.others))
-	for _, p := range t.parts {
-		for i, blocks := range p.blocks {
-			var items uint64
-			for _, b := range blocks {
-				items += b.Amount.Items
-			}
-			if items > 0 {
-				appends = append(appends, pendingAppend{p.queue, p.subs[i].log.Append(blocks), items})
-			}
+func (p *part) items() (items uint64) {
+	for _, blocks := range p.blocks {
+		for _, b := range blocks {
+			items += b.Amount.Items
 		}
 	}
-	for _, other := range t.others {
-		appends = append(appends, pendingAppend{commit: other.log.Append(other.blocks)})
-	}
-	return appends
+	return items
 }
 
 func (c *counters) countIn(origin Origin, items uint64) {

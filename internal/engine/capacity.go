@@ -20,6 +20,7 @@ func (t *Transaction) reserveCapacity() (unlock func(), err error) {
 	var capped []*part
 	for i := range t.parts {
 		if p := &t.parts[i]; p.storage.MaxSize > 0 && t.Origin != Replayed {
+			p.compressIfCrowded()
 			capped = append(capped, p)
 		}
 	}
@@ -53,11 +54,24 @@ func makeRoom(parts []*part, mayDrop bool) error {
 		if !mayDrop || !p.storage.DropOldest {
 			continue
 		}
-		if err := p.dropWhileFull(); err != nil {
+		if err := p.queue.dropDownTo(p.storage.MaxSize-p.size(), p.storage.MaxSize); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// compressIfCrowded compresses the blocks of a queue that is filling up, since max_size counts bytes as they are stored.
+func (p *part) compressIfCrowded() {
+	if p.queue.size()+p.size() <= p.storage.MaxSize/16 {
+		return
+	}
+	for to, blocks := range p.blocks {
+		p.blocks[to] = make([]*queue.Block, len(blocks)) // Other queues may share the slice.
+		for i, b := range blocks {
+			p.blocks[to][i] = b.Compressed()
+		}
+	}
 }
 
 // size is the storage that the part will take.
@@ -70,79 +84,47 @@ func (p *part) size() (size int64) {
 	return size
 }
 
+// refuseIfFull first has retained items give way.
 func (p *part) refuseIfFull(mayDrop bool) error {
 	q, need, limit := p.queue, p.size(), p.storage.MaxSize
-	switch {
-	case need > limit:
+	if need > limit {
 		return fault.New(fault.TooLarge,
 			"this request needs %s on disk, more than the whole max_size of the queue %s (%s); send less at once",
 			humanize.IBytes(uint64(need)), q.id, humanize.IBytes(uint64(limit)))
-	case mayDrop && p.storage.DropOldest:
-	case q.size()+need > limit:
-		return fault.New(fault.QueueFull,
-			"the queue %s is at its max_size (%s), dead letters included; `hubctl status %[1]s` says why it is not draining",
-			q.id, humanize.IBytes(uint64(limit)))
 	}
-	return nil
+	if q.releaseDownTo(limit-need) || mayDrop && p.storage.DropOldest {
+		return nil
+	}
+	return fault.New(fault.QueueFull,
+		"the queue %s is at its max_size (%s), dead letters included; `hubctl status %[1]s` says why it is not draining",
+		q.id, humanize.IBytes(uint64(limit)))
 }
 
-// dropWhileFull removes the oldest items, waiting or dead, until the storage that they held is given back.
-func (p *part) dropWhileFull() error {
-	q, need, limit := p.queue, p.size(), p.storage.MaxSize
-	for q.size()+need > limit {
-		sub, dead, err := q.oldest()
-		if err != nil || sub == nil {
-			return err
+// releaseDownTo deletes retained items until the queue is no larger than a size, and reports whether it is.
+func (q *Queue) releaseDownTo(size int64) bool {
+	for {
+		excess := q.size() - size
+		if excess <= 0 {
+			return true
 		}
-		step := min(uint64(limit)/16/uint64(len(p.subs)), 4<<20)
-		if _, err := sub.call(context.Background(), command{Op: opDrop, Dead: dead, Bytes: step}); err != nil {
-			return err
+		if !q.ReleaseRetained(context.Background(), excess) {
+			return false
 		}
 	}
-	return nil
 }
 
-// oldest returns the subqueue whose worker can drop the item that arrived
-// first, and whether that is a dead letter. It is nil if there are no items.
-func (q *Queue) oldest() (sub *Subqueue, dead bool, err error) {
-	var arrived int64
-	consider := func(candidate *Subqueue, log queue.Log, isDead bool) {
-		for it, failure := range queue.Items(log, 0) {
-			if failure != nil {
-				err = failure
-			} else if sub == nil || it.Time < arrived {
-				sub, dead, arrived = candidate, isDead, it.Time
-			}
-			return
+// ApplyCaps brings each drop_oldest queue under its max_size, which may just have been lowered.
+// It does not wait for a publisher, who on a full disk would be refused before anything was dropped.
+func (e *Engine) ApplyCaps() {
+	for _, q := range e.Queues() {
+		storage, _ := q.settings()
+		if !storage.DropOldest || storage.MaxSize == 0 || !q.Configured() {
+			continue
 		}
-	}
-	subs := q.Subqueues()
-	consider(subs[0], q.deadLog(), true)
-	for _, candidate := range subs {
-		consider(candidate, candidate.log, false)
-	}
-	return sub, dead, err
-}
-
-// drop removes about so many bytes of the first items, or of the first dead letters.
-func (w *worker) drop(dead bool, bytes uint64) error {
-	dropFrom := func(b *queue.Backlog) error {
-		items, err := b.Peek(nil, queue.Mark{}, queue.Mark{Items: page.Items, Bytes: bytes})
-		if err != nil {
-			return err
+		q.capacityMu.Lock()
+		if !q.releaseDownTo(storage.MaxSize) {
+			q.warn("cannot bring the queue under its max_size", q.dropDownTo(storage.MaxSize, storage.MaxSize))
 		}
-		dropped, err := b.Settle(queue.Spans(items), true)
-		if !dead { // A dead letter is already counted as rejected.
-			w.queue.count.dropped.Add(dropped.Items)
-		}
-		w.warnDrop.Do(func() {
-			w.logger.Warn("the queue is at its max_size and drops its oldest items",
-				"dead_letters", dead, "dropped", w.queue.count.dropped.Load())
-		})
-		return err
+		q.capacityMu.Unlock()
 	}
-	if dead {
-		return w.withDead(dropFrom)
-	}
-	return dropFrom(w.Backlog)
 }

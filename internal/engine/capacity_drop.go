@@ -1,0 +1,143 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/bulkhub/bulkhub/queue"
+)
+
+// maxDropStep is the most that one step drops, in bytes.
+const maxDropStep = 4 << 20
+
+// dropSource is a subqueue's waiting items, or the queue's dead letters.
+type dropSource struct {
+	sub     *Subqueue // whose worker can drop them
+	dead    bool
+	oldest  int64 // the arrival time of the first
+	dropped bool  // some were dropped since its cursor was last synced
+}
+
+// dropDownTo removes the oldest items, waiting or dead, until the queue is no larger than a size. It works in
+// rounds of about a sixteenth of the limit. Each round ends in one shared sync, which gives the storage back,
+// so that the publishers who follow find room, however many subqueues there are.
+func (q *Queue) dropDownTo(size, limit int64) error {
+	if q.size() <= size {
+		return nil
+	}
+	subs := q.Subqueues()
+	all := []*dropSource{{sub: subs[0], dead: true}}
+	for _, sub := range subs {
+		all = append(all, &dropSource{sub: sub})
+	}
+	var sources []*dropSource // those that hold items, the oldest first
+	var err error
+	for _, source := range all {
+		sources, err = source.insertInto(sources)
+		if err != nil {
+			return err
+		}
+	}
+	steps := (len(subs) + 1) / 2
+	step := max(1, min(uint64(limit)/16/uint64(steps), maxDropStep))
+	for err == nil && len(sources) > 0 && q.size() > size {
+		sources, err = dropOldest(sources, steps, step)
+		err = cmp.Or(err, syncDrops(all))
+	}
+	return err
+}
+
+// insertInto adds the source to a sorted list, unless it holds no items.
+func (s *dropSource) insertInto(sources []*dropSource) ([]*dropSource, error) {
+	logs := s.sub.waitingLogs()
+	if s.dead {
+		logs = []queue.Log{s.sub.queue.deadLog()}
+	}
+	i, oldest, err := oldestOf(logs)
+	if i < 0 || err != nil {
+		return sources, err
+	}
+	s.oldest = oldest
+	// It goes after those of the same age, so that the subqueues take turns within one large request.
+	at, _ := slices.BinarySearchFunc(sources, oldest+1, func(other *dropSource, time int64) int {
+		return cmp.Compare(other.oldest, time)
+	})
+	return slices.Insert(sources, at, s), nil
+}
+
+// oldestOf returns the index of the log whose first item arrived first, and that time. It is -1 if all are empty.
+func oldestOf(logs []queue.Log) (index int, arrived int64, err error) {
+	index = -1
+	for i, log := range logs {
+		for it, err := range queue.Items(log, 0) {
+			if err != nil {
+				return -1, 0, err
+			}
+			if index < 0 || it.Time < arrived {
+				index, arrived = i, it.Time
+			}
+			break
+		}
+	}
+	return index, arrived, nil
+}
+
+// dropOldest takes so many steps, each from the source whose first item is the oldest.
+func dropOldest(sources []*dropSource, steps int, bytes uint64) (_ []*dropSource, err error) {
+	for ; steps > 0 && len(sources) > 0 && err == nil; steps-- {
+		s := sources[0]
+		s.dropped = true
+		_, err = s.sub.call(context.Background(), command{Op: opDrop, Dead: s.dead, Bytes: bytes})
+		if err == nil {
+			sources, err = s.insertInto(sources[1:])
+		}
+	}
+	return sources, err
+}
+
+// syncDrops syncs the cursors that drops have moved, side by side.
+func syncDrops(sources []*dropSource) error {
+	var syncs errgroup.Group
+	syncs.SetLimit(128)
+	for _, s := range sources {
+		if s.dropped {
+			s.dropped = false
+			syncs.Go(func() error {
+				_, err := s.sub.call(context.Background(), command{Op: opDrop, Dead: s.dead})
+				return err
+			})
+		}
+	}
+	return syncs.Wait()
+}
+
+// drop removes about so many bytes of the oldest waiting items, or of the first dead letters.
+// With 0 bytes, it syncs what it has removed instead, and so gives the storage back.
+func (w *worker) drop(dead bool, bytes uint64) error {
+	dropFrom := func(b *queue.Backlog) error {
+		if bytes == 0 {
+			_, err := b.Settle(nil, true)
+			return err
+		}
+		items, err := b.Peek(nil, queue.Mark{}, queue.Mark{Items: page.Items, Bytes: bytes})
+		if err != nil {
+			return err
+		}
+		dropped, err := b.Settle(queue.Spans(items), false)
+		if !dead { // A dead letter is already counted as rejected.
+			w.queue.count.dropped.Add(dropped.Items)
+		}
+		w.warnDrop.Do(func() {
+			w.logger.Warn("the queue is at its max_size and drops its oldest items",
+				"dead_letters", dead, "dropped", w.queue.count.dropped.Load())
+		})
+		return err
+	}
+	if dead {
+		return w.withDead(dropFrom)
+	}
+	return dropFrom(w.Backlog)
+}
