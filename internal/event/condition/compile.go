@@ -73,13 +73,62 @@ func (r *rewriter) compileComparison(node ast.Node) test {
 	if left == nil || right == nil {
 		return nil
 	}
+	if path, ok := r.pathOf(c.left); ok && isConstant(c.right) {
+		return compareWithConstant(path, c, right(nil))
+	}
 	return func(document []byte) (bool, error) { return c.holds(left(document), right(document)), nil }
+}
+
+// compareWithConstant returns the test for a field against a constant. The most common of all, a string that must or
+// must not be one of some strings, is decided without making an operand.
+func compareWithConstant(path field.Path, c comparison, constant operand) test {
+	candidates := stringsToEqual(c.symbol, constant)
+	whenEqual := c.symbol != "!="
+	return func(document []byte) (bool, error) {
+		value := path.Get(document)
+		if candidates == nil || value.Kind() != field.String {
+			return c.holds(operandOfField(value), constant), nil
+		}
+		text := value.Text()
+		for _, candidate := range candidates {
+			if string(text) == candidate {
+				return whenEqual, nil
+			}
+		}
+		return !whenEqual, nil
+	}
+}
+
+// stringsToEqual returns the strings that ==, != or in compares with, or nil if the comparison is any other.
+func stringsToEqual(symbol string, constant operand) (texts []string) {
+	var candidates []operand
+	switch symbol {
+	case "==", "!=":
+		candidates = []operand{constant}
+	case "in":
+		candidates, _ = constant.other.([]operand)
+	}
+	for _, candidate := range candidates {
+		if candidate.kind != field.String {
+			return nil
+		}
+		texts = append(texts, string(candidate.text))
+	}
+	return texts
+}
+
+// pathOf returns the path of a node that is a field of the document.
+func (r *rewriter) pathOf(node ast.Node) (field.Path, bool) {
+	l, ok := r.lookups[node]
+	if !ok || !l.inDocument() {
+		return field.Path{}, false
+	}
+	return field.Of(l.names...), true
 }
 
 // compileOperand returns a function that gives a field or a constant, and nil for any other node.
 func (r *rewriter) compileOperand(node ast.Node) func(document []byte) operand {
-	if l, ok := r.lookups[node]; ok && l.inDocument() {
-		path := field.Of(l.names...)
+	if path, ok := r.pathOf(node); ok {
 		return func(document []byte) operand { return operandOfField(path.Get(document)) }
 	}
 	if !isConstant(node) {

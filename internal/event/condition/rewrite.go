@@ -46,6 +46,7 @@ func (l lookup) inDocument() bool {
 
 // comparison is an operator and its operands.
 type comparison struct {
+	symbol      string
 	holds       operator
 	left, right ast.Node
 }
@@ -194,7 +195,7 @@ func (r *rewriter) replaceBinary(node *ast.Node, binary *ast.BinaryNode) {
 	}
 	compare := func(args ...any) (any, error) { return holds(operandOf(args[0]), operandOf(args[1])), nil }
 	r.replaceWithCall(node, compare, binary.Left, binary.Right)
-	r.comparisons[*node] = comparison{holds: holds, left: binary.Left, right: binary.Right}
+	r.comparisons[*node] = comparison{symbol: binary.Operator, holds: holds, left: binary.Left, right: binary.Right}
 }
 
 // replaceWithLookup joins a lookup within a lookup into one path, so that user.id also finds the name "user.id".

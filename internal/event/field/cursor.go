@@ -1,14 +1,12 @@
 package field
 
-import (
-	"bytes"
-	"encoding/binary"
-	"math/bits"
-)
+import "bytes"
 
 // Cursor walks over the members of an object or the elements of an array. It trusts that the JSON is valid. On other
 // bytes it stops somewhere, but never reads outside them.
 type Cursor struct {
+	// PreviousEnd is just past the value before the current one, or just past the opening bracket.
+	PreviousEnd int
 	// Start is where the current member's name, or the current element, starts.
 	Start int
 	// ValueStart is where the current value starts.
@@ -31,28 +29,71 @@ func Enter(b []byte, at int) Cursor {
 
 // Next moves to the next member or element, and reports whether there is one. After the last, Start is the position of
 // the closing bracket.
-func (c *Cursor) Next() bool {
-	b := c.b
-	i := skipSpace(b, c.ValueEnd())
-	if peek(b, i) == ',' {
-		i = skipSpace(b, i+1)
+func (c *Cursor) Next() bool { return c.Seek(AnyInitial) }
+
+// Initials is a set of bytes with which a name may start. Bytes that are 64 apart share a bit.
+type Initials uint64
+
+// AnyInitial holds every byte.
+const AnyInitial = ^Initials(0)
+
+// initialsOf returns the bytes with which a name can be written in JSON: its own first, or the start of an escape.
+func initialsOf(name string) Initials { return 1<<(name[0]%64) | 1<<('\\'%64) }
+
+// Seek is Next, but passes over the members whose names cannot start with one of the initials. It takes half the time
+// of Next for each of those. In an array it is the same as Next.
+func (c *Cursor) Seek(initials Initials) bool {
+	if !c.isObject {
+		c.PreviousEnd = c.ValueEnd()
+		c.Start = skipComma(c.b, c.PreviousEnd)
+		return c.beginValue(c.Start)
 	}
-	c.Start = i
-	if c.isObject {
-		if peek(b, i) != '"' {
+	b, end := c.b, c.ValueEnd()
+	for {
+		start := skipComma(b, end)
+		if peek(b, start) != '"' {
+			c.PreviousEnd = end
+			c.Start = start
 			return false
 		}
-		c.nameEnd, c.escaped = skipName(b, i)
-		i = skipSpace(b, c.nameEnd)
-		if peek(b, i) != ':' {
+		nameEnd := skipShortText(b, start+1)
+		escaped := false
+		if peek(b, nameEnd) == '"' {
+			nameEnd++
+		} else {
+			nameEnd = skipText(b, nameEnd)
+			escaped = bytes.IndexByte(b[start:nameEnd], '\\') >= 0
+		}
+		colon := skipSpace(b, nameEnd)
+		if peek(b, colon) != ':' {
 			return false
 		}
-		i = skipSpace(b, i+1)
+		value := skipSpace(b, colon+1)
+		if initials>>(b[start+1]%64)&1 != 0 {
+			c.PreviousEnd = end
+			c.Start = start
+			c.nameEnd = nameEnd
+			c.escaped = escaped
+			return c.beginValue(value)
+		}
+		if peek(b, value) != '"' {
+			end = skipValue(b, value)
+			continue
+		}
+		end = skipShortText(b, value+1)
+		if peek(b, end) == '"' {
+			end++
+		} else {
+			end = skipText(b, end)
+		}
 	}
-	if endsValue[peek(b, i)] {
+}
+
+func (c *Cursor) beginValue(at int) bool {
+	if endsValue[peek(c.b, at)] {
 		return false
 	}
-	c.ValueStart = i
+	c.ValueStart = at
 	c.valueEnd = 0
 	return true
 }
@@ -88,120 +129,4 @@ func (c *Cursor) decodedName(buffer *NameBuffer) []byte {
 		return appendUnquoted(nil, c.b[c.Start:c.nameEnd])
 	}
 	return appendUnquoted(buffer[:0], c.b[c.Start:c.nameEnd])
-}
-
-// endsValue holds the bytes that cannot be part of a number or a literal, nor start any value.
-var endsValue = [256]bool{0: true, ',': true, '}': true, ']': true, ' ': true, '\t': true, '\r': true, '\n': true}
-
-// skipValue returns the position just past the value at b[i].
-func skipValue(b []byte, i int) int {
-	switch peek(b, i) {
-	case '"':
-		return skipString(b, i+1)
-	case '{', '[':
-		return skipContainer(b, i)
-	}
-	for !endsValue[peek(b, i)] {
-		i++
-	}
-	return i
-}
-
-func skipContainer(b []byte, i int) int {
-	depth := 0
-	for i < len(b) {
-		c := b[i]
-		i++
-		switch c {
-		case '"':
-			i = skipString(b, i)
-		case '{', '[':
-			depth++
-		case '}', ']':
-			depth--
-			if depth == 0 {
-				return i
-			}
-		}
-	}
-	return len(b)
-}
-
-// skipName returns the position just past the string that opens at b[i], and whether it has a backslash.
-func skipName(b []byte, i int) (end int, escaped bool) {
-	start := i + 1
-	for i = start; i+8 <= len(b); i += 8 {
-		found := quotesAndBackslashes(binary.LittleEndian.Uint64(b[i:]))
-		if found == 0 {
-			continue
-		}
-		i += bits.TrailingZeros64(found) / 8
-		if b[i] == '"' {
-			return i + 1, false
-		}
-		break
-	}
-	end = skipLongString(b, i)
-	return end, bytes.IndexByte(b[start:end], '\\') >= 0
-}
-
-// skipString returns the position just past the string whose text starts at b[i]. Most strings are short, and for
-// those a few words cost less than a call to bytes.IndexByte.
-func skipString(b []byte, i int) int {
-	for limit := min(i+32, len(b)-7); i < limit; i += 8 {
-		found := quotesAndBackslashes(binary.LittleEndian.Uint64(b[i:]))
-		if found == 0 {
-			continue
-		}
-		i += bits.TrailingZeros64(found) / 8
-		if b[i] == '"' {
-			return i + 1
-		}
-		break
-	}
-	return skipLongString(b, i)
-}
-
-// skipLongString returns the position just past the first quote from b[i] on that is not escaped. A quote is escaped
-// if an odd number of backslashes come before it. b[i] must not be in the middle of an escape.
-func skipLongString(b []byte, i int) int {
-	for {
-		length := bytes.IndexByte(b[i:], '"')
-		if length < 0 {
-			return len(b)
-		}
-		quote := i + length
-		backslashes := 0
-		for backslashes < length && b[quote-1-backslashes] == '\\' {
-			backslashes++
-		}
-		i = quote + 1
-		if backslashes%2 == 0 {
-			return i
-		}
-	}
-}
-
-// quotesAndBackslashes sets the top bit of the first byte of a word that is a quote or a backslash. The bytes after
-// that one may have it set wrongly.
-func quotesAndBackslashes(word uint64) uint64 {
-	const each = 0x0101010101010101
-	quotes := (word ^ '"'*each) - each
-	backslashes := (word ^ '\\'*each) - each
-	return (quotes | backslashes) &^ word & (0x80 * each)
-}
-
-// peek returns b[i], or a zero past the end.
-func peek(b []byte, i int) byte {
-	if uint(i) < uint(len(b)) {
-		return b[i]
-	}
-	return 0
-}
-
-func skipSpace(b []byte, i int) int {
-	for uint(i) < uint(len(b)) && b[i] <= ' ' {
-		i++
-	}
-	return i
 }

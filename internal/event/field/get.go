@@ -44,7 +44,7 @@ func (p Path) find(b []byte, depth int) (value Value, nested bool) {
 func (p Path) findInObject(object []byte, depth int) (value Value, nested bool) {
 	var dotted Value
 	var buffer NameBuffer
-	for members := Enter(object, 0); members.Next(); {
+	for members := Enter(object, 0); members.Seek(p.Initials(depth)); {
 		names := p.Match(depth, members.Name(&buffer))
 		if names == 0 {
 			continue

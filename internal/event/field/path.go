@@ -74,6 +74,9 @@ func (p Path) Len() int { return len(p.steps) }
 // Name returns the name at a depth, which counts from 0.
 func (p Path) Name(depth int) string { return p.steps[depth].name }
 
+// Initials returns the bytes with which a member that is on the path at a depth can start.
+func (p Path) Initials(depth int) Initials { return initialsOf(p.steps[depth].name) }
+
 // Rest returns the names from a depth on, joined by dots.
 func (p Path) Rest(depth int) string { return p.steps[depth].rest }
 
@@ -112,7 +115,7 @@ func isSeparator(c byte) bool { return c == '.' || c == FlatDot }
 // spells reports whether a member's name equals a dotted path of the same length.
 func spells(name []byte, dotted string) bool {
 	for i, c := range name {
-		if c != dotted[i] && (c != FlatDot || dotted[i] != '.') {
+		if c != dotted[i] && (c != FlatDot || dotted[i] != '.' || i == 0) {
 			return false
 		}
 	}

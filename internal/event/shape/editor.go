@@ -10,6 +10,8 @@ type editor struct {
 	output, spare []byte
 	// stack holds the paths that are pending at each open level of a remove, the innermost last.
 	stack []pending
+	// noted says that the last remove met a member on a path that it was only to note.
+	noted bool
 }
 
 // begin starts a pass over a document.

@@ -1,8 +1,10 @@
 package shape_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"reflect"
 	"slices"
@@ -131,16 +133,19 @@ func (n *node) set(path []string, value string) {
 
 func compareWithReference(t *testing.T, document, removed, set string) {
 	const value = `{"z":"set"}`
-	got := edit(t, schema.Shape{Remove: []string{removed, "c.c"}, Set: schema.Constants{set: []byte(value)}}, document)
+	constants := schema.Constants{set: []byte(value), "b.~": []byte("1"), "~": []byte("2")}
+	got := edit(t, schema.Shape{Remove: []string{removed, "c.c"}, Set: constants}, document)
 	want := decode(document)
 	want.remove(strings.Split(removed, "."))
 	want.remove([]string{"c", "c"})
-	want.set(strings.Split(set, "."), value)
+	for _, path := range slices.Sorted(maps.Keys(constants)) {
+		want.set(strings.Split(path, "."), string(constants[path]))
+	}
 	if !json.Valid([]byte(got)) || !reflect.DeepEqual(decode(got), want) {
 		tree, _ := json.Marshal(want)
 		t.Fatalf("%s without %s and with %s set is\n%s, want\n%s", document, removed, set, got, tree)
 	}
-	if found := field.MustParse(set).Get([]byte(got)); want.Opener == '{' && string(found) != value {
+	if found := field.MustParse(set).Get([]byte(got)); want.Opener == '{' && !bytes.HasPrefix(found, []byte(`{"z":"set"`)) {
 		t.Fatalf("%s in %s is %s", set, got, found)
 	}
 }

@@ -18,6 +18,8 @@ type assignment struct {
 	// nested[depth] and dotted[depth] are the two spellings of the member that adds the field to an object at that
 	// depth. Each has a comma before it: `,"user":{"id":1}` and `,"user.id":1`.
 	nested, dotted [][]byte
+	// mayOverlap is set if an earlier assignment may have added a member that is on this path.
+	mayOverlap bool
 }
 
 func newAssignment(text string, value json.RawMessage) (assignment, error) {
@@ -57,12 +59,9 @@ type insertion struct {
 	member []byte
 }
 
-// set returns the document with every occurrence of a field given the value, or else with the field added. A document
-// that is not an object stays as it is.
+// set returns the document with every occurrence of a field given the value, or else with the field added. The document
+// must be an object.
 func (e *editor) set(document []byte, a *assignment) []byte {
-	if field.Value(document).Kind() != field.Object {
-		return document
-	}
 	e.begin(document)
 	fallback := insertion{depth: -1}
 	e.setInObject(0, a, 0, &fallback)
@@ -72,13 +71,22 @@ func (e *editor) set(document []byte, a *assignment) []byte {
 	return e.finish()
 }
 
+// add is set for an object that is known to have no member on the path.
+func (e *editor) add(object []byte, a *assignment) []byte {
+	member := a.nested[0]
+	if members := field.Enter(object, 0); !members.Next() {
+		member = member[1:]
+	}
+	e.begin(object)
+	e.replace(len(object)-1, len(object)-1, member)
+	return e.finish()
+}
+
 func (e *editor) setInObject(at int, a *assignment, depth int, fallback *insertion) {
 	var buffer field.NameBuffer
 	member := a.nested[depth]
-	isEmpty := true
 	members := field.Enter(e.source, at)
-	for members.Next() {
-		isEmpty = false
+	for members.Seek(a.path.Initials(depth)) {
 		names := a.path.Match(depth, members.Name(&buffer))
 		if names == 0 {
 			continue
@@ -88,7 +96,7 @@ func (e *editor) setInObject(at int, a *assignment, depth int, fallback *inserti
 		}
 		e.setInValue(&members, a, depth+names, fallback)
 	}
-	if isEmpty {
+	if isEmpty := members.PreviousEnd == at+1; isEmpty {
 		member = member[1:]
 	}
 	if depth > fallback.depth {

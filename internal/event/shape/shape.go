@@ -21,6 +21,8 @@ type Shaper struct {
 	// remove holds the paths to remove from a document, and removeInUpdate the same paths inside doc and upsert.
 	remove, removeInUpdate []pending
 	set                    []assignment
+	// firstPass is remove, after the paths of set.
+	firstPass []pending
 }
 
 // New compiles the settings. It returns nil if they shape nothing.
@@ -49,8 +51,13 @@ func New(settings schema.Shape) (*Shaper, error) {
 		if err != nil {
 			return nil, fmt.Errorf("set: %w", err)
 		}
+		a.mayOverlap = slices.ContainsFunc(s.set, func(earlier assignment) bool {
+			return a.path.Match(0, []byte(earlier.path.Name(0))) > 0
+		})
 		s.set = append(s.set, a)
+		s.firstPass = append(s.firstPass, pending{path: a.path, onlyNote: true})
 	}
+	s.firstPass = append(s.firstPass, s.remove...)
 	return s, nil
 }
 
@@ -67,7 +74,7 @@ func (s *Shaper) RemoveOnly() *Shaper {
 	if s == nil || len(s.remove) == 0 {
 		return nil
 	}
-	return &Shaper{remove: s.remove, removeInUpdate: s.removeInUpdate}
+	return &Shaper{remove: s.remove, removeInUpdate: s.removeInUpdate, firstPass: s.remove}
 }
 
 // Result is what became of some items.
@@ -148,9 +155,16 @@ func verbOf(item *queue.Item) split.Verb {
 }
 
 func (s *Shaper) edit(e *editor, document []byte) []byte {
-	document = e.remove(document, s.remove)
+	document = e.remove(document, s.firstPass)
+	if field.Value(document).Kind() != field.Object {
+		return document
+	}
 	for i := range s.set {
-		document = e.set(document, &s.set[i])
+		if a := &s.set[i]; e.noted || a.mayOverlap {
+			document = e.set(document, a)
+		} else {
+			document = e.add(document, a)
+		}
 	}
 	return document
 }
@@ -168,7 +182,8 @@ func (w *Workspace) keep(item *queue.Item, document, edited []byte) {
 	w.items[len(w.items)-1].Data = slices.Clip(w.edited[start:])
 }
 
-// Without returns a valid JSON document less every occurrence of a field. If there is none, that is the document itself.
+// Without returns a valid JSON document less every occurrence of a field. If there is none, it returns the document
+// itself.
 func Without(document []byte, path field.Path) []byte {
 	var e editor
 	return e.remove(document, []pending{{path: path}})
