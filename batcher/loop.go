@@ -12,94 +12,110 @@ import (
 // linger is how long a Loop with nothing to do keeps its goroutine and buffers.
 const linger = time.Second
 
-// Source is the items that a Loop delivers. *queue.Backlog describes the first four methods.
-type Source interface {
-	End() queue.Mark
-	Waiting() queue.Mark
-	Peek(dst []queue.Item, from, limit queue.Mark) ([]queue.Item, error)
-	Cache(on bool)
-	// Delivered settles items.
-	Delivered(items []queue.Item)
-	// Bury settles items, each with its Meta.Rejection, once they are durable as dead letters.
-	Bury(items []queue.Item) error
-}
-
-// Orders is what a Loop is told to do.
-type Orders struct {
+// Settings is what a Loop is told to do.
+type Settings struct {
 	// Sender is nil for a Loop that has nowhere to send.
 	Sender Sender
 	Policy Policy
 	Mode   queue.Mode
+	// Key, if set, returns an item's ordering key. While an item is deferred,
+	// later items with its key wait behind it.
+	Key func(*queue.Item) (key []byte, found bool)
+	// Revision must change whenever Key does.
+	Revision string
 }
 
-func (o *Orders) sending() bool { return o.Sender != nil && o.Mode != queue.Stopped }
+func (s *Settings) sending() bool { return s.Sender != nil && s.Mode != queue.Stopped }
 
 // Status is what a Loop is doing and has done.
 type Status struct {
 	// SendingSince is set while a batch is in flight, and RetryAt during a back-off.
 	SendingSince, RetryAt time.Time
-	// Failing is set from a failure that holds items up until the next success.
-	Failing                                 bool
-	LastFailure                             Outcome
-	LastFailureAt                           time.Time
-	RequestsSent, RequestsFailed, ItemsSent uint64
+	// Failing is set from a failure that holds up the main log until the next success.
+	Failing       bool
+	LastFailure   Outcome
+	LastFailureAt time.Time
+	// LastDeferral is the latest failure that deferred an item, or kept one deferred.
+	LastDeferral Outcome
+
+	RequestsSent, RequestsFailed, ItemsSent, ItemsDiverted uint64
 }
 
-// Loop delivers a Source's items in order, with one batch in flight. It is the
-// only delivery loop: queues, handlers and subscribers differ in their Sender.
-// It has a goroutine only while there is something to do.
+// Loop delivers a Store's items, with one batch in flight. It is the only
+// delivery loop: queues, handlers and subscribers differ in their Sender. It has
+// a goroutine only while there is something to do.
+//
+// This file starts, stops and wakes that goroutine. The goroutine repeats
+// dispatcher.step, which chooses a batch, sends it and acts on the result.
 type Loop struct {
-	source Source
-	logger *slog.Logger
-	wake   chan struct{}
-	worker sync.WaitGroup
+	store     Store
+	logger    *slog.Logger
+	wake      chan struct{}
+	goroutine sync.WaitGroup
+	// dispatcher belongs to the step in progress.
+	dispatcher dispatcher
+	skipMu     sync.Mutex
 
 	mu       sync.Mutex
-	orders   Orders
+	settings Settings
 	status   Status
-	progress *progress // nil until the first attempt under these orders
-	flush    uint64    // items numbered below this are due
-	flight   *flight
+	changes  changes
+	head     headFailure
+	pauses   int
+	current  *runningStep
 	running  bool
 	alarm    *time.Timer
 }
 
-// flight is a batch, from its peek until it is settled.
-type flight struct {
+// changes is what callers have done since the last step.
+type changes struct {
+	configured   bool
+	itemsRemoved bool
+	flushBelow   uint64 // the items numbered below this are due
+}
+
+// runningStep lasts from the choice of a batch until the batch is settled.
+type runningStep struct {
 	cancel context.CancelFunc
-	landed chan struct{}
+	done   chan struct{}
 }
 
-// NewLoop returns a Loop that waits for its first orders.
-func NewLoop(source Source, logger *slog.Logger) *Loop {
-	return &Loop{source: source, logger: logger, wake: make(chan struct{}, 1)}
+// NewLoop returns a Loop that sends nothing until it is configured.
+func NewLoop(store Store, logger *slog.Logger) *Loop {
+	l := &Loop{store: store, logger: logger, wake: make(chan struct{}, 1)}
+	l.dispatcher.loop, l.dispatcher.main.place = l, MainLog
+	return l
 }
 
-// Order replaces the orders and ends any back-off. A batch in flight is left to land.
-func (l *Loop) Order(o Orders) {
+// Configure replaces the settings and ends any back-off. A batch in flight is left to finish.
+func (l *Loop) Configure(s Settings) {
 	l.mu.Lock()
-	l.orders, l.progress, l.status.RetryAt = o, nil, time.Time{}
-	l.disarm()
+	l.settings, l.changes.configured, l.status.RetryAt = s, true, time.Time{}
+	l.stopAlarm()
 	l.mu.Unlock()
 	l.Wake()
 }
 
 // Flush makes everything that waits now due, however little it is.
 func (l *Loop) Flush() {
-	end := l.source.End().Items
+	main, err := l.store.Log(MainLog)
+	if err != nil {
+		return // The next step reports it.
+	}
+	end := main.End().Items
 	l.mu.Lock()
-	l.flush = end
+	l.changes.flushBelow = end
 	l.mu.Unlock()
 	l.Wake()
 }
 
-// Wake tells the Loop that its Source has new items. It does not block.
+// Wake tells the Loop that its Store has new items. It does not block.
 func (l *Loop) Wake() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.running && l.orders.sending() {
+	if !l.running && l.settings.sending() {
 		l.running = true
-		l.worker.Go(l.run)
+		l.goroutine.Go(l.run)
 	}
 	select {
 	case l.wake <- struct{}{}:
@@ -107,25 +123,41 @@ func (l *Loop) Wake() {
 	}
 }
 
-// Land cancels the batch that is in flight now if it takes longer than grace.
-// The channel is closed once that batch is settled.
-func (l *Loop) Land(grace time.Duration) <-chan struct{} {
+// CancelAfter cancels the batch that is in flight now if it takes longer than
+// grace. The channel is closed once that batch is settled.
+func (l *Loop) CancelAfter(grace time.Duration) <-chan struct{} {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.flight == nil {
-		landed := make(chan struct{})
-		close(landed)
-		return landed
+	if l.current == nil {
+		done := make(chan struct{})
+		close(done)
+		return done
 	}
-	time.AfterFunc(grace, l.flight.cancel)
-	return l.flight.landed
+	time.AfterFunc(grace, l.current.cancel)
+	return l.current.done
 }
 
-// Close stops the Loop, giving a batch in flight some time to land.
+// Pause returns once nothing is in flight. Until resume is called, no item is
+// sent or moves between logs, so the caller may settle any. Back-offs go on running.
+func (l *Loop) Pause(grace time.Duration) (resume func()) {
+	l.mu.Lock()
+	l.pauses++
+	l.mu.Unlock()
+	<-l.CancelAfter(grace)
+	return func() {
+		l.mu.Lock()
+		l.pauses--
+		l.changes.itemsRemoved = true
+		l.mu.Unlock()
+		l.Wake()
+	}
+}
+
+// Close stops the Loop, and gives a batch in flight some time to finish.
 func (l *Loop) Close(grace time.Duration) {
-	l.Order(Orders{})
-	<-l.Land(grace)
-	l.worker.Wait()
+	l.Configure(Settings{})
+	<-l.CancelAfter(grace)
+	l.goroutine.Wait()
 }
 
 // Status returns the present status.
@@ -135,34 +167,44 @@ func (l *Loop) Status() Status {
 	return l.status
 }
 
+func (l *Loop) updateStatus(change func(*Status)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	change(&l.status)
+}
+
 func (l *Loop) run() {
 	timer := time.NewTimer(linger)
 	defer timer.Stop()
-	var a attempt
+	var buffer []queue.Item
 	for {
-		next, idle := l.step(&a)
-		if !idle && !next.After(time.Now()) {
+		next := l.step(&buffer)
+		wait := time.Until(next)
+		if wait <= 0 {
 			continue
 		}
-		if !idle && time.Until(next) < linger {
-			l.sleep(timer, time.Until(next))
+		if wait < linger {
+			l.sleep(timer, wait)
 			continue
 		}
-		if l.sending() && l.sleep(timer, linger) {
+		if l.shouldLinger() && l.sleep(timer, linger) {
 			continue
 		}
-		a = attempt{}
-		l.source.Cache(false)
-		if l.retire(next, idle) {
+		buffer = nil
+		if main, err := l.store.Log(MainLog); err == nil {
+			main.Cache(false)
+		}
+		if l.retire(next) {
 			return
 		}
 	}
 }
 
-func (l *Loop) sending() bool {
+// shouldLinger reports whether new items would be sent soon.
+func (l *Loop) shouldLinger() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.orders.sending()
+	return l.settings.sending() && !(l.status.Failing && l.status.RetryAt.After(time.Now()))
 }
 
 // sleep reports whether it was woken early.
@@ -177,62 +219,59 @@ func (l *Loop) sleep(timer *time.Timer, d time.Duration) bool {
 }
 
 // retire reports whether the goroutine may end, which it may not if it was
-// woken meanwhile. Unless it is idle, an alarm brings it back.
-func (l *Loop) retire(next time.Time, idle bool) bool {
+// woken meanwhile. An alarm starts it again for the next step.
+func (l *Loop) retire(next time.Time) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	select {
 	case <-l.wake:
+		return false
 	default:
-		l.running = false
-		if l.disarm(); !idle {
-			l.alarm = time.AfterFunc(time.Until(next), l.Wake)
-		}
 	}
-	return !l.running
+	l.running = false
+	l.stopAlarm()
+	if !next.Equal(never) {
+		l.alarm = time.AfterFunc(time.Until(next), l.Wake)
+	}
+	return true
 }
 
-func (l *Loop) disarm() {
+func (l *Loop) stopAlarm() {
 	if l.alarm != nil {
 		l.alarm.Stop()
 	}
 }
 
-// step makes one attempt if one is due. It returns when to look again, or idle
-// if only a Wake can bring work.
-func (l *Loop) step(a *attempt) (next time.Time, idle bool) {
-	waiting := l.source.Waiting()
+// step makes one request if one is due, and returns when to look again.
+func (l *Loop) step(buffer *[]queue.Item) (next time.Time) {
 	l.mu.Lock()
-	if waiting.Items == 0 {
-		l.status.Failing, l.status.RetryAt = false, time.Time{}
-	}
-	if retryAt := l.status.RetryAt; !l.orders.sending() || waiting.Items == 0 || retryAt.After(time.Now()) {
-		idle := !l.orders.sending() || waiting.Items == 0
+	if !l.settings.sending() || l.pauses > 0 {
 		l.mu.Unlock()
-		return retryAt, idle
+		return never
 	}
-	if l.progress == nil {
-		l.progress = new(progress)
-	}
-	l.progress.dueBelow = max(l.progress.dueBelow, l.flush)
 	ctx, cancel := context.WithCancel(context.Background())
-	f := &flight{cancel, make(chan struct{})}
-	l.flight, l.status.RetryAt = f, time.Time{}
-	a.Loop, a.Orders, a.progress = l, l.orders, l.progress
+	current := &runningStep{cancel, make(chan struct{})}
+	l.current = current
+	d := &l.dispatcher
+	changed := l.changes
+	l.changes = changes{}
+	if changed.configured {
+		d.Settings = l.settings
+	}
 	l.mu.Unlock()
 
-	next, idle = a.run(ctx, waiting)
-
+	d.buffer = *buffer
+	next, retryAt := d.step(ctx, changed)
+	clear(d.buffer)
+	*buffer, d.buffer = d.buffer[:0], nil
 	cancel()
-	l.mu.Lock()
-	l.flight, l.status.SendingSince = nil, time.Time{}
-	l.mu.Unlock()
-	close(f.landed)
-	return next, idle
-}
 
-func (l *Loop) update(change func(*Status)) {
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	change(&l.status)
+	l.current, l.status.SendingSince = nil, time.Time{}
+	if !l.changes.configured {
+		l.status.RetryAt = retryAt
+	}
+	l.mu.Unlock()
+	close(current.done)
+	return next
 }

@@ -16,6 +16,9 @@ import (
 type Sender interface {
 	// Send tries to deliver one or more of the first items, and returns soon
 	// after ctx ends. It must not keep or change the slice.
+	//
+	// It may put several items of one key in a request. If it reports one of them
+	// as delivered, it must not ask for an earlier one to be sent again.
 	Send(ctx context.Context, items []queue.Item) Result
 }
 
@@ -24,19 +27,6 @@ type SenderFunc func(ctx context.Context, items []queue.Item) Result
 
 // Send calls f.
 func (f SenderFunc) Send(ctx context.Context, items []queue.Item) Result { return f(ctx, items) }
-
-// Keyer is a Sender whose items may have to stay in order even in a queue that
-// is not ordered, as the actions on one Elasticsearch _id do.
-//
-// A Sender may put several items of one key in a request. If it does, and
-// reports an item as delivered, it must not ask for an earlier item of that key
-// to be sent again.
-type Keyer interface {
-	// Key returns the item's ordering key, or nil if it has none. While an item
-	// is deferred, later items with its key wait behind it. The result may point
-	// into the item. Key is called concurrently.
-	Key(item *queue.Item) []byte
-}
 
 // Verdict is what became of a batch or of one item.
 type Verdict uint8

@@ -1,11 +1,10 @@
 package engine
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -22,7 +21,7 @@ const (
 	closeGrace = 3 * time.Second
 )
 
-// worker delivers a subqueue on the node that has its lease. It is its loop's batcher.Source.
+// worker delivers a subqueue on the node that has its lease. Its Backlog is the main log.
 type worker struct {
 	*queue.Backlog
 	sub    *Subqueue
@@ -32,6 +31,9 @@ type worker struct {
 	// A cursor that cannot be saved, and a queue that drops, would each log for every batch.
 	warnCursor, warnDrop rate.Sometimes
 	commandLocks
+	deferred deferredLogs
+	recent   recentAttempts
+	gone     atomic.Pointer[goneRecord] // set while a 410 keeps the subqueue stopped
 
 	mu     sync.Mutex
 	paused bool
@@ -41,14 +43,20 @@ type worker struct {
 func (s *Subqueue) startWorker() (queue.Holder, error) {
 	w := &worker{sub: s, queue: s.queue, logger: s.queue.engine.Logger.With("queue", s.name)}
 	w.warnCursor.Interval, w.warnDrop.Interval = time.Minute, time.Minute
-	w.loop = batcher.NewLoop(w, w.logger)
+	w.loop = batcher.NewLoop(loopStore{w}, w.logger)
 	backlog, err := queue.OpenBacklog(s.log, queue.BacklogEvents{Appended: w.loop.Wake, Damaged: w.countDamage})
 	if err != nil {
 		return nil, err
 	}
 	w.Backlog = backlog
+	if err := w.recoverDeferred(); err != nil {
+		w.closeBacklogs()
+		return nil, err
+	}
+	w.loadGone()
 	s.worker.Store(w)
 	s.queue.shareRateLimit()
+	w.restartIfReplaced()
 	w.configureLoop()
 	return w, nil
 }
@@ -65,6 +73,11 @@ func (w *worker) Close() {
 	w.queue.shareRateLimit()
 	w.stopForGood()
 	w.loop.Close(closeGrace)
+	w.closeBacklogs()
+}
+
+func (w *worker) closeBacklogs() {
+	w.deferred.close()
 	w.Backlog.Close()
 }
 
@@ -88,91 +101,38 @@ func (w *worker) setPaused(paused bool) {
 func (w *worker) configureLoop() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	orders := batcher.Orders{Mode: w.Mode()}
+	settings := batcher.Settings{Mode: w.Mode()}
 	if d := w.queue.activeDelivery(); d != nil && !w.paused && !w.closed {
-		orders.Sender, orders.Policy = timedSender{d.sender, w.queue}, d.policy
-		if storage, _ := w.queue.settings(); w.sub.index >= storage.Concurrency {
-			orders.Policy.Least.Items = 1 // A surplus subqueue may never reach min_items again.
+		storage, _ := w.queue.settings()
+		settings.Sender, settings.Policy = recordingSender{d.sender, w}, d.policy
+		settings.Key, settings.Revision = storage.Key, d.revision
+		if w.sub.index >= storage.Concurrency {
+			settings.Policy.Least.Items = 1 // A surplus subqueue may never reach min_items again.
 		}
 	}
-	w.loop.Order(orders)
+	w.loop.Configure(settings)
 }
 
 // settingsChanged keeps a request that hangs on the old settings from holding up the new.
 func (w *worker) settingsChanged() {
+	w.restartIfReplaced()
 	w.configureLoop()
-	w.loop.Land(stopGrace)
+	w.loop.CancelAfter(stopGrace)
 }
 
 // awaitBatch returns once the batch that is in flight now is settled or cancelled.
-func (w *worker) awaitBatch() { <-w.loop.Land(stopGrace) }
+func (w *worker) awaitBatch() { <-w.loop.CancelAfter(stopGrace) }
+
+// pause returns once nothing is in flight. Until resume, no item is sent or moves between the waiting logs.
+func (w *worker) pause() (resume func()) { return w.loop.Pause(stopGrace) }
 
 func (w *worker) sending() bool { return !w.loop.Status().SendingSince.IsZero() }
-
-// Delivered implements batcher.Source.
-func (w *worker) Delivered(items []queue.Item) { w.queue.count.delivered.Add(w.settle(items)) }
-
-// Bury implements batcher.Source.
-func (w *worker) Bury(items []queue.Item) error {
-	if _, err := w.queue.deadLog().Append(queue.Encode(items)).Wait(); err != nil {
-		return err
-	}
-	w.queue.count.rejected.Add(w.settle(items))
-	return nil
-}
-
-func (w *worker) settle(items []queue.Item) uint64 {
-	settled, err := w.Settle(queue.Spans(items), false)
-	if errors.Is(err, queue.ErrLeaseLost) { // Another node may be sending already.
-		w.stopForGood()
-	} else if err != nil {
-		w.warnCursor.Do(func() {
-			w.logger.Warn("cannot save the cursor; a restart would send items again", "error", err)
-		})
-	}
-	return settled.Items
-}
-
-func (w *worker) status() ctl.Subqueue {
-	loop, waiting, mode := w.loop.Status(), w.Waiting(), w.Mode()
-	s := ctl.Subqueue{
-		Name: w.sub.name, Node: w.queue.engine.Backend.Node(),
-		State: ctl.Running, OneByOne: mode == queue.OneByOne, Activity: ctl.Idle,
-		RequestsSent: loop.RequestsSent, RequestsFailed: loop.RequestsFailed, ItemsSent: loop.ItemsSent,
-		Items: waiting.Items, Bytes: waiting.Bytes,
-	}
-	switch {
-	case !loop.SendingSince.IsZero():
-		s.Activity, s.Seconds = ctl.Sending, time.Since(loop.SendingSince).Seconds()
-	case !loop.RetryAt.IsZero():
-		s.Activity, s.Seconds = ctl.Retrying, max(0, time.Until(loop.RetryAt).Seconds())
-	}
-	switch {
-	case !w.queue.Configured():
-		s.State = ctl.Orphaned
-	case mode == queue.Stopped && s.Activity == ctl.Sending:
-		s.State = ctl.Stopping
-	case mode == queue.Stopped:
-		s.State = ctl.Stopped
-	}
-	if loop.LastFailureAt.IsZero() {
-		return s
-	}
-	failure := loop.LastFailure
-	s.LastError = &ctl.Failure{Time: loop.LastFailureAt.UTC(), Status: failure.Status, Reason: failure.Reason}
-	if loop.Failing && waiting.Items > 0 {
-		s.Error = failure.Reason
-		if failure.Status != 0 {
-			s.Error = fmt.Sprintf("HTTP %d: %s", failure.Status, failure.Reason)
-		}
-	}
-	return s
-}
 
 func (w *worker) setMode(mode queue.Mode) error {
 	if mode != queue.Stopped && !w.queue.Configured() {
 		return w.queue.errOrphaned()
 	}
+	w.forgetGone()
 	err := w.SetMode(mode)
 	w.configureLoop()
 	if mode == queue.Stopped {
@@ -190,25 +150,24 @@ func (w *worker) flush(now ctl.Subqueue, endBackoff bool) error {
 		return w.queue.errOrphaned()
 	case now.State != ctl.Running:
 		return fault.New(fault.Conflict, "%s is stopped, so it cannot drain; run `hubctl start %[1]s`", w.sub.name)
-	case endBackoff && now.Activity == ctl.Retrying:
+	case endBackoff && (now.Activity == ctl.Retrying || now.Deferred > 0):
 		w.configureLoop()
 	}
 	w.loop.Flush()
 	return nil
 }
 
-// timedSender reports how long each batch takes.
-type timedSender struct {
-	batcher.Sender
-	queue *Queue
-}
-
-// Send implements batcher.Sender.
-func (t timedSender) Send(ctx context.Context, items []queue.Item) batcher.Result {
-	began := time.Now()
-	result := t.Sender.Send(ctx, items)
-	if report := t.queue.engine.Sent; report != nil {
-		report(t.queue.id, time.Since(began))
+// skip makes a dead letter of the item that holds the subqueue up.
+func (w *worker) skip() (queue.Item, error) {
+	item, err := w.loop.Skip(stopGrace)
+	switch {
+	case errors.Is(err, batcher.ErrEmpty):
+		return item, fault.New(fault.NotFound, "%s is empty", w.sub.name)
+	case errors.Is(err, batcher.ErrNotFailed):
+		return item, fault.New(fault.Conflict, "the first item of %s has not failed, so there is nothing to skip; "+
+			"`hubctl remove` takes out items that are not wanted", w.sub.name)
+	case err == nil:
+		w.logger.Info("an operator skipped an item", "id", item.ID.String())
 	}
-	return result
+	return item, err
 }

@@ -2,6 +2,7 @@ package websub
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"math"
 	"sync"
@@ -54,7 +55,8 @@ func (c *crew) start(j *job) *job {
 func (j *job) admitted() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.placed = true; j.loop != nil {
+	j.placed = true
+	if j.loop != nil {
 		j.loop.Wake()
 		return
 	}
@@ -66,7 +68,8 @@ func (j *job) admitted() {
 	j.loop = batcher.NewLoop(j, silent)
 	j.crew.loops[j.loop] = struct{}{}
 	one := queue.Mark{Items: 1, Bytes: math.MaxUint64}
-	j.loop.Order(batcher.Orders{Sender: j, Policy: batcher.Policy{Least: one, Most: one, Backoff: backoff, MaxAge: retryFor}})
+	policy := batcher.Policy{Least: one, Most: one, Backoff: backoff, MaxAge: retryFor}
+	j.loop.Configure(batcher.Settings{Sender: j, Policy: policy})
 }
 
 // close gives the requests in flight some time to end, and waits for them.
@@ -77,8 +80,8 @@ func (c *crew) close() {
 	c.loops = nil
 	c.mu.Unlock()
 	for loop := range loops {
-		loop.Order(batcher.Orders{})
-		loop.Land(closeGrace) // The grace of all begins now.
+		loop.Configure(batcher.Settings{})
+		loop.CancelAfter(closeGrace) // The grace of all begins now.
 	}
 	for loop := range loops {
 		loop.Close(closeGrace)
@@ -91,7 +94,7 @@ func (j *job) cancel() {
 		return
 	}
 	if loop := j.end(nil); loop != nil {
-		loop.Land(0)
+		loop.CancelAfter(0)
 	}
 }
 
@@ -107,7 +110,7 @@ func (j *job) end(then func()) *batcher.Loop {
 	if over || loop == nil {
 		return nil
 	}
-	loop.Order(batcher.Orders{})
+	loop.Configure(batcher.Settings{})
 	if then != nil {
 		then()
 	}
@@ -138,10 +141,10 @@ func (j *job) Send(ctx context.Context, _ []queue.Item) batcher.Result {
 	}
 }
 
-// End implements batcher.Source.
+// End implements batcher.Log.
 func (j *job) End() queue.Mark { return queue.Mark{Items: 1} }
 
-// Waiting implements batcher.Source. From the end of a back-off until the retry
+// Waiting implements batcher.Log. From the end of a back-off until the retry
 // has a place, the item is hidden, so that the Loop keeps no goroutine meanwhile.
 func (j *job) Waiting() queue.Mark {
 	j.mu.Lock()
@@ -156,7 +159,7 @@ func (j *job) Waiting() queue.Mark {
 	return queue.Mark{}
 }
 
-// Peek implements batcher.Source.
+// Peek implements batcher.Log.
 func (j *job) Peek(dst []queue.Item, _, _ queue.Mark) ([]queue.Item, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -166,14 +169,36 @@ func (j *job) Peek(dst []queue.Item, _, _ queue.Mark) ([]queue.Item, error) {
 	return append(dst[:0], queue.Item{Time: j.since.UnixNano()}), nil
 }
 
-// Cache implements batcher.Source.
+// Read implements batcher.Log.
+func (j *job) Read(_ context.Context, dst []queue.Item, from, limit queue.Mark) ([]queue.Item, func(), error) {
+	items, err := j.Peek(dst, from, limit)
+	return items, func() {}, err
+}
+
+// Cache implements batcher.Log.
 func (*job) Cache(bool) {}
 
-// Delivered implements batcher.Source.
-func (j *job) Delivered([]queue.Item) { j.end(func() { j.done(nil) }) }
+// Log implements batcher.Store. A job is its own main log, and has no other.
+func (j *job) Log(place batcher.Place) (batcher.Log, error) {
+	if place != batcher.MainLog {
+		return nil, nil
+	}
+	return j, nil
+}
 
-// Bury implements batcher.Source.
-func (j *job) Bury(items []queue.Item) error {
+// Delivered implements batcher.Store.
+func (j *job) Delivered(batcher.Place, []queue.Item) { j.end(func() { j.done(nil) }) }
+
+// Reject implements batcher.Store.
+func (j *job) Reject(_ batcher.Place, items []queue.Item) error {
 	j.end(func() { j.done(items[0].Meta.Rejection) })
 	return nil
 }
+
+// Defer implements batcher.Store. A job's policy defers nothing.
+func (*job) Defer(_, _ batcher.Place, _ []queue.Item) (batcher.Log, error) {
+	return nil, errors.ErrUnsupported
+}
+
+// Gone implements batcher.Store. A job's policy takes that verdict for a passing failure.
+func (*job) Gone(batcher.Outcome, string) {}
