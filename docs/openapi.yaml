@@ -4,7 +4,7 @@ info:
   version: "1"
   license: {name: MIT}
   description: |
-    The routes of hubd. docs/http-api.md explains errors, limits and who may call what.
+    The routes of hubd. docs/http-api.md explains errors and limits, and docs/access.md who may call what.
 
     - An empty entry in `security` stands for a local caller, who needs no token on a daemon that trusts one.
     - A token may also be sent as the password of Basic authentication. The control socket needs none.
@@ -220,6 +220,45 @@ paths:
           application/json: {schema: {}}
           application/x-www-form-urlencoded: {schema: {type: object}}
       responses: *routed
+  /queues/{id}/v1/logs:
+    parameters: [$ref: "#/components/parameters/Id"]
+    post: &exportLogs
+      tags: [Publishing]
+      operationId: exportLogsToQueue
+      summary: Store OTLP logs, an event for each record
+      security: *publish
+      parameters:
+        - $ref: "#/components/parameters/IdempotencyKey"
+        - $ref: "#/components/parameters/ContentEncoding"
+      requestBody:
+        description: An ExportLogsServiceRequest.
+        content: &otlp {application/x-protobuf: *bytes, application/json: {schema: {type: object}}}
+      responses:
+        "200": {description: Every record is synced to disk. The body is an empty ExportLogsServiceResponse., content: *otlp}
+        "503": {description: It cannot be stored now. Send it again. The body is a google.rpc.Status., content: *otlp}
+        default: {description: Nothing is stored. The body is a google.rpc.Status., content: *otlp}
+  /publish/{id}/v1/logs:
+    x-public-listen: true
+    description: An id that is a UUID is itself the secret. Only such an id needs no token, and is served on public_listen.
+    parameters: [$ref: "#/components/parameters/Id"]
+    post: {<<: *exportLogs, operationId: exportLogsToEndpoint}
+  /queues/{id}/v1/traces:
+    parameters: [$ref: "#/components/parameters/Id"]
+    post: &otherSignal
+      tags: [Publishing]
+      operationId: refuseTracesToQueue
+      summary: Refuse an OTLP signal other than logs
+      security: *publish
+      responses: {"404": {description: hubd takes logs only. The body is a google.rpc.Status., content: *otlp}}
+  /queues/{id}/v1/metrics:
+    parameters: [$ref: "#/components/parameters/Id"]
+    post: {<<: *otherSignal, operationId: refuseMetricsToQueue}
+  /publish/{id}/v1/traces:
+    parameters: [$ref: "#/components/parameters/Id"]
+    post: {<<: *otherSignal, operationId: refuseTracesToEndpoint}
+  /publish/{id}/v1/metrics:
+    parameters: [$ref: "#/components/parameters/Id"]
+    post: {<<: *otherSignal, operationId: refuseMetricsToEndpoint}
   /publish:
     post:
       tags: [Publishing]
@@ -627,7 +666,7 @@ paths:
       tags: [Daemon]
       operationId: getMetrics
       summary: Show metrics for Prometheus
-      security: *publish
+      security: [{metricsToken: []}, {adminToken: []}, {}]
       responses:
         "200": {description: The metrics., content: *text}
         default: *error
@@ -708,6 +747,8 @@ components:
     adminToken: {type: http, scheme: bearer, description: "auth.admin_token, or what `hubctl token` prints."}
     publishToken: {type: http, scheme: bearer, description: "auth.publish_token, or one of auth.tokens that can publish."}
     registerToken: {type: http, scheme: bearer, description: One of auth.tokens that can register.}
+    metricsToken: {type: http, scheme: bearer, description: "auth.publish_token, or one of auth.tokens with the right metrics."}
+    inboxToken: {type: http, scheme: bearer, description: One of auth.tokens with the right inbox.}
 
   parameters:
     Id: {name: id, in: path, required: true, schema: {type: string}}
