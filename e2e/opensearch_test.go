@@ -277,3 +277,65 @@ func TestFieldsChooseTheIndexAndTheLastVersionWins(t *testing.T) {
 		t.Errorf("%d documents in all, and the dead letters %+v", search.Count(name+"-*"), dead)
 	}
 }
+
+// One index is blocked, another is closed, and a pipeline fails one event in a thousand. Each index also has
+// one document that is replaced again and again.
+func TestTenIndicesOfWhichTwoFail(t *testing.T) {
+	t.Parallel()
+	search, events := testkit.OpenSearch(t), testkit.Size(5000, 1_000_000)
+	name := search.Index()
+	putPipeline(t, search, name, `{"fail":{"if":"ctx.bad == true","message":"bad"}}`)
+	for i := range 10 {
+		settings := fmt.Sprintf(`{"settings":{"refresh_interval":-1,"index.blocks.write":%t}}`, i == 0)
+		search.Do(http.MethodPut, fmt.Sprint("/", name, "-", i), settings).Want(200)
+	}
+	search.Do(http.MethodPost, "/"+name+"-1/_close", "").Want(200)
+	d := testkit.Start(t, queueConfig(search.URL+"?pipeline="+name,
+		"format: elasticsearch, concurrency: 2, id_field: k, retry: {min: 20ms, max: 200ms}, index: '"+name+"-{{i}}'"))
+
+	var file bytes.Buffer
+	want, last, bad := [10]int{1, 1, 1, 1, 1, 1, 1, 1, 1, 1}, [10]int{}, 0
+	for n := range events {
+		switch i := n % 10; {
+		case n%1000 == 500+n/1000%10:
+			fmt.Fprintf(&file, `{"i":%d,"n":%d,"bad":true}`+"\n", i, n)
+			bad++
+		case n%100 < 10:
+			fmt.Fprintf(&file, `{"i":%d,"n":%d,"k":"state-%[1]d"}`+"\n", i, n)
+			last[i] = n
+		default:
+			fmt.Fprintf(&file, `{"i":%d,"n":%d}`+"\n", i, n)
+			want[i]++
+		}
+	}
+	d.MustCtl("publish", "q", d.WriteFile("events.jsonl", file.String()))
+	waitComplete := func(i int) {
+		t.Helper()
+		index := fmt.Sprint(name, "-", i)
+		for have := 0; have < want[i]; { // Each step has its own patience.
+			before := have
+			testkit.Eventually(t, index+" to grow", func() bool {
+				have = search.Count(index)
+				return have > before
+			})
+		}
+		testkit.EventuallyEqual(t, "the last version in "+index, int64(last[i]), func() int64 {
+			return gjson.Get(search.Do(http.MethodGet, fmt.Sprint("/", index, "/_source/state-", i), "").Body, "n").Int()
+		})
+	}
+	for i := 2; i < 10; i++ {
+		waitComplete(i)
+	}
+
+	search.Do(http.MethodPut, "/"+name+"-0/_settings", `{"index.blocks.write":false}`).Want(200)
+	search.Do(http.MethodPost, "/"+name+"-1/_open", "").Want(200)
+	d.MustCtl("drain")
+	for i := range 10 {
+		waitComplete(i)
+		search.WaitCount(fmt.Sprint(name, "-", i), want[i])
+	}
+	dead := d.MustCtl("dead", "list", "q", "--json")
+	if got := len(deadLetterLines(t, d, "q")); got != bad || strings.Count(dead, "fail_processor_exception") != bad {
+		t.Errorf("%d dead letters, want %d:\n%.1000s", got, bad, dead)
+	}
+}

@@ -228,3 +228,17 @@ func TestASourceThatIsNotJSONCanBeKept(t *testing.T) {
 		b.release()
 	}
 }
+
+func BenchmarkBulk(b *testing.B) {
+	const actions = 500
+	event := `{"message":"` + strings.Repeat("x", 336) + `"}`
+	body := []byte(strings.Repeat(`{"create":{"_index":"logs"}}`+"\n"+event+"\n", actions))
+	for b.Loop() {
+		bulk := newBulk(noIndexQueue, nil, "")
+		if err := bulk.read(body, new(ingest.Write).Stamp, func([]queue.Item) error { return nil }); err != nil {
+			b.Fatal(err)
+		}
+		bulk.reply.write(&httptest.ResponseRecorder{}, 0)
+		bulk.release()
+	}
+}

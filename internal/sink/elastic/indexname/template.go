@@ -157,11 +157,15 @@ func (h *Hour) Set(seconds int64) bool {
 }
 
 func (h *Hour) part(letter byte) []byte {
-	end := len("2006") + 2*strings.IndexByte("YmdH", letter)
-	if letter == 'Y' {
-		return h.digits[:end]
+	switch letter {
+	case 'Y':
+		return h.digits[0:4]
+	case 'm':
+		return h.digits[4:6]
+	case 'd':
+		return h.digits[6:8]
 	}
-	return h.digits[end-2 : end]
+	return h.digits[8:10]
 }
 
 // Append appends the name for a document and an hour, which must be set if the template has a date. Without
