@@ -103,7 +103,7 @@ func TestOpenSearchHoldsEachEventOnceThroughKillsAndBlocks(t *testing.T) {
 	wg.Wait()
 	d.MustCtl("drain")
 	if got, dead := search.Count(index), deadLetterLines(t, d, "q"); got != int(acked.Load()) || len(dead) != 0 {
-		t.Fatalf("%d documents of %d; dead letters: %.500v", got, acked.Load(), dead)
+		t.Fatalf("%d documents of %d; dead letters: %d", got, acked.Load(), len(dead))
 	}
 	t.Logf("%d events, each once", acked.Load())
 }
@@ -164,7 +164,7 @@ func putPipeline(t *testing.T, search *testkit.Search, name, processors string) 
 func wantNoDeadLetters(t *testing.T, d *testkit.Daemon) {
 	t.Helper()
 	if dead := deadLetterLines(t, d, "q"); len(dead) != 0 {
-		t.Fatalf("dead letters: %.1000v", dead)
+		t.Fatalf("dead letters: %+v", dead[0])
 	}
 }
 
@@ -175,7 +175,8 @@ func TestOnlyTheDocumentThatAPipelineFailsIsADeadLetter(t *testing.T) {
 	for _, ids := range []string{"auto", "none"} {
 		index := search.Index()
 		putPipeline(t, search, index, `{"drop":{"if":"ctx.drop == true"}},{"fail":{"if":"ctx.bad == true","message":"bad"}}`)
-		d := testkit.Start(t, queueConfig(search.URL+"/"+index+"?pipeline="+index, "format: elasticsearch, document_id: "+ids))
+		url := search.URL + "/" + index + "?pipeline=" + index
+		d := testkit.Start(t, queueConfig(url, "format: elasticsearch, document_id: "+ids))
 		d.Publish("q", append([]string{`{"bad":true}`, `{"drop":true}`}, testkit.Events(0, 50)...)...)
 		d.MustCtl("drain")
 		dead := d.MustCtl("dead", "list", "q", "--json")

@@ -184,7 +184,8 @@ func thousandItems(kind queue.Kind, line string) []queue.Item {
 func TestBodiesAllocateNothingForEachItem(t *testing.T) {
 	for name, c := range bodyCases {
 		p, items, buf := protocolOf(t, c.q), thousandItems(c.kind, c.line), make([]byte, 0, 1<<20)
-		if n := testing.AllocsPerRun(5, func() { p.AppendBody(buf, items, cap(buf)) }); n > 10 && name == "documents" || n > 40 {
+		n := testing.AllocsPerRun(5, func() { p.AppendBody(buf, items, cap(buf)) })
+		if n > 10 && name == "documents" || n > 40 {
 			t.Errorf("%s: %v allocations for %d items", name, n, len(items))
 		}
 	}

@@ -193,7 +193,8 @@ func TestNothingIsAllocatedForAnAction(t *testing.T) {
 }
 
 func FuzzBulk(f *testing.F) {
-	f.Add("a", "pipeline=p", "{\"index\":{\"_type\":null,\"_id\":1}}\n{}\n{\"delete\":{\"_id\":\"x\"}}\n{\"create\":{}}\n[")
+	f.Add("a", "pipeline=p",
+		"{\"index\":{\"_type\":null,\"_id\":1}}\n{}\n{\"delete\":{\"_id\":\"x\"}}\n{\"create\":{}}\n[")
 	f.Add("", "routing=%ff", "{\"update\":{\"_index\":\"\\u0061\",\"x\":null,\"_id\":true}}\r\n{\n}\n")
 	f.Fuzz(func(t *testing.T, index, query, body string) {
 		stored, _, _ := process(t, index, query, body)

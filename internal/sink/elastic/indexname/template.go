@@ -65,7 +65,7 @@ func (p *parser) next() error {
 	switch {
 	case strings.HasPrefix(rest, "{{"):
 		return p.field(rest)
-	case r == '%' && len(rest) > 1 && strings.Contains("YmdH", rest[1:2]):
+	case r == '%' && len(rest) > 1 && strings.ContainsAny(rest[1:2], "YmdH"):
 		p.template.parts = append(p.template.parts, part{date: rest[1]})
 		p.template.hasDate = true
 		p.at += len("%Y")
