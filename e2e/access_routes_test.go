@@ -140,6 +140,21 @@ func denial(status int, body string) int {
 	return 0
 }
 
+func checkOperation(t *testing.T, kinds []callerKind, operation, name string, allowed callers) {
+	t.Helper()
+	method, path := requestFor(operation, name)
+	for _, caller := range kinds {
+		want := 0
+		if allowed&caller.kind == 0 {
+			want = caller.denied
+		}
+		status, body := caller.call(method, path)
+		if denial(status, body) != want {
+			t.Errorf("%s %s by %s: want the denial %d, got %d %.200s", method, path, caller.name, want, status, body)
+		}
+	}
+}
+
 func TestEveryRouteAsEveryKindOfCaller(t *testing.T) {
 	t.Parallel()
 	kinds := everyKindOfCaller(t)
@@ -151,17 +166,12 @@ func TestEveryRouteAsEveryKindOfCaller(t *testing.T) {
 			t.Errorf("%s has no row in whoMayCall: decide who may call it", operation)
 			continue
 		}
-		for _, caller := range kinds {
-			want := 0
-			if allowed&caller.kind == 0 {
-				want = caller.denied
-			}
-			// Nothing is named "absent", so a command that is let in changes nothing.
-			status, body := caller.call(requestFor(operation, "absent"))
-			if denial(status, body) != want {
-				t.Errorf("%s by %s: want the denial %d, got %d %.200s", operation, caller.name, want, status, body)
-			}
+		// Nothing is named "absent", so a command that is let in changes nothing.
+		checkOperation(t, kinds, operation, "absent", allowed)
+		if slices.Contains(openWithASecretID, operation) {
+			allowed = anyone
 		}
+		checkOperation(t, kinds, operation, "5f0c2a1e-8d3b-4c7a-9e61-0b2d4f6a8c13", allowed)
 	}
 	for operation := range unused {
 		t.Errorf("whoMayCall has %s, which the OpenAPI file lacks", operation)

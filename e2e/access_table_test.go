@@ -28,6 +28,15 @@ const (
 	signIn             = anyone &^ publicListener
 )
 
+// openWithASecretID has the operations that anyone may call if the endpoint's id is a UUID.
+var openWithASecretID = []string{
+	"GET /publish/{id}",
+	"POST /publish/{id}",
+	"POST /publish/{id}/v1/logs",
+	"POST /publish/{id}/v1/metrics",
+	"POST /publish/{id}/v1/traces",
+}
+
 // whoMayCall has a row for each operation of the OpenAPI file.
 var whoMayCall = map[string]callers{
 	"POST /hooks/{sender}":        anyone,

@@ -1,9 +1,6 @@
 package server
 
-import (
-	"github.com/bulkhub/bulkhub/internal/server/auth"
-	"github.com/bulkhub/bulkhub/internal/server/bodies"
-)
+import "github.com/bulkhub/bulkhub/internal/server/auth"
 
 // These are defined in package auth.
 const (
@@ -12,15 +9,5 @@ const (
 	SessionPass = auth.SessionPass
 )
 
-// These are defined in packages auth and bodies.
-var (
-	CrossSite     = auth.CrossSite
-	FromDashboard = auth.FromDashboard
-	LimitReply    = bodies.LimitReply
-)
-
-// These are defined in package bodies.
-type (
-	Bodies = bodies.Budget
-	Body   = bodies.Body
-)
+// CrossSite is defined in package auth.
+var CrossSite = auth.CrossSite

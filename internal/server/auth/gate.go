@@ -117,7 +117,7 @@ func (g *Gate) AdmitByToken(r *http.Request, right Right) (*Caller, error) {
 			"a request from another site must carry its token as Authorization: Bearer")
 	}
 	if !g.Honours(SessionPass, token) {
-		return caller, unauthorized(right, token != "")
+		return caller, g.unauthorized(r, right, token != "")
 	}
 	if CrossSite(r) || !sessionMay(r) {
 		return session, fault.New(fault.Forbidden, "a dashboard session cannot do this; use hubctl or the admin token")
@@ -125,10 +125,12 @@ func (g *Gate) AdmitByToken(r *http.Request, right Right) (*Caller, error) {
 	return session, nil
 }
 
-func unauthorized(right Right, presented bool) error {
+func (g *Gate) unauthorized(r *http.Request, right Right, presented bool) error {
 	problem := "this route needs a token"
 	if presented {
 		problem = "the token is not one that this route takes"
+	} else if g.TrustLocal && localProgram.Has(right) && !r.ProtoAtLeast(1, 1) {
+		problem = "an HTTP/1.0 request may come from a proxy, so it needs a token"
 	}
 	which := "the admin token"
 	if publisher.Has(right) {

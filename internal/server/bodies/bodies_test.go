@@ -254,3 +254,34 @@ func TestStalledUploadsGiveWayToThoseThatMove(t *testing.T) {
 		time.Sleep(patience)
 	})
 }
+
+// Each holds a part of the budget, and needs all of it.
+func TestOneOfSeveralLargestBodiesGetsThrough(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const size, uploads = leastBudget, 6
+		var b Budget
+		b.SetLimit(size)
+		data, rest := make([]byte, size), make(chan struct{})
+		var outcomes []<-chan error
+		for range uploads {
+			client, outcome := startUpload(t, &b, size)
+			outcomes = append(outcomes, outcome)
+			go func() {
+				_, _ = client.Write(data[:size/10])
+				<-rest
+				_, _ = client.Write(data[size/10:])
+			}()
+		}
+		synctest.Wait()
+		close(rest)
+		began, stored := time.Now(), 0
+		for _, outcome := range outcomes {
+			if <-outcome == nil {
+				stored++
+			}
+		}
+		if stored == 0 || time.Since(began) >= patience {
+			t.Errorf("%d got through, after %v", stored, time.Since(began))
+		}
+	})
+}

@@ -3,6 +3,7 @@ package bodies
 import (
 	"io"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,6 +35,7 @@ type Budget struct {
 
 	mu        sync.Mutex
 	uploads   map[*upload]struct{} // the bodies that are still arriving
+	waiting   []*upload            // those of them that wait for memory, in order
 	lastSweep time.Time
 }
 
@@ -54,18 +56,19 @@ func (b *Budget) charge(c claim) error {
 		return nil
 	}
 	if c.upload != nil {
-		c.upload.stallsAt.Store(nil) // The wait is not the client's fault.
-		defer c.upload.restartClock()
+		b.beginWait(c.upload)
+		defer b.endWait(c.upload)
 	}
 	for began := time.Now(); time.Since(began) < patience; {
-		othersArriving := b.cutOffStalled(c.upload)
-		if othersArriving {
+		b.cutOffStalled()
+		mayWait := b.mayWait(c.upload)
+		if mayWait {
 			time.Sleep(retryEvery)
 		}
 		if b.tryCharge(c) {
 			return nil
 		}
-		if !othersArriving {
+		if !mayWait {
 			break
 		}
 	}
@@ -90,21 +93,42 @@ func (b *Budget) tryCharge(c claim) bool {
 	}
 }
 
-// cutOffStalled ends the uploads that have stalled, and reports whether there are any uploads but the caller's own.
-func (b *Budget) cutOffStalled(own *upload) bool {
+// cutOffStalled ends the uploads that have stalled. However many bodies wait, it looks once in retryEvery.
+func (b *Budget) cutOffStalled() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := time.Now()
-	if now.Sub(b.lastSweep) >= retryEvery { // However many wait, one of them looks.
-		b.lastSweep = now
-		for u := range b.uploads {
-			u.cutOffIfStalled(now)
-		}
+	if now.Sub(b.lastSweep) < retryEvery {
+		return
 	}
-	if own != nil {
-		return len(b.uploads) > 1
+	b.lastSweep = now
+	for u := range b.uploads {
+		u.cutOffIfStalled(now)
 	}
-	return len(b.uploads) > 0
+}
+
+// mayWait reports whether waiting can bring memory. It can while some upload is arriving, since that one
+// will end or stall. If all uploads wait for each other's memory, all but the first give up, so that it gets theirs.
+func (b *Budget) mayWait(own *upload) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	someArriving := len(b.uploads) > len(b.waiting)
+	return someArriving || len(b.waiting) > 1 && b.waiting[0] == own
+}
+
+func (b *Budget) beginWait(u *upload) {
+	u.stallsAt.Store(nil) // The wait is not the client's fault.
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.waiting = append(b.waiting, u)
+}
+
+func (b *Budget) endWait(u *upload) {
+	u.restartClock()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	at := slices.Index(b.waiting, u)
+	b.waiting = slices.Delete(b.waiting, at, at+1)
 }
 
 func (b *Budget) beginUpload(w http.ResponseWriter, body io.Reader) *upload {
