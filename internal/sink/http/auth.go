@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"strings"
 	"time"
 
@@ -23,21 +24,21 @@ import (
 
 // authorizer adds credentials to a request that is otherwise complete.
 type authorizer interface {
-	authorize(req *http.Request, body []byte) error
+	authorize(req *http.Request, body *Body) error
 	// refused is told of a 401 or a 403, so that it can fetch new credentials.
 	refused(req *http.Request, status int)
 }
 
 // newAuthorizer returns nil if the queue needs none. As with curl, a
 // configured Authorization header turns every other kind off.
-func newAuthorizer(q *schema.Queue, header http.Header, transport http.RoundTripper) (authorizer, error) {
+func newAuthorizer(q *schema.Queue, header http.Header, connect connectFunc) (authorizer, error) {
 	switch {
 	case header["Authorization"] != nil:
 		return nil, nil
 	case q.AWSSigV4 != "":
 		return newSigV4(q)
 	case q.OAuth2 != nil:
-		return newOAuth(q.OAuth2, transport), nil
+		return newOAuth(q, connect)
 	case q.Username != "" || q.Password != "":
 		return basicAuth{q.Username, q.Password}, nil
 	}
@@ -46,7 +47,7 @@ func newAuthorizer(q *schema.Queue, header http.Header, transport http.RoundTrip
 
 type basicAuth struct{ username, password string }
 
-func (b basicAuth) authorize(req *http.Request, _ []byte) error {
+func (b basicAuth) authorize(req *http.Request, _ *Body) error {
 	req.SetBasicAuth(b.username, b.password)
 	return nil
 }
@@ -73,24 +74,41 @@ type oauth struct {
 	token  *oauth2.Token
 }
 
-func newOAuth(c *schema.OAuth2, transport http.RoundTripper) *oauth {
+func newOAuth(q *schema.Queue, connect connectFunc) (authorizer, error) {
+	// The client secret goes only to a verified server, whatever tls_verify says of the
+	// destination. The issuer may be public even where the destination's authority is private.
+	settings := connSettingsOf(q, "")
+	settings.verify, settings.withSystemCAs = true, true
+	transport, err := connect(settings)
+	if err != nil {
+		return nil, err
+	}
+	c := q.OAuth2
+	config := clientcredentials.Config{
+		ClientID: c.ClientID, ClientSecret: c.ClientSecret, TokenURL: c.TokenURL, Scopes: c.Scopes,
+	}
+	if c.Audience != "" {
+		config.EndpointParams = url.Values{"audience": {c.Audience}}
+	}
 	return &oauth{
-		config: clientcredentials.Config{ClientID: c.ClientID, ClientSecret: c.ClientSecret, TokenURL: c.TokenURL, Scopes: c.Scopes},
+		config: config,
 		client: http.Client{
 			Transport: transport,
 			// A redirect could carry the client secret to another host.
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},
 		lock: make(credentialLock, 1),
-	}
+	}, nil
 }
 
-func (o *oauth) authorize(req *http.Request, _ []byte) error {
-	return o.lock.do(req.Context(), func() (err error) {
+func (o *oauth) authorize(req *http.Request, _ *Body) error {
+	return o.lock.do(req.Context(), func() error {
 		if !o.token.Valid() {
-			if o.token, err = o.config.Token(context.WithValue(req.Context(), oauth2.HTTPClient, &o.client)); err != nil {
+			token, err := o.config.Token(context.WithValue(req.Context(), oauth2.HTTPClient, &o.client))
+			if err != nil {
 				return fmt.Errorf("no token from oauth2.token_url: %w", err)
 			}
+			o.token = token
 		}
 		o.token.SetAuthHeader(req)
 		return nil
@@ -101,7 +119,8 @@ func (o *oauth) refused(req *http.Request, status int) {
 	// The lock fails only if the request has ended; the next refusal then drops the token.
 	_ = o.lock.do(req.Context(), func() error {
 		// Another subqueue may have replaced the token already.
-		if status == http.StatusUnauthorized && o.token != nil && strings.HasSuffix(req.Header.Get("Authorization"), o.token.AccessToken) {
+		isCurrent := o.token != nil && strings.HasSuffix(req.Header.Get("Authorization"), o.token.AccessToken)
+		if status == http.StatusUnauthorized && isCurrent {
 			o.token = nil
 		}
 		return nil
@@ -131,20 +150,22 @@ func newSigV4(q *schema.Queue) (authorizer, error) {
 	return s, nil
 }
 
-func (s *sigV4) authorize(req *http.Request, body []byte) error {
+func (s *sigV4) authorize(req *http.Request, body *Body) error {
 	ctx := req.Context()
 	var creds aws.Credentials
 	err := s.lock.do(ctx, func() (err error) {
 		if s.provider == nil {
-			config, err := awsconfig.LoadDefaultConfig(ctx, awsconfig.WithRegion(s.region), awsconfig.WithLogger(logging.Nop{}),
-				// Credentials must outlast the request that they sign.
-				awsconfig.WithCredentialsCacheOptions(func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = 2 * time.Minute }))
+			// Credentials must outlast the request that they sign.
+			renewEarly := func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = 2 * time.Minute }
+			config, err := awsconfig.LoadDefaultConfig(ctx, awsconfig.WithRegion(s.region),
+				awsconfig.WithLogger(logging.Nop{}), awsconfig.WithCredentialsCacheOptions(renewEarly))
 			if err != nil {
 				return err
 			}
 			s.provider = config.Credentials
 		}
-		if creds, err = s.provider.Retrieve(ctx); err != nil {
+		creds, err = s.provider.Retrieve(ctx)
+		if err != nil {
 			s.forget()
 		}
 		return err
@@ -154,8 +175,7 @@ func (s *sigV4) authorize(req *http.Request, body []byte) error {
 	}
 	hash := req.Header.Get(payloadHashHeader)
 	if hash == "" {
-		sum := sha256.Sum256(body)
-		hash = hex.EncodeToString(sum[:])
+		hash = hex.EncodeToString(body.sum(sha256.New()))
 		req.Header.Set(payloadHashHeader, hash)
 	}
 	return s.signer.SignHTTP(ctx, creds, req, hash, s.service, s.region, time.Now())

@@ -3,8 +3,13 @@ package httpsink
 import (
 	"crypto/hmac"
 	"crypto/sha256"
+	"crypto/x509"
+	"encoding/pem"
 	"fmt"
+	"io"
+	"log"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -191,5 +196,62 @@ func TestStandardWebhooksSignature(t *testing.T) {
 	}
 	if id := verifiedID(h.Do(t.Context(), Request{ID: "ours", Header: http.Header{"Webhook-Id": {"theirs"}}, Body: []byte("x")})); id != "ours" {
 		t.Errorf("signed as %s", id)
+	}
+}
+
+func TestEverySecretSignsThePayloadBeforeCompression(t *testing.T) {
+	secrets := schema.Strings{"whsec_c2lnbmluZy1rZXktZm9yLXRoZXNlLXRlc3Rz", "whsec_YW5vdGhlci1rZXktZm9yLXRoZXNlLXRlc3Rz"}
+	d := newRecorder(t, nil)
+	s := httpTo(t, d.URL, func(q *schema.Queue) { q.SignSecrets, q.Compression = secrets, schema.Gzip })
+	s.Send(t.Context(), itemsOfKind(queue.JSON, "1", `"`+strings.Repeat("x", 2*leastShared)+`"`))
+	for _, secret := range secrets {
+		verifier, err := webhooks.NewWebhook(secret)
+		if err == nil {
+			err = verifier.Verify([]byte(gunzip(t, d.last().body)), d.last().Header)
+		}
+		if err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+func TestTheClientSecretGoesOnlyToAVerifiedServer(t *testing.T) {
+	var audience atomic.Value
+	issuer := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		audience.Store(r.FormValue("audience"))
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = io.WriteString(w, `{"access_token":"access","token_type":"bearer"}`)
+	}))
+	issuer.Config.ErrorLog = log.New(io.Discard, "", 0)
+	issuer.StartTLS()
+	defer issuer.Close()
+	d := newRecorder(t, nil)
+	trusting := func(caFile string) *Sender {
+		return httpTo(t, d.URL, func(q *schema.Queue) {
+			q.TLSVerify, q.TLSCAFile = false, caFile
+			q.OAuth2 = &schema.OAuth2{TokenURL: issuer.URL, ClientID: "id", ClientSecret: "secret", Audience: "logs"}
+		})
+	}
+
+	wantOutcome(t, sendOne(t, trusting("")), batcher.Retry, 0, "certificate")
+	if audience.Load() != nil {
+		t.Fatal("the secret went to a server that was not verified")
+	}
+
+	caFile := filepath.Join(t.TempDir(), "ca")
+	authority := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: issuer.Certificate().Raw})
+	replaceFile(t, caFile, authority)
+	s := trusting(caFile)
+	wantOutcome(t, sendOne(t, s), batcher.Delivered, 200, "")
+	if audience.Load() != "logs" {
+		t.Errorf("the audience was %q", audience.Load())
+	}
+	want, err := x509.SystemCertPool()
+	if err != nil {
+		t.Skip(err)
+	}
+	want.AppendCertsFromPEM(authority)
+	if !s.auth.(*oauth).client.Transport.(*connPool).transport.TLSClientConfig.RootCAs.Equal(want) {
+		t.Error("the system's authorities do not count for the issuer")
 	}
 }

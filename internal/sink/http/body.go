@@ -2,103 +2,192 @@ package httpsink
 
 import (
 	"bytes"
-	"mime"
+	"hash"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
 
-	"github.com/bulkhub/bulkhub/queue"
-	"github.com/bulkhub/bulkhub/schema"
+	"github.com/klauspost/compress/gzip"
 )
-
-// bodyKind is a format, with the Content-Type taken into account.
-type bodyKind uint8
 
 const (
-	linesBody bodyKind = iota // ndjson
-	jsonBody                  // jsonarray
-	bytesBody                 // custom
-	csvBody                   // custom, as text/csv
+	// smallBody is the size up to which a body leaves in one packet with its headers.
+	smallBody = 4 << 10
+	// leastShared is the size from which an item is sent from its own bytes. A
+	// smaller one is cheaper to copy than to give to the kernel as a piece of its own.
+	leastShared = 4 << 10
+	// largestPooled keeps one outsize batch from pinning its memory.
+	largestPooled = 8 << 20
 )
 
-// layout is the Format of a destination that answers for a whole request: ndjson, jsonarray or custom.
-type layout struct {
-	kind                bodyKind
-	contentType         string
-	head, between, tail string
-	single              bool // Each item is sent alone, with no array around it.
+// Body is a request body under construction. Large items are not copied into it,
+// so an event that goes to many queues is in memory once.
+//
+// Bodies are pooled. net/http may read one after it has returned the reply, even
+// after closing it, so a Body goes back to the pool only when its owner has
+// released it and every reader has reached the end. One that was abandoned half
+// way is left to the garbage collector.
+type Body struct {
+	// Text is the body without the shared bytes. A Format may append to it.
+	Text []byte
+
+	shared      []sharedBytes
+	sharedTotal int
+	refs        atomic.Int32
 }
 
-func newLayout(q *schema.Queue, configuredType string) *layout {
-	l := &layout{head: q.Preamble, tail: q.Postamble, contentType: "application/x-ndjson"}
-	switch q.Format {
-	case schema.JSONArray:
-		l.kind, l.contentType, l.single = jsonBody, "application/json", q.MaxItems == 1
-		if !l.single {
-			l.head, l.between, l.tail = l.head+"[", ",", "]"+l.tail
-		}
-	case schema.Custom:
-		l.kind, l.between, l.contentType = bytesBody, q.Separator, "application/octet-stream"
-		if mediaType, _, _ := mime.ParseMediaType(configuredType); mediaType == "text/csv" {
-			l.kind = csvBody
-		}
+// sharedBytes belong before the byte of Body.Text with a number.
+type sharedBytes struct {
+	before int
+	data   []byte
+}
+
+var (
+	bodies      = sync.Pool{New: func() any { return new(Body) }}
+	gzipWriters = sync.Pool{New: func() any {
+		w, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed) // The level is valid.
+		return w
+	}}
+)
+
+func newBody() *Body {
+	b := bodies.Get().(*Body)
+	b.refs.Store(1)
+	return b
+}
+
+func (b *Body) release() {
+	if b.refs.Add(-1) == 0 && cap(b.Text) <= largestPooled {
+		b.Truncate(0)
+		bodies.Put(b)
 	}
-	return l
 }
 
-// ContentType implements Format.
-func (l *layout) ContentType() string { return l.contentType }
+// Add appends bytes that never change, such as an item's.
+func (b *Body) Add(data []byte) {
+	if len(data) < leastShared {
+		b.Text = append(b.Text, data...)
+		return
+	}
+	b.shared = append(b.shared, sharedBytes{len(b.Text), data})
+	b.sharedTotal += len(data)
+}
 
-// AppendBody implements Format.
-func (l *layout) AppendBody(dst []byte, items []queue.Item, maxBytes int) (_ []byte, taken int, misfit string) {
-	dst = append(dst, l.head...)
-	for i := range items {
-		before := len(dst)
-		if i > 0 && l.between != "" {
-			dst = append(dst, l.between...)
-		}
-		dst, misfit = l.appendItem(dst, &items[i])
-		if i == 0 && misfit != "" {
-			return dst, l.countMisfits(dst, items, misfit), misfit
-		}
-		if i > 0 && (misfit != "" || l.single || len(dst)+len(l.tail) > maxBytes) {
-			dst = dst[:before]
+// Len returns the size of the whole body.
+func (b *Body) Len() int { return len(b.Text) + b.sharedTotal }
+
+// Truncate takes back all that was appended since Len returned n.
+func (b *Body) Truncate(n int) {
+	for len(b.shared) > 0 {
+		last := &b.shared[len(b.shared)-1]
+		if last.before+b.sharedTotal <= n {
 			break
 		}
-		taken++
+		b.sharedTotal -= len(last.data)
+		last.data = nil
+		b.shared = b.shared[:len(b.shared)-1]
 	}
-	return append(dst, l.tail...), taken, ""
+	b.Text = b.Text[:n-b.sharedTotal]
 }
 
-func (l *layout) countMisfits(scratch []byte, items []queue.Item, reason string) int {
-	for i := range items {
-		if _, misfit := l.appendItem(scratch, &items[i]); misfit != reason {
-			return i
+// Bytes returns a copy of the whole body.
+func (b *Body) Bytes() []byte { return bytes.Join(b.pieces(), nil) }
+
+// pieces returns the parts of the body in order.
+func (b *Body) pieces() net.Buffers {
+	pieces := make(net.Buffers, 0, 2*len(b.shared)+1)
+	from := 0
+	for _, s := range b.shared {
+		if s.before > from {
+			pieces = append(pieces, b.Text[from:s.before])
 		}
+		pieces = append(pieces, s.data)
+		from = s.before
 	}
-	return len(items)
+	if from < len(b.Text) {
+		pieces = append(pieces, b.Text[from:])
+	}
+	return pieces
 }
 
-// appendItem appends the item, or says why it does not fit the format.
-func (l *layout) appendItem(dst []byte, it *queue.Item) (_ []byte, misfit string) {
-	data := it.Data
-	switch {
-	case l.kind == bytesBody:
-		return append(dst, data...), ""
-	case l.kind == csvBody:
-		dst = append(dst, data...)
-		if !bytes.HasSuffix(data, []byte("\n")) {
-			dst = append(dst, '\n')
-		}
-		return dst, ""
-	case it.Kind == queue.Action && l.kind == jsonBody:
-		return dst, "a _bulk action cannot be sent with format: jsonarray"
-	case it.Kind != queue.JSON && it.Kind != queue.Action:
-		data, misfit = JSONLine(data)
-		if misfit != "" {
-			return dst, misfit
-		}
+// copyTo writes the body to a writer that cannot fail.
+func (b *Body) copyTo(w io.Writer) {
+	for _, piece := range b.pieces() {
+		_, _ = w.Write(piece)
 	}
-	dst = append(dst, data...)
-	if l.kind == linesBody {
-		dst = append(dst, '\n')
-	}
-	return dst, ""
 }
+
+// sum adds the body to a hash, and returns the result.
+func (b *Body) sum(h hash.Hash) []byte {
+	b.copyTo(h)
+	return h.Sum(nil)
+}
+
+// textWriter appends to a Body's Text.
+type textWriter Body
+
+func (w *textWriter) Write(data []byte) (int, error) {
+	w.Text = append(w.Text, data...)
+	return len(data), nil
+}
+
+// gzipped returns a new Body that holds b compressed.
+func (b *Body) gzipped() *Body {
+	out, w := newBody(), gzipWriters.Get().(*gzip.Writer)
+	w.Reset((*textWriter)(out))
+	b.copyTo(w)
+	_ = w.Close() // A textWriter takes every write.
+	gzipWriters.Put(w)
+	return out
+}
+
+// attach makes b the body of req.
+func (b *Body) attach(req *http.Request) {
+	if b.Len() == 0 {
+		return
+	}
+	req.ContentLength = int64(b.Len())
+	req.GetBody = func() (io.ReadCloser, error) {
+		if b.Len() <= smallBody {
+			// Before any other kind of reader, net/http flushes the headers.
+			return io.NopCloser(bytes.NewReader(b.Bytes())), nil
+		}
+		b.refs.Add(1)
+		return &bodyReader{from: b, rest: b.pieces(), size: int64(b.Len())}, nil
+	}
+	req.Body, _ = req.GetBody()
+}
+
+// bodyReader reads a Body, and releases it at the end.
+type bodyReader struct {
+	from *Body
+	rest net.Buffers
+	size int64 // of the rest
+}
+
+func (r *bodyReader) Read(dst []byte) (int, error) {
+	if r.size == 0 {
+		return 0, io.EOF
+	}
+	n, _ := r.rest.Read(dst) // Its only error is the end, which the next call reports.
+	r.advance(int64(n))
+	return n, nil
+}
+
+// sendTo writes the rest, to a socket in one call.
+func (r *bodyReader) sendTo(conn net.Conn) (int64, error) {
+	n, err := r.rest.WriteTo(conn)
+	r.advance(n)
+	return n, err
+}
+
+func (r *bodyReader) advance(n int64) {
+	r.size -= n
+	if n > 0 && r.size == 0 {
+		r.from.release()
+	}
+}
+
+func (*bodyReader) Close() error { return nil }

@@ -25,7 +25,8 @@ func (c *bodyCeiling) limit(configured int) int {
 
 func (c *bodyCeiling) failed(err error, size int) {
 	op, _ := errors.AsType[*net.OpError](err)
-	hungUp := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || op != nil && (op.Op == "read" || op.Op == "write")
+	broke := op != nil && (op.Op == "read" || op.Op == "write" || op.Op == "writev")
+	hungUp := broke || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 	if hungUp && size > lowestCeiling {
 		c.bytes.Store(int64(max(size/2, lowestCeiling)))
 	}

@@ -110,20 +110,47 @@ func wantOutcome(t *testing.T, got batcher.Result, verdict batcher.Verdict, stat
 }
 
 func TestHTTPStatuses(t *testing.T) {
-	for status, want := range map[int]batcher.Verdict{
-		200: batcher.Delivered, 202: batcher.Delivered, 204: batcher.Delivered, 400: batcher.Invalid, 422: batcher.Invalid, 413: batcher.TooLarge,
-		301: batcher.Retry, 302: batcher.Retry, 307: batcher.Retry, 401: batcher.Retry, 403: batcher.Retry, 404: batcher.Retry, 409: batcher.Retry, 410: batcher.Retry,
-		429: batcher.Retry, 500: batcher.Retry, 503: batcher.Retry,
+	for want, statuses := range map[batcher.Verdict][]int{
+		batcher.Delivered: {200, 202, 204},
+		batcher.Invalid:   {400, 422},
+		batcher.TooLarge:  {413},
+		batcher.Gone:      {410},
+		batcher.Retry:     {301, 302, 307, 401, 403, 404, 407, 429, 502, 503, 504},
+		batcher.Failed:    {402, 405, 408, 409, 500, 501, 507},
 	} {
+		for _, status := range statuses {
+			for retryAfter, wait := range map[string]time.Duration{"": 0, "soon": 0, "0": 0, "7": 7 * time.Second} {
+				d := newRecorder(t, func(w http.ResponseWriter, r *http.Request) {
+					w.Header().Set("Location", "/elsewhere")
+					w.Header().Set("Retry-After", retryAfter)
+					answer(status, "why")(w, r)
+				})
+				verdict := want
+				if status/100 == 4 && len(retryAfter) == 1 {
+					verdict = batcher.Retry
+				}
+				got := sendOne(t, httpTo(t, d.URL, nil))
+				wantOutcome(t, got, verdict, status, "")
+				if d.count() != 1 || want != batcher.Delivered && (got.RetryAfter != wait || got.Reason == "") {
+					t.Errorf("%d: %d requests, %+v", status, d.count(), got)
+				}
+			}
+		}
+	}
+}
+
+func TestASuccessWithAnEndlessBodyIsDelivered(t *testing.T) {
+	for name, size := range map[string]int{"fast": 64 << 10, "stalled": 0} {
 		d := newRecorder(t, func(w http.ResponseWriter, r *http.Request) {
-			w.Header().Set("Location", "/elsewhere")
-			w.Header().Set("Retry-After", "7")
-			answer(status, "why")(w, r)
+			_ = http.NewResponseController(w).Flush()
+			for size > 0 && r.Context().Err() == nil {
+				_, _ = w.Write(make([]byte, size))
+			}
+			<-r.Context().Done()
 		})
-		got := sendOne(t, httpTo(t, d.URL, nil))
-		wantOutcome(t, got, want, status, "")
-		if d.count() != 1 || want != batcher.Delivered && (got.RetryAfter != 7*time.Second || got.Reason == "") {
-			t.Errorf("%d: %d requests, %+v", status, d.count(), got)
+		got := sendOne(t, httpTo(t, d.URL, func(q *schema.Queue) { q.Timeout = time.Second }))
+		if got.Verdict != batcher.Delivered {
+			t.Errorf("%s: %+v", name, got)
 		}
 	}
 }
@@ -142,7 +169,7 @@ func TestParseRetryAfter(t *testing.T) {
 		"": 0, "soon": 0, "-1": 0, "3": 3 * time.Second, "86400": time.Hour, "99999999999999999999999": time.Hour,
 		"Thu, 01 Jan 2026 00:01:00 GMT": time.Minute, "Wed, 31 Dec 2025 00:00:00 GMT": 0,
 	} {
-		if got := parseRetryAfter(http.Header{"Retry-After": {text}}, now); got != want {
+		if got, _ := parseRetryAfter(http.Header{"Retry-After": {text}}, now); got != want {
 			t.Errorf("%q: got %v, want %v", text, got, want)
 		}
 	}
@@ -207,7 +234,7 @@ func TestHTTPConnections(t *testing.T) {
 	var status atomic.Int32
 	d := newRecorder(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(int(status.Load())) })
 	a, b := httpTo(t, d.URL+"/a", nil), httpTo(t, d.URL+"/b", nil)
-	if a.pool != b.pool {
+	if a.Transport() != b.Transport() {
 		t.Error("two senders to one host have a pool each")
 	}
 	peer := func(reply int32) string {
@@ -226,7 +253,7 @@ func TestHTTPConnections(t *testing.T) {
 		t.Error("a connection was reused after a failure")
 	}
 	_, _, _ = a.Close(), a.Close(), b.Close()
-	if c := httpTo(t, d.URL, nil); c.pool == a.pool {
+	if c := httpTo(t, d.URL, nil); c.Transport() == a.Transport() {
 		t.Error("a pool outlived its senders")
 	}
 }
@@ -271,7 +298,7 @@ func TestHTTPReasonsAreFitToShow(t *testing.T) {
 	got := sendOne(t, httpTo(t, url, func(q *schema.Queue) {
 		q.Headers = http.Header{"X-Api-Key": {"header-secret"}, "X-Team": {"0123456789abcdef"}}
 	}))
-	wantOutcome(t, got, batcher.Retry, 500, "X-Api-Key:[***]")
+	wantOutcome(t, got, batcher.Failed, 500, "X-Api-Key:[***]")
 	if user, password, _ := d.last().BasicAuth(); user != "ann" || password != "pass/word1" {
 		t.Errorf("logged in as %s:%s", user, password)
 	}
@@ -345,7 +372,7 @@ func TestHTTPDialing(t *testing.T) {
 	wantOutcome(t, h.Do(t.Context(), Request{URL: allowed.URL}), batcher.Delivered, 200, "")
 	wantOutcome(t, h.Do(t.Context(), Request{URL: barred.URL}), batcher.Retry, 0, "barred")
 	wantOutcome(t, h.Do(t.Context(), Request{}), batcher.Retry, 0, "not an http")
-	if h.pool.transport.Proxy != nil {
+	if h.pools[0].transport.Proxy != nil {
 		t.Error("a proxy would dial in place of the guard")
 	}
 }

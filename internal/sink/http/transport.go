@@ -1,6 +1,7 @@
 package httpsink
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -11,6 +12,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -25,10 +28,15 @@ type connSettings struct {
 	connectTimeout            time.Duration
 	verify                    bool
 	caFile, certFile, keyFile string
+	// withSystemCAs trusts the system's authorities as well as those in caFile.
+	withSystemCAs bool
 }
 
 func connSettingsOf(q *schema.Queue, host string) connSettings {
-	return connSettings{host, q.ConnectTimeout, q.TLSVerify, q.TLSCAFile, q.TLSCertFile, q.TLSKeyFile}
+	return connSettings{
+		host: host, connectTimeout: q.ConnectTimeout,
+		verify: q.TLSVerify, caFile: q.TLSCAFile, certFile: q.TLSCertFile, keyFile: q.TLSKeyFile,
+	}
 }
 
 // connPool is an http.RoundTripper that follows its TLS files as they change.
@@ -36,6 +44,8 @@ type connPool struct {
 	connSettings
 	dial  DialFunc // nil: any address, through the environment's proxy
 	users int      // guarded by sharedPools
+	// reconnects keeps the senders that fail from closing the connections of those that work all the time.
+	reconnects rate.Sometimes
 
 	mu        sync.Mutex
 	transport *http.Transport
@@ -55,7 +65,7 @@ func acquirePool(s connSettings, dial DialFunc) (*connPool, error) {
 	defer sharedPools.Unlock()
 	p := sharedPools.m[s]
 	if p == nil || dial != nil {
-		p = &connPool{connSettings: s, dial: dial}
+		p = &connPool{connSettings: s, dial: dial, reconnects: rate.Sometimes{Interval: time.Second}}
 		if _, err := p.current(); err != nil {
 			return nil, err
 		}
@@ -80,7 +90,9 @@ func (p *connPool) release() {
 	}
 }
 
-// closeIdle makes the next request look the host up and connect anew.
+// reconnect makes the next request look the host up and connect anew.
+func (p *connPool) reconnect() { p.reconnects.Do(p.closeIdle) }
+
 func (p *connPool) closeIdle() {
 	p.mu.Lock()
 	t := p.transport
@@ -127,13 +139,17 @@ func (p *connPool) current() (*http.Transport, error) {
 }
 
 func (p *connPool) loadTLS() (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: !p.verify} //nolint:gosec // The operator's choice.
+	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: !p.verify}
 	if p.caFile != "" {
 		pem, err := os.ReadFile(p.caFile)
 		if err != nil {
 			return nil, fmt.Errorf("tls_ca_file: %w", err)
 		}
 		config.RootCAs = x509.NewCertPool()
+		if p.withSystemCAs {
+			system, _ := x509.SystemCertPool() // A system without any leaves only those of the file.
+			config.RootCAs = cmp.Or(system, config.RootCAs)
+		}
 		if !config.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, fmt.Errorf("tls_ca_file: %s holds no PEM certificate", p.caFile)
 		}
@@ -175,6 +191,7 @@ func (p *connPool) newTransport(config *tls.Config) *http.Transport {
 		if err != nil {
 			return nil, err
 		}
+		openConnections.Add(1)
 		return &bodyConn{Conn: c, closed: make(chan struct{})}, nil
 	}
 	return t
@@ -187,35 +204,44 @@ type bodyConn struct {
 	once   sync.Once
 }
 
-// ReadFrom writes a payload at once, where net/http would copy it 32 KiB at a time.
+// ReadFrom writes a Body at once, where net/http would copy it 32 KiB at a time.
 func (c *bodyConn) ReadFrom(r io.Reader) (int64, error) {
 	if limited, ok := r.(*io.LimitedReader); ok {
-		if body, ok := limited.R.(*payloadReader); ok && int64(len(body.rest)) == limited.N {
-			n, err := c.Write(body.rest)
-			body.advance(n)
-			limited.N -= int64(n)
-			return int64(n), err
+		if body, ok := limited.R.(*bodyReader); ok && body.size == limited.N {
+			n, err := body.sendTo(c.Conn)
+			limited.N -= n
+			if err != nil {
+				c.awaitAnswer()
+			}
+			return n, err
 		}
 	}
 	return io.Copy(struct{ io.Writer }{c}, r)
 }
 
-// Write holds back the error of a body that the server hung up on. Servers do
-// that after answering 413, and net/http would report the broken pipe in place
-// of the answer, so the batch would never be split.
 func (c *bodyConn) Write(b []byte) (int, error) {
 	const longestAlert = 128 // Closing a TLS connection writes one, and must not wait.
 	n, err := c.Conn.Write(b)
 	if err != nil && len(b) > longestAlert {
-		select {
-		case <-c.closed:
-		case <-time.After(time.Second):
-		}
+		c.awaitAnswer()
 	}
 	return n, err
 }
 
+// awaitAnswer holds back the error of a body that the server hung up on. Servers
+// do that after answering 413, and net/http would report the broken pipe in place
+// of the answer, so the batch would never be split.
+func (c *bodyConn) awaitAnswer() {
+	select {
+	case <-c.closed:
+	case <-time.After(time.Second):
+	}
+}
+
 func (c *bodyConn) Close() error {
-	c.once.Do(func() { close(c.closed) })
+	c.once.Do(func() {
+		openConnections.Add(-1)
+		close(c.closed)
+	})
 	return c.Conn.Close()
 }
