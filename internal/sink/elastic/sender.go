@@ -44,9 +44,6 @@ func New(q schema.Queue) (*Sender, error) {
 	return &Sender{Sender: sender, protocol: p, logDiverted: rate.Sometimes{Interval: time.Minute}}, nil
 }
 
-// Key implements batcher.Keyer.
-func (s *Sender) Key(it *queue.Item) []byte { return s.protocol.rules.ID(it) }
-
 // Send implements batcher.Sender.
 func (s *Sender) Send(ctx context.Context, items []queue.Item) batcher.Result {
 	result := s.send(ctx, items)
