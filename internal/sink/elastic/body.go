@@ -14,30 +14,35 @@ import (
 	"github.com/bulkhub/bulkhub/queue"
 )
 
-// AppendBody implements httpsink.Format.
-func (p *protocol) AppendBody(dst []byte, items []queue.Item, maxBytes int) (_ []byte, taken int, misfit string) {
+// WriteBody implements httpsink.Format.
+func (p *protocol) WriteBody(body *httpsink.Body, items []queue.Item, maxBytes int) (taken int, misfit string) {
 	resolver := p.rules.NewResolver()
 	w := actionWriter{omit: p.quirks.load()}
 	var seen documentSet
 	defer seen.release()
-	dst = append(dst, p.head...)
+	body.Text = append(body.Text, p.head...)
 	for i := range items {
 		action, err := resolve(resolver, &items[i])
 		if err != nil && i == 0 {
-			return dst, countMisfits(resolver, items, err.Error()), err.Error()
+			return countMisfits(resolver, items, err.Error()), err.Error()
 		}
 		if err != nil || action.ID != nil && !seen.add(action) {
 			break
 		}
-		before := len(dst)
-		dst = w.appendAction(dst, action, items[i].ID)
-		if i > 0 && len(dst)+len(p.tail) > maxBytes {
-			dst = dst[:before]
+		before := body.Len()
+		body.Text = w.appendLine(body.Text, action, items[i].ID)
+		if action.Verb != split.Delete {
+			body.Add(action.Source)
+			body.Text = append(body.Text, '\n')
+		}
+		if i > 0 && body.Len()+len(p.tail) > maxBytes {
+			body.Truncate(before)
 			break
 		}
 		taken++
 	}
-	return append(dst, p.tail...), taken, ""
+	body.Text = append(body.Text, p.tail...)
+	return taken, ""
 }
 
 // resolve also takes an item of raw bytes, which a queue holds if its format was changed.
@@ -62,7 +67,7 @@ func countMisfits(resolver *indexing.Resolver, items []queue.Item, reason string
 	return len(items)
 }
 
-// actionWriter writes the actions of one body.
+// actionWriter writes the action lines of one body.
 type actionWriter struct {
 	omit *omissions
 	// opening is an action line without its _id and closing braces. It is reused while these three stay the same.
@@ -72,23 +77,17 @@ type actionWriter struct {
 	index   []byte
 }
 
-func (w *actionWriter) appendAction(dst []byte, a *indexing.Action, eventID queue.ID) []byte {
+func (w *actionWriter) appendLine(dst []byte, a *indexing.Action, eventID queue.ID) []byte {
 	addID := a.Given.ID == nil && w.omit.sendsID(a)
 	if !addID && w.keepsLine(a) {
 		dst = append(dst, a.Text...)
-		dst = append(dst, '\n')
-	} else {
-		dst = append(dst, w.open(a)...)
-		if addID {
-			dst = appendID(dst, a, eventID)
-		}
-		dst = append(dst, "}}\n"...)
+		return append(dst, '\n')
 	}
-	if a.Verb == split.Delete {
-		return dst
+	dst = append(dst, w.open(a)...)
+	if addID {
+		dst = appendID(dst, a, eventID)
 	}
-	dst = append(dst, a.Source...)
-	return append(dst, '\n')
+	return append(dst, "}}\n"...)
 }
 
 func appendID(dst []byte, a *indexing.Action, eventID queue.ID) []byte {

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/bulkhub/bulkhub/batcher"
+	httpsink "github.com/bulkhub/bulkhub/internal/sink/http"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -105,6 +106,7 @@ func protocolOf(t testing.TB, q schema.Queue) *protocol {
 }
 
 func TestKeysShapeTheAction(t *testing.T) {
+	large := strings.Repeat("7", 10_000)
 	for _, c := range []struct {
 		name         string
 		q            schema.Queue
@@ -138,6 +140,11 @@ func TestKeysShapeTheAction(t *testing.T) {
 			body:  lines(`{"create":{"_id":"1"}}`, `{"k":1}`, `{"index":{"_id":"o"}}`, `{"k":2}`),
 		},
 		{
+			name: "large documents", q: schema.Queue{IDField: "_id"},
+			items: documents(`{"_id":1,"a":`+large+`}`, `{"_id":2,"b":`+large+`}`),
+			body:  lines(`{"index":{"_id":"1"}}`, `{"a":`+large+`}`, `{"index":{"_id":"2"}}`, `{"b":`+large+`}`),
+		},
+		{
 			name: "keys after the verb", items: actions(`{"index":{"_id":"1"},"attempts":0} {}`),
 			body: lines(`{"index":{"_id":"1"}}`, `{}`),
 		},
@@ -152,8 +159,10 @@ func TestKeysShapeTheAction(t *testing.T) {
 		{q: schema.Queue{IDField: "k"}, items: documents(`{"k":"` + strings.Repeat("x", 513) + `"}`), misfit: "512"},
 		{q: schema.Queue{Index: "b", Indices: []string{"a"}}, items: documents(`{}`), misfit: "may not write"},
 	} {
-		body, _, misfit := protocolOf(t, c.q).AppendBody(nil, c.items, 1<<20)
-		if string(body) != withIDs(c.body) || !strings.Contains(misfit, c.misfit) || (misfit == "") != (c.misfit == "") {
+		var written httpsink.Body
+		_, misfit := protocolOf(t, c.q).WriteBody(&written, c.items, 1<<20)
+		body := string(written.Bytes())
+		if body != withIDs(c.body) || !strings.Contains(misfit, c.misfit) || (misfit == "") != (c.misfit == "") {
 			t.Errorf("%s: got %q and\n%s", c.name, misfit, body)
 		}
 	}
@@ -184,7 +193,7 @@ func thousandItems(kind queue.Kind, line string) []queue.Item {
 func TestBodiesAllocateNothingForEachItem(t *testing.T) {
 	for name, c := range bodyCases {
 		p, items, buf := protocolOf(t, c.q), thousandItems(c.kind, c.line), make([]byte, 0, 1<<20)
-		n := testing.AllocsPerRun(5, func() { p.AppendBody(buf, items, cap(buf)) })
+		n := testing.AllocsPerRun(5, func() { p.WriteBody(&httpsink.Body{Text: buf}, items, cap(buf)) })
 		if n > 10 && name == "documents" || n > 40 {
 			t.Errorf("%s: %v allocations for %d items", name, n, len(items))
 		}
@@ -197,7 +206,7 @@ func BenchmarkBody(b *testing.B) {
 			p, items, buf := protocolOf(b, c.q), thousandItems(c.kind, c.line), make([]byte, 0, 1<<20)
 			b.ReportAllocs()
 			for b.Loop() {
-				p.AppendBody(buf, items, cap(buf))
+				p.WriteBody(&httpsink.Body{Text: buf}, items, cap(buf))
 			}
 		})
 	}

@@ -81,13 +81,13 @@ func (s *Sender) send(ctx context.Context, items []queue.Item) batcher.Result {
 		}
 	}
 	half := len(unknown) / 2
-	s.sendAgain(ctx, items, unknown[:half], result.Each)
-	s.sendAgain(ctx, items, unknown[half:], result.Each)
+	s.sendAgain(ctx, items, unknown[:half], &result)
+	s.sendAgain(ctx, items, unknown[half:], &result)
 	return result
 }
 
-// sendAgain sends the items at some places, none of which was written, and puts their outcomes in each.
-func (s *Sender) sendAgain(ctx context.Context, items []queue.Item, places []int, each []batcher.Outcome) {
+// sendAgain sends the items at some places, none of which was written, and adds what came of it to first.
+func (s *Sender) sendAgain(ctx context.Context, items []queue.Item, places []int, first *batcher.Result) {
 	if len(places) == 0 {
 		return
 	}
@@ -96,17 +96,18 @@ func (s *Sender) sendAgain(ctx context.Context, items []queue.Item, places []int
 		again[i] = items[place]
 	}
 	result := s.send(ctx, again)
+	first.Requests = append(first.Requests, result.Requests...)
 	if result.Verdict != batcher.Delivered && result.Each == nil {
 		result.Verdict = batcher.Retry // A whole request's failure says nothing of any one item.
 	}
 	for i, place := range places {
 		switch {
 		case i >= result.Taken:
-			each[place] = batcher.Outcome{Verdict: batcher.NotTried}
+			first.Each[place] = batcher.Outcome{Verdict: batcher.NotTried}
 		case result.Each != nil:
-			each[place] = result.Each[i]
+			first.Each[place] = result.Each[i]
 		default:
-			each[place] = result.Outcome
+			first.Each[place] = result.Outcome
 		}
 	}
 }

@@ -35,7 +35,7 @@ type Action struct {
 	// ID is set for FieldID and PublisherID.
 	ID       []byte
 	IDSource IDSource
-	// Source is the document. A delete has none.
+	// Source is the document. A delete has none. Unlike the rest, it stays valid as long as the item does.
 	Source []byte
 	*Line
 }
