@@ -113,7 +113,8 @@ func (n *node) set(path []string, value string) {
 	found, parent, rest := false, n, path
 	n.walk(path, func(at *node, left []string) {
 		if len(left) == 0 {
-			*at, found = *decode(value), true
+			*at = *decode(value)
+			found = true
 		} else if at.Opener == '{' && len(left) < len(rest) {
 			parent, rest = at, left
 		}
@@ -145,7 +146,8 @@ func compareWithReference(t *testing.T, document, removed, set string) {
 		tree, _ := json.Marshal(want)
 		t.Fatalf("%s without %s and with %s set is\n%s, want\n%s", document, removed, set, got, tree)
 	}
-	if found := field.MustParse(set).Get([]byte(got)); want.Opener == '{' && !bytes.HasPrefix(found, []byte(`{"z":"set"`)) {
+	found := field.MustParse(set).Get([]byte(got))
+	if want.Opener == '{' && !bytes.HasPrefix(found, []byte(`{"z":"set"`)) {
 		t.Fatalf("%s in %s is %s", set, got, found)
 	}
 }

@@ -11,13 +11,15 @@ import (
 	"github.com/bulkhub/bulkhub/queue"
 )
 
-var benchWords = strings.Fields(`GET upstream timed out while reading response header from client user naïve 大阪 \"ok\" tab\there session cache miss`)
+var benchWords = strings.Fields(`GET upstream timed out while reading response header from client
+	user naïve 大阪 \"ok\" tab\there session cache miss`)
 
 // event returns a log-like object of about size bytes.
 func event(rnd *rand.Rand, size int) []byte {
 	b := fmt.Appendf(nil, `{"seq":%d,"ok":%t`, rnd.IntN(1e6), rnd.IntN(2) == 0)
 	if size > 150 {
-		b = fmt.Appendf(b, `,"time":"2027-03-04T05:06:%02d.%06dZ","service":"web-%d","http":{"status":%d,"took":%.4f},"tags":["eu",null]`,
+		b = fmt.Appendf(b, `,"time":"2027-03-04T05:06:%02d.%06dZ","service":"web-%d",`+
+			`"http":{"status":%d,"took":%.4f},"tags":["eu",null]`,
 			rnd.IntN(60), rnd.IntN(1e6), rnd.IntN(30), 200+rnd.IntN(300), rnd.Float64())
 	}
 	for field := 0; len(b) < size-20; field++ {
@@ -70,7 +72,8 @@ func BenchmarkScanner(b *testing.B) {
 					if err != nil {
 						b.Fatal(err)
 					}
-					if count += len(batch); len(batch) == 0 {
+					count += len(batch)
+					if len(batch) == 0 {
 						break
 					}
 				}

@@ -38,7 +38,8 @@ func chunksOf(r io.Reader, mode Mode, opts ChunkOptions) (chunks []Chunk, err er
 // checkChunks checks that the chunks of a body, however it is read, give the body's own items and error.
 func checkChunks(t *testing.T, mode Mode, body []byte, size int, want []string, wantErr error) {
 	t.Helper()
-	if rest, hadBOM := bytes.CutPrefix(body, []byte(bom)); Misencoded(rest) != "" || hadBOM && bytes.HasPrefix(rest, []byte(bom)) {
+	rest, hadBOM := bytes.CutPrefix(body, []byte(bom))
+	if Misencoded(rest) != "" || hadBOM && bytes.HasPrefix(rest, []byte(bom)) {
 		return // A Chunker decodes before it scans.
 	}
 	chunks, err := chunksOf(iotest.OneByteReader(bytes.NewReader(body)), mode, ChunkOptions{Size: size})
@@ -101,11 +102,13 @@ func TestAnEndlessArrayIsNotHeldWhole(t *testing.T) {
 }
 
 func TestChunkerRefusals(t *testing.T) {
-	_, err := chunksOf(io.MultiReader(strings.NewReader("a\n\""), endless("b\n")), CSV, ChunkOptions{Size: 100, MaxItem: 1000})
+	unclosed := io.MultiReader(strings.NewReader("a\n\""), endless("b\n"))
+	_, err := chunksOf(unclosed, CSV, ChunkOptions{Size: 100, MaxItem: 1000})
 	wantError(t, err, 2, "over 1000 bytes")
 
 	broken := errors.New("disk")
-	chunks, err := chunksOf(io.MultiReader(strings.NewReader("whole\nhal"), iotest.ErrReader(broken)), Lines, ChunkOptions{})
+	cutShort := io.MultiReader(strings.NewReader("whole\nhal"), iotest.ErrReader(broken))
+	chunks, err := chunksOf(cutShort, Lines, ChunkOptions{})
 	if !errors.Is(err, broken) || len(chunks) != 1 || string(chunks[0].Body) != "whole\n" {
 		t.Errorf("after a failed read: got %v, %v", chunks, err)
 	}

@@ -75,12 +75,8 @@ func (v *validator) value(b []byte, i int) int {
 		return v.closingQuote(b, i+1) + 1
 	case c == '[':
 		return v.array(b, i)
-	case c == 't':
-		return v.literal(b, i, "true")
-	case c == 'f':
-		return v.literal(b, i, "false")
-	case c == 'n':
-		return v.literal(b, i, "null")
+	case c == 't' || c == 'f' || c == 'n':
+		return v.literal(b, i)
 	case c == '-':
 		return v.number(b, i+1)
 	case spaceClass[c] != 0:
@@ -236,15 +232,24 @@ func (v *validator) number(b []byte, i int) int {
 	return i
 }
 
-// literal returns the position just past the word that must be at b[i:].
-func (v *validator) literal(b []byte, i int, word string) int {
-	for n := range len(word) {
-		if peek(b, i+n) != word[n] {
-			return v.fail(b, i+n, badLiteral)
-		}
+// literal returns the position just past the true, false or null that starts at b[i].
+func (v *validator) literal(b []byte, i int) int {
+	rest := b[i:]
+	switch {
+	case len(rest) >= 4 && (string(rest[:4]) == "true" || string(rest[:4]) == "null"):
+		return i + 4
+	case len(rest) >= 5 && string(rest[:5]) == "false":
+		return i + 5
 	}
-	return i + len(word)
+	word := literals[b[i]]
+	spelled := 0
+	for peek(rest, spelled) == word[spelled] {
+		spelled++
+	}
+	return v.fail(b, i+spelled, badLiteral)
 }
+
+var literals = map[byte]string{'t': "true", 'f': "false", 'n': "null"}
 
 // skipPlain moves over the text of a string, eight bytes at a time, to the first quote, backslash or control
 // character. It may stop short within the last eight bytes of the input.

@@ -55,7 +55,10 @@ var goodBodies = []struct {
 	{Values, "{\"a\": \r1}", []string{`{"a":1}`}},
 	{Values, nested(maxDepth), []string{nested(maxDepth)}},
 	{Elements, "[\n {\"a\": 1},\n [2,\n3] , 4]\n[] {} [\"x\"] 5", []string{`{"a": 1}`, "[2,3]", "4", "{}", `"x"`, "5"}},
-	{Actions, "{\"index\":{}}\n{\"a\": 1}\n{\"delete\":{\"_id\":1}}", []string{"{\"index\":{}}\n{\"a\": 1}", `{"delete":{"_id":1}}`}},
+	{
+		Actions, "{\"index\":{}}\n{\"a\": 1}\n{\"delete\":{\"_id\":1}}",
+		[]string{"{\"index\":{}}\n{\"a\": 1}", `{"delete":{"_id":1}}`},
+	},
 	{Actions, bom + "{ \"create\" : {} } \r\n\r\n {\"a\": 1}\r\n", []string{"{ \"create\" : {} }\n{\"a\": 1}"}},
 	{Actions, "{\n\"index\": {}}\r{\n\"a\": 1}", []string{"{\"index\":{}}\n{\"a\":1}"}},
 	{Actions, "{\"index\":{}}\n{\"delete\":{}}\n", []string{"{\"index\":{}}\n{\"delete\":{}}"}},
@@ -71,7 +74,10 @@ var goodBodies = []struct {
 	{Whole, bom + "\xff\n\n", []string{bom + "\xff\n\n"}},
 	{Lines, bom + "a\r\n\r\n \n\"b\xff\nc\rd", []string{"a\r\n", "\"b\xff\n", "c\r", "d\n"}},
 	{Lines, "a\n" + bom + "b\n\x1f\x8b\n", []string{"a\n", bom + "b\n", "\x1f\x8b\n"}},
-	{CSV, bom + "\"a\r\n\r\n\"\"b\",c\r\n\r\n5\" disk,x\n1;\"\n\"", []string{"\"a\r\n\r\n\"\"b\",c\r\n", "5\" disk,x\n", "1;\"\n\"\n"}},
+	{
+		CSV, bom + "\"a\r\n\r\n\"\"b\",c\r\n\r\n5\" disk,x\n1;\"\n\"",
+		[]string{"\"a\r\n\r\n\"\"b\",c\r\n", "5\" disk,x\n", "1;\"\n\"\n"},
+	},
 	{CSV, "a,\"\"\rb, \"\r\"\r", []string{"a,\"\"\r", "b, \"\r\"\r"}},
 }
 
@@ -82,7 +88,8 @@ func TestItems(t *testing.T) {
 			t.Errorf("%q: got %q, %v; want %q", c.body, got, err, c.want)
 		}
 		s := NewScanner(c.mode, []byte(c.body))
-		if first, _ := s.Next(nil, 1); len(first) != min(1, len(c.want)) || len(first) > 0 && first[0].Kind != kinds[c.mode] {
+		first, _ := s.Next(nil, 1)
+		if len(first) != min(1, len(c.want)) || len(first) > 0 && first[0].Kind != kinds[c.mode] {
 			t.Errorf("%q: the first item is %+v", c.body, first)
 		}
 	}
@@ -191,12 +198,22 @@ func TestFailedActionsAreLeftOut(t *testing.T) {
 }
 
 func TestParseAction(t *testing.T) {
-	for item, want := range map[string]string{
-		"{\"index\":{}}\n{\"a\":1}":                                `index|{}|||{"a":1}|`,
-		`{ "delete" : { "_id" : 1.50 , "_index":"x" } }`:           `delete|{ "_id" : 1.50 , "_index":"x" }|1.50|x||_id=1.50 _index="x" `,
-		"{\"upd\\u0061te\":{\"\\u005fid\":\"\\u00e9\\n\"}}\n{}":    `update|{"\u005fid":"\u00e9\n"}|é` + "\n" + `||{}|_id="\u00e9\n" `,
-		"{\"create\":{\"dynamic_templates\":{\"_id\":\"x\"}}}\n{}": `create|{"dynamic_templates":{"_id":"x"}}|||{}|dynamic_templates={"_id":"x"} `,
+	for _, c := range [][2]string{
+		{"{\"index\":{}}\n{\"a\":1}", `index|{}|||{"a":1}|`},
+		{
+			`{ "delete" : { "_id" : 1.50 , "_index":"x" } }`,
+			`delete|{ "_id" : 1.50 , "_index":"x" }|1.50|x||_id=1.50 _index="x" `,
+		},
+		{
+			"{\"upd\\u0061te\":{\"\\u005fid\":\"\\u00e9\\n\"}}\n{}",
+			`update|{"\u005fid":"\u00e9\n"}|é` + "\n" + `||{}|_id="\u00e9\n" `,
+		},
+		{
+			"{\"create\":{\"dynamic_templates\":{\"_id\":\"x\"}}}\n{}",
+			`create|{"dynamic_templates":{"_id":"x"}}|||{}|dynamic_templates={"_id":"x"} `,
+		},
 	} {
+		item, want := c[0], c[1]
 		a, err := ParseAction([]byte(item))
 		got := fmt.Sprintf("%s|%s|%s|%s|%s|", a.Verb, a.Meta, a.ID, a.Index, a.Source)
 		for key, value := range a.Fields() {

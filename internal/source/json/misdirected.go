@@ -20,12 +20,14 @@ func RefuseOTLP(r *http.Request, body []byte) error {
 	if id := r.PathValue("id"); id == "" || topology.IsSecretID(id) {
 		path = "/publish/{id}" // Refusals are logged, and this id may be a secret.
 	}
-	return fault.New(fault.Invalid, "this looks like OTLP; send it to %s/v1/logs, which makes an event of each record", path)
+	return fault.New(fault.Invalid,
+		"this looks like OTLP; send it to %s/v1/logs, which makes an event of each record", path)
 }
 
 func startsWithResourceLogs(body []byte) bool {
 	const space = " \t\r\n"
 	rest, isObject := bytes.CutPrefix(bytes.TrimLeft(body, space), []byte("{"))
 	rest = bytes.TrimLeft(rest, space)
-	return isObject && (bytes.HasPrefix(rest, []byte(`"resourceLogs"`)) || bytes.HasPrefix(rest, []byte(`"resource_logs"`)))
+	return isObject &&
+		(bytes.HasPrefix(rest, []byte(`"resourceLogs"`)) || bytes.HasPrefix(rest, []byte(`"resource_logs"`)))
 }

@@ -31,7 +31,7 @@ const maxNameBytes = 64 << 20
 
 var nameSeed = maphash.MakeSeed()
 
-// maxSeenKept is the most names for which the set is cleared and used again. Clearing takes as long as the set is large.
+// maxSeenKept is the most names for which the set is cleared and used again. Clearing a large set is slow.
 const maxSeenKept = 256
 
 func (w *attributeWriter) appendObject(dst []byte, attributes pcommon.Map) []byte {

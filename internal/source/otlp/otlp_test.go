@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -178,21 +180,40 @@ func TestAPassingFailureGetsAStatusThatClientsRetry(t *testing.T) {
 	}
 }
 
-// FuzzConvert checks that every event is one line of JSON with no name twice.
+// checkEvents checks that every event of a body, if it is taken, is one line of JSON with no name twice.
+func checkEvents(t *testing.T, format *encoding, body []byte) {
+	events, _ := eventsOf(t, format, body)
+	for _, event := range events {
+		isValid := json.Valid([]byte(event)) && jsontext.Value(event).IsValid() && utf8.ValidString(event)
+		if !isValid || strings.ContainsAny(event, "\r\n") {
+			t.Fatalf("%q gave the event %q", body, event)
+		}
+	}
+}
+
+func TestRandomEdits(t *testing.T) {
+	rnd := rand.New(rand.NewPCG(1, 2))
+	message := sampleInProtobuf(t)
+	values := regexp.MustCompile(`"[^"]*"|\d+|\{\}|true`).FindAllStringIndex(sample, -1)
+	replacements := []string{`null`, `1`, `-1e99`, `""`, `"."`, `[]`, `[null,1]`, `{}`, `{"":1}`, `"\ud800"`}
+	for range 1000 {
+		edited := bytes.Clone(message)
+		edited[rnd.IntN(len(edited))] = byte(rnd.Uint32())
+		checkEvents(t, protobufEncoding, edited)
+
+		at := values[rnd.IntN(len(values))]
+		checkEvents(t, jsonEncoding, []byte(sample[:at[0]]+replacements[rnd.IntN(len(replacements))]+sample[at[1]:]))
+	}
+}
+
 func FuzzConvert(f *testing.F) {
 	f.Add([]byte(sample), true)
 	f.Add(sampleInProtobuf(f), false)
 	f.Fuzz(func(t *testing.T, body []byte, isJSON bool) {
-		format := protobufEncoding
 		if isJSON {
-			format = jsonEncoding
-		}
-		events, _ := eventsOf(t, format, body)
-		for _, event := range events {
-			isValid := json.Valid([]byte(event)) && jsontext.Value(event).IsValid() && utf8.ValidString(event)
-			if !isValid || strings.ContainsAny(event, "\r\n") {
-				t.Fatalf("the event is %q", event)
-			}
+			checkEvents(t, jsonEncoding, body)
+		} else {
+			checkEvents(t, protobufEncoding, body)
 		}
 	})
 }
