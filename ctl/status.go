@@ -164,6 +164,11 @@ type Subqueue struct {
 	Bytes          uint64   `json:"bytes"`
 	// Oldest is the arrival time of the first waiting item.
 	Oldest time.Time `json:"oldest,omitzero"`
+	// ItemsDiverted is the part of ItemsSent that the destination put in a failure store.
+	ItemsDiverted uint64 `json:"items_diverted,omitempty"`
+	// Dropped counts what the holder's node has dropped from the whole queue. Only its
+	// first subqueue has it, so the sum over a queue's subqueues covers a cluster.
+	Dropped uint64 `json:"dropped,omitempty"`
 	// Deferred is the part of Items that failed on their own account, and are retried apart from the rest.
 	Deferred uint64 `json:"deferred,omitempty"`
 	// DeferredError is why the last of them failed.

@@ -103,6 +103,8 @@ func figures(s ctl.Subqueue) []string {
 func addTo(total *ctl.Subqueue, s ctl.Subqueue) {
 	total.Items += s.Items
 	total.Bytes += s.Bytes
+	total.Dropped += s.Dropped
+	total.ItemsDiverted += s.ItemsDiverted
 	total.Deferred += s.Deferred
 	total.ItemsSent += s.ItemsSent
 	total.RequestsFailed += s.RequestsFailed
@@ -156,8 +158,7 @@ func problems(queues []ctl.Queue) (lines []string) {
 		for _, text := range queueProblems(q) {
 			lines = append(lines, q.ID+": "+text)
 		}
-		lines = append(lines, shared(q, func(s ctl.Subqueue) string { return s.StopReason })...)
-		lines = append(lines, shared(q, func(s ctl.Subqueue) string { return shorten(s.Error, 200) })...)
+		lines = append(lines, shared(q, describeError)...)
 		lines = append(lines, shared(q, describeDeferred)...)
 		lines = append(lines, shared(q, stuckHint)...)
 	}
@@ -176,8 +177,15 @@ func queueProblems(q ctl.Queue) (texts []string) {
 			texts = append(texts, describeNode(node))
 		}
 	}
-	if q.Counters.Dropped > 0 {
-		texts = append(texts, plural(q.Counters.Dropped, "item")+" dropped at max_size since the daemon started")
+	var total ctl.Subqueue
+	for _, s := range q.Subqueues {
+		addTo(&total, s)
+	}
+	if total.Dropped > 0 {
+		texts = append(texts, plural(total.Dropped, "item")+" dropped at max_size since the daemon started")
+	}
+	if total.ItemsDiverted > 0 {
+		texts = append(texts, plural(total.ItemsDiverted, "document")+" went to the destination's failure store")
 	}
 	if q.Counters.ConditionErrors > 0 {
 		texts = append(texts, "`where` failed on "+plural(q.Counters.ConditionErrors, "event")+", which it kept")
@@ -193,6 +201,14 @@ func describeNode(n ctl.Node) string {
 		return fmt.Sprintf("%s is %s", n.URL, n.State)
 	}
 	return fmt.Sprintf("%s is %s (%.0fs left): %s", n.URL, n.State, n.Seconds, shorten(n.Error, 200))
+}
+
+// describeError leaves out an error that describeDeferred tells.
+func describeError(s ctl.Subqueue) string {
+	if s.Deferred > 0 && s.Error == s.DeferredError {
+		return s.StopReason
+	}
+	return shorten(cmp.Or(s.StopReason, s.Error), 200)
 }
 
 func describeDeferred(s ctl.Subqueue) string {

@@ -19,6 +19,8 @@ const (
 	opMode     op = "mode"
 	opFlush    op = "flush"
 	opFlushNow op = "flush-now" // flush, and cut a back-off short
+	opAttempts op = "attempts"
+	opSkip     op = "skip"
 	opPop      op = "pop"
 	opClear    op = "clear"
 	opDrop     op = "drop"
@@ -37,9 +39,10 @@ type command struct {
 }
 
 type reply struct {
-	Status ctl.Subqueue `json:",omitzero"`
-	Item   *queue.Item  `json:",omitempty"`
-	Count  uint64       `json:",omitempty"`
+	Status   ctl.Subqueue  `json:",omitzero"`
+	Item     *queue.Item   `json:",omitempty"`
+	Count    uint64        `json:",omitempty"`
+	Attempts []ctl.Attempt `json:",omitempty"`
 	// Result and Failure answer opTake.
 	Result  ctl.Result   `json:",omitzero"`
 	Failure *fault.Error `json:",omitempty"`
@@ -53,6 +56,9 @@ type commandLocks struct {
 	deadMu, retainedMu sync.Mutex
 	// jobs has the progress, as a ctl.Result, of each running job by its id.
 	jobs sync.Map
+	// scanSlots is made at its first use; see takeScanSlot.
+	scanSlots     chan struct{}
+	makeScanSlots sync.Once
 	// lastRetainWarning is when a failure to retain was last logged, in Unix nanoseconds.
 	lastRetainWarning atomic.Int64
 }
@@ -73,16 +79,17 @@ func (w *worker) Serve(ctx context.Context, request []byte) ([]byte, error) {
 func (w *worker) do(ctx context.Context, c command) (r reply, err error) {
 	switch c.Op {
 	case opStatus:
-		r.Status = w.status()
-		first, _ := w.Peek(nil, queue.Mark{}, queue.Mark{Items: 1}) // The loop reports an error.
-		if len(first) > 0 {
-			r.Status.Oldest = first[0].Arrived()
-		}
+		r.Status = w.fullStatus()
+	case opAttempts:
+		r.Attempts = w.attempts()
 	case opMode:
 		err = w.setMode(c.Mode)
 	case opFlush, opFlushNow:
 		r.Status = w.status()
 		r.Count, err = r.Status.Items, w.flush(r.Status, c.Op == opFlushNow)
+	case opSkip:
+		r.Item = new(queue.Item)
+		*r.Item, err = w.skip()
 	case opPop:
 		r.Item, err = w.pop(ctx)
 	case opClear:

@@ -3,10 +3,9 @@ package engine
 import (
 	"cmp"
 	"context"
-	"runtime"
+	"fmt"
 
-	"golang.org/x/sync/semaphore"
-
+	"github.com/bulkhub/bulkhub/batcher"
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/queue"
 )
@@ -17,8 +16,8 @@ var page = queue.Mark{Items: 8192, Bytes: 2 << 20}
 // spansPerSettle is how many separate runs of items a removal gathers before it saves the cursor.
 const spansPerSettle = 64 << 10
 
-// scanSlots bounds the jobs that read logs at once, and so their memory, however many subqueues there are.
-var scanSlots = semaphore.NewWeighted(int64(max(4, runtime.GOMAXPROCS(0))))
+// scansAtOnce bounds a queue's jobs that read logs at once, and so their memory, however many subqueues it has.
+const scansAtOnce = 4
 
 // lender calls use with a backlog, which use may not keep.
 type lender func(use func(*queue.Backlog) error) error
@@ -28,10 +27,11 @@ func (w *worker) runJob(ctx context.Context, j *job) (ctl.Result, error) {
 	defer w.jobs.Delete(j.ID)
 	var result ctl.Result
 	err := w.exclusively(ctx, j.Area, func() error {
-		if err := scanSlots.Acquire(ctx, 1); err != nil {
+		release, err := w.takeScanSlot(ctx)
+		if err != nil {
 			return err
 		}
-		defer scanSlots.Release(1)
+		defer release()
 		s, err := w.queue.selectIn(j.Area, j.Selection, []*Subqueue{w.sub})
 		if err != nil {
 			return err
@@ -48,6 +48,28 @@ func (w *worker) runJob(ctx context.Context, j *job) (ctl.Result, error) {
 	w.logger.Info("an operator took items out",
 		"kind", j.Area.noun(), "items", result.Count, "to", j.To, "error", err)
 	return result, err
+}
+
+// takeScanSlot waits for one of the queue's slots, which its first worker on this node keeps.
+func (w *worker) takeScanSlot(ctx context.Context) (release func(), _ error) {
+	keeper := w.firstOnNode()
+	keeper.makeScanSlots.Do(func() { keeper.scanSlots = make(chan struct{}, scansAtOnce) })
+	select {
+	case keeper.scanSlots <- struct{}{}:
+		return func() { <-keeper.scanSlots }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// firstOnNode returns the first of the queue's workers that run on this node.
+func (w *worker) firstOnNode() *worker {
+	for _, sub := range w.queue.Subqueues() {
+		if first := sub.worker.Load(); first != nil {
+			return first
+		}
+	}
+	return w
 }
 
 // jobProgress returns the zero Result for a job that is not running here.
@@ -68,21 +90,34 @@ func (w *worker) exclusively(ctx context.Context, a area, do func() error) error
 	if a != waitingArea {
 		return do()
 	}
-	w.setPaused(true)
-	defer w.setPaused(false)
-	w.awaitBatch()
+	resume := w.pause()
+	defer resume()
 	return do()
 }
 
 // lenderOf returns the way to the backlog of one of an area's logs.
-func (w *worker) lenderOf(a area, _ logKey) lender {
+func (w *worker) lenderOf(a area, key logKey) lender {
 	switch a {
 	case deadArea:
 		return w.withDead
 	case retainedArea:
 		return w.withRetained
-	default:
-		return func(use func(*queue.Backlog) error) error { return use(w.Backlog) }
+	}
+	return func(use func(*queue.Backlog) error) error {
+		for place := range batcher.MainLog {
+			if deferredSuffix(place) != key.deferred {
+				continue
+			}
+			log, err := w.deferredLog(place)
+			if err != nil {
+				return err
+			}
+			return use(log.Backlog)
+		}
+		if key.deferred != "" {
+			return fmt.Errorf("%s has a log, %s, that this release does not know", w.sub.name, key.deferred)
+		}
+		return use(w.Backlog)
 	}
 }
 

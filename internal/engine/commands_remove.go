@@ -7,6 +7,15 @@ import (
 	"github.com/bulkhub/bulkhub/queue"
 )
 
+// Skip makes a dead letter of the first item, which must have failed, and returns it.
+func (s *Subqueue) Skip(ctx context.Context) (queue.Item, error) {
+	r, err := s.call(ctx, command{Op: opSkip})
+	if err != nil {
+		return queue.Item{}, err
+	}
+	return *r.Item, nil
+}
+
 // Pop removes and returns the first item of a subqueue that is not sending.
 func (s *Subqueue) Pop(ctx context.Context) (queue.Item, error) {
 	r, err := s.call(ctx, command{Op: opPop})
@@ -33,10 +42,14 @@ func (w *worker) whileStopped(ctx context.Context, do func() error) error {
 	return w.exclusively(ctx, waitingArea, do)
 }
 
-// eachWaitingBacklog calls use for the backlogs of the waiting items, in the order of areaLogs.
+// eachWaitingBacklog calls use for the backlogs of the waiting items, the deferred ones first.
 func (w *worker) eachWaitingBacklog(use func(*queue.Backlog) error) error {
-	for _, log := range w.sub.areaLogs() {
-		if err := w.lenderOf(waitingArea, log.key)(use); err != nil {
+	backlogs, err := w.backlogs()
+	if err != nil {
+		return err
+	}
+	for _, backlog := range backlogs {
+		if err := use(backlog); err != nil {
 			return err
 		}
 	}

@@ -154,7 +154,7 @@ func (e *Engine) keepHeadroom(ctx context.Context, queues []*Queue) (released bo
 		if space == nil {
 			continue
 		}
-		lacking := min(space.Total/8, mostHeadroom) - space.Free - freed[space.Name]
+		lacking := shortfall(space) - freed[space.Name]
 		before := q.retainedSize()
 		if lacking > 0 && q.ReleaseRetained(ctx, lacking) {
 			freed[space.Name] += max(0, before-q.retainedSize())
@@ -162,6 +162,15 @@ func (e *Engine) keepHeadroom(ctx context.Context, queues []*Queue) (released bo
 		}
 	}
 	return released
+}
+
+// shortfall is how many bytes should be freed in a place, or 0 or less for none.
+func shortfall(space *queue.Space) int64 {
+	headroom := min(space.Total/8, mostHeadroom)
+	if space.Low { // Free can look ample, while writes that are under way need the room.
+		return max(headroom-space.Free, headroom/2)
+	}
+	return headroom - space.Free
 }
 
 func (q *Queue) retainedSize() int64 {

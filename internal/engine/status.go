@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -40,13 +41,42 @@ func (s *Subqueue) Status(ctx context.Context) (ctl.Subqueue, error) {
 	return r.Status, err
 }
 
+// fullStatus adds to what the loop knows.
+func (w *worker) fullStatus() ctl.Subqueue {
+	s := w.status()
+	s.ItemsDiverted = w.loop.Status().ItemsDiverted
+	if w.firstOnNode() == w {
+		s.Dropped = w.queue.count.dropped.Load()
+	}
+	storage, d := w.queue.settings()
+	batching := d != nil && w.sub.index < storage.Concurrency && s.State == ctl.Running && !s.OneByOne
+	if batching && s.Activity == ctl.Idle && s.Deferred == 0 && s.Items > 0 && s.Items < d.policy.Least.Items {
+		s.WaitsFor = d.policy.Least.Items
+	}
+	return s
+}
+
+// Attempts returns the last requests of all the subqueues, the oldest first.
+func (q *Queue) Attempts(ctx context.Context) ([]ctl.Attempt, error) {
+	all := []ctl.Attempt{}
+	for _, sub := range q.Subqueues() {
+		r, err := sub.call(ctx, command{Op: opAttempts})
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, r.Attempts...)
+	}
+	slices.SortStableFunc(all, func(a, b ctl.Attempt) int { return a.Time.Compare(b.Time) })
+	return all[max(0, len(all)-keptAttempts):], nil
+}
+
 // Status asks each subqueue's worker. One that does not answer has the state Unknown, and shows why as its error.
 func (q *Queue) Status(ctx context.Context) (ctl.Queue, error) {
 	return q.status(ctx, queue.Spaces(q.engine.Backend))
 }
 
 func (q *Queue) status(ctx context.Context, spaces []queue.Space) (ctl.Queue, error) {
-	status := ctl.Queue{ID: q.id, Counters: q.Counters()}
+	status := ctl.Queue{ID: q.id, Counters: q.Counters(), Nodes: q.nodes()}
 	if err := q.addStored(&status); err != nil {
 		return ctl.Queue{}, err
 	}

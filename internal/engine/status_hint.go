@@ -34,7 +34,7 @@ func hintFor(q *ctl.Queue, s *ctl.Subqueue) string {
 	case s.HeadFailures >= failuresBeforeSkip:
 		return fmt.Sprintf("its first item keeps failing; `hubctl head %s` shows it, "+
 			"and `hubctl skip %[1]s` makes it a dead letter", s.Name)
-	case s.Error != "" && s.LastError != nil:
+	case s.Error != "" && s.LastError != nil && s.Items > s.Deferred:
 		return failureHint(q.ID, s)
 	case s.Deferred > 0:
 		return fmt.Sprintf("deferred items are retried apart from the rest; mend the cause, "+

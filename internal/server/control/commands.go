@@ -10,6 +10,7 @@ import (
 	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/internal/selection"
 	"github.com/bulkhub/bulkhub/internal/server"
+	"github.com/bulkhub/bulkhub/internal/server/auth"
 )
 
 // selector picks items in a queue or a subqueue.
@@ -43,7 +44,11 @@ func list[T any](pick selector[T]) handler[T] {
 		if query.Has("after") {
 			next = selected.After
 		}
-		return streamItems(w, query, selected.Items(r.Context(), query.Get("after")), next)
+		items := selected.Items(r.Context(), query.Get("after"))
+		if auth.FromDashboard(r) {
+			items = allMasked(items)
+		}
+		return streamItems(w, query, items, next)
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/base/redact"
 	"github.com/bulkhub/bulkhub/queue"
 )
 
@@ -29,6 +30,27 @@ func streamItems(w http.ResponseWriter, query url.Values, items iter.Seq2[queue.
 	}
 	appendJSON := func(dst []byte, it *queue.Item) []byte { return appendPreview(dst, it, preview) }
 	return streamPage(w, items, limit, appendJSON, next)
+}
+
+// masked hides the credentials in a relayed request's headers and query, which a dashboard session may not see.
+func masked(it queue.Item) queue.Item {
+	if it.Meta == nil || len(it.Meta.Header) == 0 && it.Meta.Query == "" {
+		return it
+	}
+	it.Meta = it.Meta.Clone()
+	it.Meta.Header = redact.Header(it.Meta.Header)
+	it.Meta.Query = redact.URL("?" + it.Meta.Query)[1:]
+	return it
+}
+
+func allMasked(items iter.Seq2[queue.Item, error]) iter.Seq2[queue.Item, error] {
+	return func(yield func(queue.Item, error) bool) {
+		for it, err := range items {
+			if !yield(masked(it), err) {
+				return
+			}
+		}
+	}
 }
 
 // positive returns a parameter that is a number, or 0 if there is none.

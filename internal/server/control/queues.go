@@ -8,6 +8,8 @@ import (
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/internal/server"
+	"github.com/bulkhub/bulkhub/internal/server/auth"
+	"github.com/bulkhub/bulkhub/queue"
 )
 
 func (d Daemon) status(w http.ResponseWriter, _ *http.Request) error {
@@ -61,14 +63,25 @@ func order(give func(*engine.Subqueue, context.Context) error) handler[*engine.S
 	}
 }
 
-func pop(w http.ResponseWriter, r *http.Request, s *engine.Subqueue) error {
-	item, err := s.Pop(r.Context())
-	if err != nil {
-		return err
+func attempts(w http.ResponseWriter, r *http.Request, q *engine.Queue) error {
+	recent, err := q.Attempts(r.Context())
+	return server.Reply(w, recent, err)
+}
+
+// takeFirst serves a command that takes a subqueue's first item out, and answers with that item.
+func takeFirst(take func(*engine.Subqueue, context.Context) (queue.Item, error)) handler[*engine.Subqueue] {
+	return func(w http.ResponseWriter, r *http.Request, s *engine.Subqueue) error {
+		item, err := take(s, r.Context())
+		if err != nil {
+			return err
+		}
+		if auth.FromDashboard(r) {
+			item = masked(item)
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = w.Write(appendItem(nil, &item)) // The caller has gone.
+		return nil
 	}
-	w.Header().Set("Content-Type", "application/json")
-	_, _ = w.Write(appendItem(nil, &item)) // The caller has gone.
-	return nil
 }
 
 func clearItems(w http.ResponseWriter, r *http.Request, s *engine.Subqueue) error {

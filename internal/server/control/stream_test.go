@@ -118,3 +118,27 @@ func BenchmarkStream(b *testing.B) {
 		b.Fatalf("got %d of %d items: %v", n, b.N, err)
 	}
 }
+
+func TestMaskingHidesARelayedRequestsCredentials(t *testing.T) {
+	meta := &queue.Meta{Query: "token=hunter2", Header: http.Header{"Authorization": {"hunter2"}, "Accept": {"a/b"}}}
+	line := string(appendItem(nil, new(masked(queue.Item{Meta: meta}))))
+	if strings.Contains(line, "hunter2") || !strings.Contains(line, "a/b") || meta.Query != "token=hunter2" {
+		t.Fatalf("%+v is shown as %s", meta, line)
+	}
+}
+
+func FuzzImportReadsWhatExportWrites(f *testing.F) {
+	f.Add([]byte(`{"kind":"action","body":"{\"index\":{}}\n{\"a\":\n1}"}`))
+	f.Add([]byte(`{"kind":"json","body":{"a":1},"tags":["t"],"headers":{"a":["b"]}} {"kind":"raw","body":""}`))
+	accept := func(queue.Item) error { return nil }
+	f.Fuzz(func(t *testing.T, text []byte) {
+		items, _ := importFile{text: text}.items(accept)
+		for _, it := range items {
+			line := appendItem(nil, &it)
+			again, err := importFile{text: line}.items(accept)
+			if err != nil || len(again) != 1 || !bytes.Equal(appendItem(nil, &again[0]), line) {
+				t.Fatalf("%s came back as %+v: %v", line, again, err)
+			}
+		}
+	})
+}
