@@ -132,6 +132,11 @@ func (w *actionWriter) open(a *indexing.Action) []byte {
 }
 
 func appendQuoted(dst, text []byte) []byte {
+	if plainLength(text) == len(text) {
+		dst = append(dst, '"')
+		dst = append(dst, text...)
+		return append(dst, '"')
+	}
 	dst, _ = jsontext.AppendQuote(dst, text) // Bytes that are not UTF-8 become U+FFFD.
 	return dst
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"net/http"
 	"regexp"
+	"unicode/utf8"
 )
 
 var successOpening = regexp.MustCompile(`^\{("took":(0|[1-9]\d*),)?"errors":false,("took":(0|[1-9]\d*),)?"items":\[`)
@@ -45,11 +46,7 @@ func leadingSuccess(text []byte) (length, status int) {
 		return 0, 0
 	}
 	if skip(&rest, `"_id":"`) {
-		end := 0
-		for end < len(rest) && plainInString[rest[end]] {
-			end++
-		}
-		rest = rest[end:]
+		rest = rest[plainLength(rest):]
 		if !skip(&rest, `",`) {
 			return 0, 0
 		}
@@ -72,10 +69,20 @@ func skip(text *[]byte, prefix string) bool {
 	return true
 }
 
-// plainInString holds the bytes that stand for themselves in a JSON string.
+// plainLength returns how many of the first bytes need no escape or check in a JSON string.
+func plainLength(text []byte) int {
+	for i, c := range text {
+		if !plainInString[c] {
+			return i
+		}
+	}
+	return len(text)
+}
+
+// plainInString holds the ASCII characters that stand for themselves in a JSON string.
 var plainInString = func() (table [256]bool) {
 	for c := range table {
-		table[c] = c >= ' ' && c != '"' && c != '\\'
+		table[c] = c >= ' ' && c < utf8.RuneSelf && c != '"' && c != '\\'
 	}
 	return table
 }()

@@ -86,6 +86,7 @@ type Resolver struct {
 	action Action
 	line   Line // the last action line
 	noLine Line
+	times  indexname.TimeReader
 	hour   indexname.Hour
 	name   []byte // the last name that the template gave
 }
@@ -211,10 +212,10 @@ func updatedDocument(source []byte) []byte {
 	return nil
 }
 
-// timeOf returns a document's time in Unix seconds.
+// timeOf returns a time in the document's hour, in Unix seconds.
 func (r *Resolver) timeOf(document []byte, arrival int64) int64 {
 	if !r.rules.timeField.IsZero() {
-		if seconds, ok := indexname.ParseTime(r.rules.timeField.Get(document)); ok {
+		if seconds, ok := r.times.Hour(r.rules.timeField.Get(document)); ok {
 			return seconds
 		}
 	}

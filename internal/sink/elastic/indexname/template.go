@@ -3,6 +3,7 @@
 package indexname
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"strings"
@@ -146,8 +147,7 @@ type Hour struct {
 
 // Set moves h to the hour of a Unix time, and reports whether that is another hour.
 func (h *Hour) Set(seconds int64) bool {
-	const length = int64(time.Hour / time.Second)
-	if h.digits != nil && seconds >= h.start && seconds < h.start+length {
+	if h.digits != nil && seconds >= h.start && seconds < h.start+secondsPerHour {
 		return false
 	}
 	start := time.Unix(seconds, 0).UTC().Truncate(time.Hour)
@@ -215,15 +215,11 @@ func scalarText(value field.Value) []byte {
 }
 
 func appendLegal(dst, text []byte) []byte {
-	for len(text) > 0 {
-		if text[0] < utf8.RuneSelf {
-			dst = append(dst, legalASCII[text[0]])
-			text = text[1:]
-			continue
+	for i, c := range text {
+		if c >= utf8.RuneSelf {
+			return append(dst, bytes.Map(legal, text[i:])...)
 		}
-		r, size := utf8.DecodeRune(text)
-		dst = utf8.AppendRune(dst, legal(r))
-		text = text[size:]
+		dst = append(dst, legalASCII[c])
 	}
 	return dst
 }

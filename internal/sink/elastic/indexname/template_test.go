@@ -98,3 +98,19 @@ func FuzzName(f *testing.F) {
 		}
 	})
 }
+
+// FuzzTimeReader checks that an event's hour never depends on the event before it.
+// Otherwise a retry could go to another index.
+func FuzzTimeReader(f *testing.F) {
+	for _, rest := range []string{`:59:59.1Z"`, `:60:00Z"`, `:00:00.Z"`, `:00:00+01:00"`, `:0a:00Z"`} {
+		f.Add(`"2027-01-02T10:30:00Z"`, `"2027-01-02T10`+rest)
+	}
+	f.Fuzz(func(t *testing.T, before, text string) {
+		var used, fresh TimeReader
+		used.Hour(field.Value(before))
+		got, gotOK := used.Hour(field.Value(text))
+		if want, ok := fresh.Hour(field.Value(text)); ok != gotOK || ok && got != want {
+			t.Fatalf("got %v, %v; want %v, %v", got, gotOK, want, ok)
+		}
+	})
+}

@@ -14,6 +14,53 @@ var timeLayouts = []string{
 	"2006-01-02 15:04:05Z0700", "2006-01-02 15:04:05 Z0700", time.DateOnly,
 }
 
+// TimeReader reads the times of events that mostly fall in the same hour. The zero value is ready to use.
+type TimeReader struct {
+	known   [len(`"2006-01-02T15`)]byte // how the last time that was parsed starts
+	seconds int64                       // the start of its hour
+}
+
+// Hour returns the start of the hour of what ParseTime returns.
+func (r *TimeReader) Hour(value field.Value) (seconds int64, ok bool) {
+	usual := value.Kind() == field.String && len(value) > len(r.known) && isRestInUTC(value[len(r.known):])
+	if usual && string(value[:len(r.known)]) == string(r.known[:]) {
+		return r.seconds, true
+	}
+	seconds, ok = ParseTime(value)
+	seconds -= seconds % secondsPerHour
+	if ok && usual {
+		copy(r.known[:], value)
+		r.seconds = seconds
+	}
+	return seconds, ok
+}
+
+const secondsPerHour = int64(time.Hour / time.Second)
+
+// isRestInUTC reports whether text is what follows the hour in a JSON string such as "2027-01-02T10:30:00.123Z".
+func isRestInUTC(text []byte) bool {
+	const shortest, longest = len(`:04:05Z"`), len(`:04:05.999999999Z"`)
+	if len(text) < shortest || len(text) > longest || string(text[len(text)-2:]) != `Z"` {
+		return false
+	}
+	if !isSixtieths(text[0:3]) || !isSixtieths(text[3:6]) {
+		return false
+	}
+	fraction := text[6 : len(text)-2]
+	return len(fraction) == 0 || len(fraction) > 1 && fraction[0] == '.' && isDigits(fraction[1:])
+}
+
+func isSixtieths(text []byte) bool { return text[0] == ':' && text[1] <= '5' && isDigits(text[1:]) }
+
+func isDigits(text []byte) bool {
+	for _, c := range text {
+		if c < '0' || c > '9' {
+			return false
+		}
+	}
+	return true
+}
+
 // ParseTime reads a field as a time, in Unix seconds. It reports false for anything but a time with a year of
 // four digits.
 func ParseTime(value field.Value) (seconds int64, ok bool) {
