@@ -558,20 +558,107 @@ paths:
       responses:
         "200": {description: The status., content: {application/json: {schema: {$ref: "#/components/schemas/Queue"}}}}
         default: *error
+  /api/status:
+    get:
+      tags: [Queues]
+      operationId: getDaemonStatus
+      summary: Show this node's disks, refusals and warnings
+      responses:
+        "200": {description: The status., content: {application/json: {schema: {$ref: "#/components/schemas/Daemon"}}}}
+        default: *error
   /api/queues/{name}/items:
     parameters: *queue
     get:
       tags: [Queues]
       operationId: exportQueue
-      summary: Stream what waits in a queue
+      summary: Stream the selected items that wait in a queue, or that it has retained
       parameters:
+        - &byId {name: id, in: query, description: Only these., schema: *strings}
+        - &byWhere {name: where, in: query, description: A condition on the event's fields., schema: {type: string, minLength: 1}}
+        - &byMatch {name: match, in: query, description: "Text in the body, or in a dead letter's reason.", schema: {type: string, minLength: 1}}
+        - &bySince {name: since, in: query, description: "Arrived at or after this: RFC 3339, a date in UTC, or an age such as 2h.", schema: {type: string}}
+        - &byUntil {name: until, in: query, description: Arrived before this., schema: {type: string}}
+        - &byDelivered {name: delivered, in: query, description: Retained items in place of waiting ones., schema: {type: boolean}}
+        - &byBound {name: bound, in: query, description: From an earlier count. Leaves out what was stored after it., schema: {type: string}}
         - &limit {name: limit, in: query, description: "Without it, all.", schema: {type: integer, minimum: 1}}
+        - &pageAfter
+          name: after
+          in: query
+          description: Empty for the first page, and then the `next` of the page before. Without it, the StreamEnd has no `next`.
+          allowEmptyValue: true
+          schema: {type: string}
+        - &itemPreview {name: preview, in: query, description: Cuts each body to this many bytes., schema: {type: integer, minimum: 1}}
       responses: &stream
         "200":
           description: One Item a line, then a StreamEnd. A stream without that last line was cut short.
           content:
             application/x-ndjson:
               schema: {oneOf: [$ref: "#/components/schemas/Item", $ref: "#/components/schemas/StreamEnd"]}
+        default: *error
+  /api/queues/{name}/count:
+    parameters: *queue
+    get:
+      tags: [Queues]
+      operationId: countItems
+      summary: Count the selected waiting or retained items
+      parameters:
+        - *byId
+        - *byWhere
+        - *byMatch
+        - *bySince
+        - *byUntil
+        - *byDelivered
+        - *byBound
+        - &withProgress {name: progress, in: query, description: Answer with a stream of progress., schema: {type: boolean}}
+      responses: &result
+        "200":
+          description: The result. With progress, a Result a line, of which the last is final, and then a StreamEnd.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Result"}}
+            application/x-ndjson:
+              schema: {anyOf: [$ref: "#/components/schemas/Result", $ref: "#/components/schemas/StreamEnd"]}
+        default: *error
+  /api/queues/{name}/remove:
+    parameters: *queue
+    post:
+      tags: [Queues]
+      operationId: removeItems
+      summary: Remove the selected waiting or retained items from a queue, which may be running
+      parameters: [*withProgress]
+      requestBody: &selected {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Selection"}}}}
+      responses: *result
+  /api/queues/{name}/resend:
+    parameters: *queue
+    post:
+      tags: [Queues]
+      operationId: resendItems
+      summary: Queue the selected retained items again, each id once
+      parameters: [*withProgress]
+      requestBody: &transfer {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/MoveRequest"}}}}
+      responses: *result
+  /api/queues/{name}/import:
+    parameters: *queue
+    post:
+      tags: [Queues]
+      operationId: importItems
+      summary: Store exported items with their ids and arrival times
+      parameters:
+        - {name: dry_run, in: query, description: Only check and count the records., schema: {type: boolean}}
+        - {name: file, in: query, description: The name to use in the message about a bad record., schema: {type: string}}
+        - {name: line, in: query, description: The number of the body's first line in that file., schema: {type: integer, minimum: 1}}
+      requestBody:
+        required: true
+        description: Items, one after another, of at most 256 MiB in all. If one is bad, none is stored.
+        content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/Item"}}}
+      responses: *count
+  /api/queues/{name}/attempts:
+    parameters: *queue
+    get:
+      tags: [Queues]
+      operationId: listAttempts
+      summary: List a queue's last 50 requests, the oldest first
+      responses:
+        "200": {description: The requests., content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Attempt"}}}}}
         default: *error
   /api/queues/{name}/drain:
     parameters: *queue
@@ -587,30 +674,69 @@ paths:
     post:
       tags: [Queues]
       operationId: moveQueue
-      summary: Move what waits into another queue
-      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/MoveRequest"}}}}
-      responses: *count
+      summary: Move the selected waiting items, or all, into another queue
+      parameters: [*withProgress]
+      requestBody: *transfer
+      responses: *result
   /api/queues/{name}/dead:
     parameters: *queue
     get:
       tags: [Queues]
       operationId: listDeadLetters
-      summary: Stream dead letters, oldest first
+      summary: Stream the selected dead letters, oldest first
       parameters:
-        - {name: id, in: query, description: Only these., schema: *strings}
+        - *byId
+        - *byWhere
+        - *byMatch
+        - *bySince
+        - *byUntil
+        - &byCause {name: cause, in: query, description: The id of one group of the summary., schema: {type: string}}
+        - *byBound
         - *limit
+        - *pageAfter
+        - *itemPreview
       responses: *stream
+  /api/queues/{name}/dead/count:
+    parameters: *queue
+    get:
+      tags: [Queues]
+      operationId: countDeadLetters
+      summary: Count the selected dead letters
+      parameters: &deadTally [*byId, *byWhere, *byMatch, *bySince, *byUntil, *byCause, *byBound, *withProgress]
+      responses: *result
+  /api/queues/{name}/dead/summary:
+    parameters: *queue
+    get:
+      tags: [Queues]
+      operationId: summarizeDeadLetters
+      summary: Group the selected dead letters by cause
+      parameters: *deadTally
+      responses:
+        "200":
+          description: The summary. With progress, a Result a line, then the Summary, and then a StreamEnd.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Summary"}}
+            application/x-ndjson:
+              schema: {anyOf: [$ref: "#/components/schemas/Summary", $ref: "#/components/schemas/StreamEnd"]}
+        default: *error
   /api/queues/{name}/dead/replay:
     parameters: *queue
     post:
       tags: [Queues]
       operationId: replayDeadLetters
-      summary: Put dead letters back in their queue
-      requestBody: &letters {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Selection"}}}}
-      responses: *count
+      summary: Put the selected dead letters back in their queue
+      parameters: [*withProgress]
+      requestBody: *selected
+      responses: *result
   /api/queues/{name}/dead/purge:
     parameters: *queue
-    post: {tags: [Queues], operationId: purgeDeadLetters, summary: Delete dead letters, requestBody: *letters, responses: *count}
+    post:
+      tags: [Queues]
+      operationId: purgeDeadLetters
+      summary: Delete the selected dead letters
+      parameters: [*withProgress]
+      requestBody: *selected
+      responses: *result
   /api/subqueues/{name}:
     parameters: &subqueue [$ref: "#/components/parameters/Subqueue"]
     get:
@@ -622,7 +748,8 @@ paths:
         default: *error
   /api/subqueues/{name}/items:
     parameters: *subqueue
-    get: {tags: [Queues], operationId: headSubqueue, summary: Stream a subqueue's first items, parameters: [*limit], responses: *stream}
+    get: {tags: [Queues], operationId: headSubqueue, summary: Stream a subqueue's first items, responses: *stream,
+      parameters: [*byId, *byWhere, *byMatch, *bySince, *byUntil, *limit, *pageAfter, *itemPreview]}
   /api/subqueues/{name}/stop:
     parameters: *subqueue
     post:
@@ -644,6 +771,15 @@ paths:
       tags: [Queues]
       operationId: popSubqueue
       summary: Remove the first item of a stopped subqueue
+      responses:
+        "200": {description: The item., content: {application/json: {schema: {$ref: "#/components/schemas/Item"}}}}
+        default: *error
+  /api/subqueues/{name}/skip:
+    parameters: *subqueue
+    post:
+      tags: [Queues]
+      operationId: skipItem
+      summary: Make a dead letter of the first item, which must have failed
       responses:
         "200": {description: The item., content: {application/json: {schema: {$ref: "#/components/schemas/Item"}}}}
         default: *error
@@ -796,7 +932,56 @@ components:
         max_size: *int64
         counters: {$ref: "#/components/schemas/Counters"}
         warning: {type: string}
+        unknown: {type: boolean, description: "Storage could not be asked, so the figures mean nothing."}
+        retain_seconds: {type: number}
+        retained: *int64
+        retained_bytes: *int64
+        nodes: &nodes {type: array, items: {$ref: "#/components/schemas/Node"}}
+        refusals: {$ref: "#/components/schemas/Refusals"}
+        disk: {$ref: "#/components/schemas/Disk"}
         subqueues: {type: array, items: {$ref: "#/components/schemas/Subqueue"}}
+    Daemon:
+      type: object
+      properties:
+        node: {type: string, description: Its name in a cluster.}
+        disks: {type: array, items: {$ref: "#/components/schemas/Disk"}}
+        refusals: {$ref: "#/components/schemas/Refusals"}
+        warnings: *strings
+    Disk:
+      type: object
+      description: A file system or, in a cluster, the stream. Both sizes are 0 if they are not known.
+      properties:
+        path: {type: string}
+        free_bytes: *int64
+        total_bytes: *int64
+        error: {type: string, description: Why it takes no events now.}
+    Refusals:
+      type: object
+      description: Publishers' requests that this node has refused since it started.
+      properties:
+        count: *int64
+        by_code: {type: object, additionalProperties: *int64}
+        last: {$ref: "#/components/schemas/Refusal"}
+    Refusal: {type: object, properties: {time: *time, client: {type: string}, code: {type: string}, message: {type: string}}}
+    Node:
+      type: object
+      description: One address of a destination that has several.
+      properties:
+        url: {type: string, description: With secrets masked.}
+        state: {type: string, enum: [up, resting]}
+        state_seconds: {type: number, description: How long it has left to rest.}
+        error: {type: string}
+    Attempt:
+      type: object
+      properties:
+        time: *time
+        subqueue: {type: string}
+        url: {type: string, description: With secrets masked.}
+        status: {type: integer, description: 0 if there was no reply.}
+        duration_seconds: {type: number}
+        items: {type: integer}
+        first_id: {type: string}
+        error: {type: string}
     Counters:
       type: object
       description: Items since this node opened the queue.
@@ -808,12 +993,14 @@ components:
         removed: *int64
         dropped: *int64
         damaged: *int64
+        filtered: *int64
+        condition_errors: *int64
     Subqueue:
       type: object
       properties:
         name: {type: string}
         node: {type: string, description: The node of a cluster that delivers it.}
-        state: {type: string, enum: [running, stopping, stopped, orphaned]}
+        state: {type: string, enum: [running, stopping, stopped, orphaned, unknown]}
         one_by_one: {type: boolean}
         status: {type: string, enum: [idle, sending, retrying]}
         status_seconds: {type: number, description: "How long it has been sending, or how long until it retries."}
@@ -825,16 +1012,33 @@ components:
         items: *int64
         bytes: *int64
         oldest: *time
+        deferred: {type: integer, format: int64, description: The part of items that is retried apart from the rest.}
+        deferred_error: {type: string}
+        head_failures: {type: integer, description: How often the first item has failed on its own account.}
+        waits_for_min_items: {type: integer, description: "min_items, while fewer items than that wait."}
+        stop_reason: {type: string, description: Set if the daemon stopped it by itself.}
+        hint: {type: string, description: What to do about a subqueue that is stuck.}
     SubqueueDetail:
       allOf:
         - $ref: "#/components/schemas/Subqueue"
-        - {type: object, properties: {queue: {type: string}, dead: *int64, warning: {type: string}, subqueues: *strings}}
+        - type: object
+          description: What it shares with its whole queue.
+          properties:
+            queue: {type: string}
+            dead: *int64
+            warning: {type: string}
+            refused: *int64
+            filtered: *int64
+            retained: *int64
+            nodes: *nodes
+            disk: {$ref: "#/components/schemas/Disk"}
+            subqueues: *strings
     Failure:
       type: object
       properties: {time: *time, status: {type: integer, description: 0 if there was no reply.}, reason: {type: string}}
     Item:
       type: object
-      description: A waiting event, or a dead letter, which also has status, reason and arrived.
+      description: A waiting event; a retained one, which also has delivered; or a dead letter, which also has status, reason and arrived.
       required: [id, time, kind]
       properties:
         id: {type: string}
@@ -843,15 +1047,67 @@ components:
         reason: {type: string}
         arrived: *time
         kind: {type: string, enum: [raw, json, action]}
+        delivered: *time
+        type: {type: string}
+        tags: *strings
+        hops: {type: integer, description: The number of handlers that the event came through.}
+        fanout: {type: integer, description: How far those handlers multiplied it.}
+        method: {type: string, description: "Of a request that is relayed, as are path, query and headers."}
+        path: {type: string}
+        query: {type: string}
+        headers: {type: object, additionalProperties: *strings}
+        sender: {type: string}
+        verified: {type: boolean, description: The request's signature was checked when it arrived.}
+        topic: {type: string, description: Of a WebSub update.}
+        size: {type: integer, description: "The length of the whole body, where a preview has cut it."}
         body: {type: string}
         body_base64: &base64 {type: string, format: byte, description: "In place of a body that is not UTF-8."}
     StreamEnd:
       type: object
       description: With an error, the lines before it are not all.
       required: [end]
-      properties: {end: {type: boolean}, error: {$ref: "#/components/schemas/Error"}}
-    MoveRequest: {type: object, required: [to], properties: {to: {type: string}}}
-    Selection: {type: object, description: Either ids or all., properties: {ids: *strings, all: {type: boolean}}}
+      properties: {end: {type: boolean}, next: {type: string}, error: {$ref: "#/components/schemas/Error"}}
+    Selection:
+      type: object
+      description: An item must meet every term. A command needs ids, a term or all, but for a move. An empty term is refused.
+      properties:
+        ids: *strings
+        all: {type: boolean}
+        where: {type: string, description: A condition on the event's fields.}
+        match: {type: string, description: "Text in the body, or in a dead letter's reason."}
+        since: {type: string, description: "Arrived at or after this: RFC 3339, a date in UTC, or an age such as 2h."}
+        until: {type: string, description: Arrived before this.}
+        delivered: {type: boolean, description: Retained items in place of waiting ones.}
+        cause: {type: string, description: The id of one group of dead letters.}
+        bound: {type: string, description: From an earlier count or dry run. Leaves out what was stored after it.}
+        dry_run: {type: boolean, description: Only count.}
+    MoveRequest:
+      allOf:
+        - $ref: "#/components/schemas/Selection"
+        - {type: object, properties: {to: {type: string, description: A move needs it. A resend without it goes to the queue itself.}}}
+    Result:
+      type: object
+      required: [count]
+      properties:
+        count: *int64
+        examined: {type: integer, format: int64, description: "In a report of progress, with total."}
+        total: *int64
+        condition_errors: {type: integer, format: int64, description: Items left out because the condition failed on them.}
+        bound: {type: string, description: Set by a count and a dry run.}
+        warning: {type: string}
+    Summary:
+      allOf:
+        - $ref: "#/components/schemas/Result"
+        - {type: object, properties: {causes: {type: array, items: {$ref: "#/components/schemas/Cause"}}}}
+    Cause:
+      type: object
+      properties:
+        cause: {type: string}
+        count: *int64
+        status: {type: integer}
+        reason: {type: string, description: "With ids, values and positions taken out."}
+        first: *time
+        last: *time
 
     Registration:
       type: object
