@@ -39,6 +39,7 @@ func (h *Hub) apply(config *schema.Config) error {
 	h.daemon.Bodies.SetLimit(int64(config.MaxRequestSize))
 	h.daemon.PublicBodies.SetLimit(int64(config.MaxRequestSize))
 	plans.commit()
+	h.daemon.Engine.ApplyCaps()
 	h.logNotices(config)
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/bulkhub/bulkhub/ctl"
@@ -75,11 +76,9 @@ func (h *Hub) Listen() (Addresses, error) {
 
 func (h *Hub) openListeners(config *schema.Config) (Addresses, error) {
 	at := Addresses{Socket: config.ControlSocket}
-	socket, err := ctl.Listen(config.ControlSocket)
-	if err != nil {
-		return at, fmt.Errorf("control_socket: %w", err)
+	if err := h.listenOnSocket(config.ControlSocket); err != nil {
+		return at, err
 	}
-	h.addServer(socket, socketHandler)
 
 	networkListeners := 1
 	if config.PublicListen != "" {
@@ -94,6 +93,21 @@ func (h *Hub) openListeners(config *schema.Config) (Addresses, error) {
 		at.PublicURL, err = h.listen("public_listen", config.PublicListen, capacity, publicHandler)
 	}
 	return at, err
+}
+
+// listenOnSocket does without the socket if the disk has no room for it, since delivering is what makes room.
+func (h *Hub) listenOnSocket(path string) error {
+	socket, err := ctl.Listen(path)
+	switch {
+	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+		h.opts.Logger.Error("there is no control socket, because the disk has no inode or block for it; "+
+			"use `hubctl --url` with the admin token, and restart hubd once there is room", "error", err)
+	case err != nil:
+		return fmt.Errorf("control_socket: %w", err)
+	default:
+		h.addServer(socket, socketHandler)
+	}
+	return nil
 }
 
 // listen opens the address that a key of the configuration names, and returns a URL for it.

@@ -3,6 +3,7 @@ package redact
 
 import (
 	"net/http"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,7 +15,12 @@ const Mask = "***"
 // URL masks a URL's password, tokens in its path, its query values and its fragment.
 // A user name with no password is taken for a token. The URL need not be well formed:
 // broken ones are those that end up in error messages.
-func URL(s string) string {
+func URL(s string) string { return maskURL(s, maskQuery) }
+
+// CallbackURL is URL for an address that must be told from similar ones. It masks the query as Query does.
+func CallbackURL(s string) string { return maskURL(s, Query) }
+
+func maskURL(s string, maskQuery func(string) string) string {
 	scheme := schemePrefix.FindString(s)
 	rest := s[len(scheme):]
 	user := ""
@@ -51,6 +57,27 @@ func maskQuery(query string) string {
 	return strings.Join(pairs, "&")
 }
 
+// Query masks only what looks like a credential in a query that hubd has received: a value
+// with a telling name, a value that no person would have spelt, and a lone word.
+func Query(query string) string {
+	pairs := strings.Split(query, "&")
+	for i, pair := range pairs {
+		name, value, hasValue := strings.Cut(pair, "=")
+		plainName, nameErr := url.QueryUnescape(name)
+		plainValue, valueErr := url.QueryUnescape(value)
+		switch {
+		case !hasValue, nameErr != nil, valueErr != nil, looksRandom(plainName), strings.HasPrefix(value, "="):
+			pairs[i] = maskQuery(pair)
+		case Sensitive(plainName), secretParameter.MatchString(plainName), looksRandom(plainValue),
+			urlsIn(plainValue) != plainValue:
+			pairs[i] = name + "=" + Mask
+		}
+	}
+	return strings.Join(pairs, "&")
+}
+
+var secretParameter = regexp.MustCompile(`(?i)^(key|code|hash|pw)$`)
+
 // UUIDs masks every UUID in a text. An endpoint's id that is one is that endpoint's credential.
 func UUIDs(s string) string { return uuid.ReplaceAllString(s, Mask) }
 
@@ -66,16 +93,21 @@ var (
 	hostAndPort = regexp.MustCompile(`^(\[[^\]]*\]|[^:]*)(:\d+)?$`)
 )
 
-// maskToken masks a segment of a path that no person would have spelt. Names
-// such as logs-production-2027.01.02 break into shorter words.
+// maskToken masks a segment of a path that no person would have spelt.
 func maskToken(segment string) string {
-	random := func(word string) bool {
-		return strings.ContainsAny(word, "0123456789") && strings.Trim(word, "0123456789") != ""
-	}
-	if uuid.MatchString(segment) || slices.ContainsFunc(longWord.FindAllString(segment, -1), random) {
+	if looksRandom(segment) {
 		return "/" + Mask
 	}
 	return segment
+}
+
+// looksRandom finds a UUID, or a long word of letters and digits. Names
+// such as logs-production-2027.01.02 break into shorter words.
+func looksRandom(text string) bool {
+	mixed := func(word string) bool {
+		return strings.ContainsAny(word, "0123456789") && strings.Trim(word, "0123456789") != ""
+	}
+	return uuid.MatchString(text) || slices.ContainsFunc(longWord.FindAllString(text, -1), mixed)
 }
 
 // userinfoEnd finds the @ that ends the userinfo in a URL less its scheme, or returns -1.

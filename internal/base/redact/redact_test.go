@@ -101,3 +101,22 @@ func TestJSON(t *testing.T) {
 		}
 	}
 }
+
+func TestQuery(t *testing.T) {
+	for in, want := range map[string]string{
+		"":                            "",
+		"event=push&page=2&empty=":    "event=push&page=2&empty=",
+		"hub.verify_token=x&Key=x":    "hub.verify_token=***&Key=***",
+		"%74oken=x&code=x&sig=x":      "%74oken=***&code=***&sig=***",
+		"t=a1b2c3d4e5f6a7b8c9d0e1":    "t=***",
+		"hunter2&aHVudGVyMg==&a=%zz":  "***&***&a=***",
+		"next=http%3A%2F%2Fu:p@h&a=b": "next=***&a=b",
+	} {
+		if got := Query(in); got != want {
+			t.Errorf("%q became %q, not %q", in, got, want)
+		}
+	}
+	if got := CallbackURL("http://u:p@h/feed?feed=a&token=x"); got != "http://u:***@h/feed?feed=a&token=***" {
+		t.Error(got)
+	}
+}

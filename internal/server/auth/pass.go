@@ -72,6 +72,8 @@ func sessionMay(r *http.Request) bool {
 		return false
 	case r.Method == http.MethodGet:
 		return true
+	case area == "websub":
+		return strings.HasSuffix(path, "/resend")
 	}
 	return area == "queues" || area == "subqueues" || area == "inbox"
 }

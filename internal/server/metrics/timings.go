@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/bulkhub/bulkhub/batcher"
 	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
@@ -68,11 +69,7 @@ func (t *Timings) Delivered(queueID string, items []queue.Item) {
 	}
 	oldest := int64(math.MaxInt64)
 	for i := range items {
-		queued := items[i].Time
-		if meta := items[i].Meta; meta != nil && meta.Queued != 0 {
-			queued = meta.Queued
-		}
-		oldest = min(oldest, queued)
+		oldest = min(oldest, batcher.QueuedAt(&items[i]))
 	}
 	waited := max(time.Since(time.Unix(0, oldest)), 0) // Another node's clock may be ahead.
 	t.of(queueID).deliveries.Observe(waited.Seconds())
