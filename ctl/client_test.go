@@ -32,6 +32,7 @@ func TestConnectionErrorsGiveAdvice(t *testing.T) {
 		s.SetReply(reply)
 		return s.URL
 	}
+	unauthorized := testkit.Reply{Status: 401, Body: `{"code":"unauthorized","message":"no"}`}
 	for advice, target := range map[string]Target{
 		"there is no such socket":  {Socket: filepath.Join(deepDir(t), "missing", "hubd.sock")},
 		"probably killed":          {Socket: stale},
@@ -40,7 +41,7 @@ func TestConnectionErrorsGiveAdvice(t *testing.T) {
 		"302 Found":                {Server: sink(testkit.Reply{Status: 302, Header: http.Header{"Location": {"/login"}}})},
 		"its reply cannot be read": {Server: sink(testkit.Reply{Body: "<html>"})},
 		"broke before":             {Server: sink(testkit.Reply{HangUp: true})},
-		"$HUB_TOKEN":               {Server: sink(testkit.Reply{Status: 401, Body: `{"code":"unauthorized","message":"no"}`})},
+		"$HUB_TOKEN":               {Server: sink(unauthorized)},
 	} {
 		_, err := clientOf(t, target).Queues(t.Context())
 		wantError(t, err, advice)
@@ -48,7 +49,9 @@ func TestConnectionErrorsGiveAdvice(t *testing.T) {
 }
 
 func TestServerURL(t *testing.T) {
-	for _, server := range []string{"hub:7000", "ftp://hub", "http://", "http://u:hunter2@hub", "http://hub?token=hunter2", "http://u:hunter2@[hub"} {
+	for _, server := range []string{
+		"hub:7000", "ftp://hub", "http://", "http://u:hunter2@hub", "http://hub?token=hunter2", "http://u:hunter2@[hub",
+	} {
 		if _, err := New(Target{Server: server}); err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: got the error %v", server, err)
 		}
@@ -61,14 +64,17 @@ func TestServerURL(t *testing.T) {
 			t.Fatal(err)
 		}
 		all := sink.Requests()
-		if r := all[len(all)-1]; r.URL.RequestURI() != "/prefix/api/queues/"+path || r.Header.Get("Authorization") != "Bearer t" {
+		r := all[len(all)-1]
+		if r.URL.RequestURI() != "/prefix/api/queues/"+path || r.Header.Get("Authorization") != "Bearer t" {
 			t.Errorf("%s was asked for as %s with %v", id, r.URL.RequestURI(), r.Header)
 		}
 	}
 }
 
 func TestPrivateAuthority(t *testing.T) {
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "[]") }))
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, "[]")
+	}))
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	server.StartTLS()
 	defer server.Close()
@@ -93,7 +99,8 @@ func exported(t *testing.T, c *Client) (bodies []string, _ error) {
 
 // The replies here are whole as far as HTTP can tell, as they are behind some proxies.
 func TestEveryCutOfAStreamIsAnError(t *testing.T) {
-	const stream = `{"body":"{\"end\":true}"}` + "\n" + `{"body_base64":"/w=="}` + "\n" + `{"body":""}` + "\n" + `{"end":true}` + "\n"
+	const stream = `{"body":"{\"end\":true}"}` + "\n" + `{"body_base64":"/w=="}` + "\n" +
+		`{"body":""}` + "\n" + `{"end":true}` + "\n"
 	want := []string{`{"end":true}`, "\xff", ""}
 	sink := testkit.NewSink(t)
 	c := clientOf(t, Target{Server: sink.URL})

@@ -49,7 +49,8 @@ func listen(path string) (net.Listener, error) {
 	}
 	l := &listener{path: path}
 	// A socket refuses everyone until it listens, so its mode is set in between.
-	if err = os.Chmod(path, 0o600); err == nil {
+	err = os.Chmod(path, 0o600)
+	if err == nil {
 		l.file, err = os.Lstat(path)
 	}
 	if err == nil {
@@ -155,7 +156,8 @@ func aliasByDescriptor(dir string) (alias string, release func(), err error) {
 }
 
 func aliasByLink(dir string) (alias string, release func(), err error) {
-	if dir, err = filepath.Abs(dir); err != nil {
+	dir, err = filepath.Abs(dir)
+	if err != nil {
 		return "", nil, err
 	}
 	// On macOS $TMPDIR alone takes half of an address.

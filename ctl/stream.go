@@ -47,7 +47,9 @@ func (c *Client) stream(ctx context.Context, method, path string, in any, end *S
 	}
 }
 
-func (c *Client) readLines(ctx context.Context, in *bufio.Reader, end *StreamEnd, yield func([]byte, error) bool) error {
+func (c *Client) readLines(
+	ctx context.Context, in *bufio.Reader, end *StreamEnd, yield func([]byte, error) bool,
+) error {
 	var long []byte
 	for {
 		line, err := in.ReadSlice('\n')
@@ -101,9 +103,10 @@ func Decode[T any](lines iter.Seq2[[]byte, error]) iter.Seq2[T, error] {
 }
 
 // page returns the items of a stream, and where the list continues.
-func (c *Client) page(ctx context.Context, path string, which Selection, page Page) (items []Item, next string, _ error) {
+func (c *Client) page(ctx context.Context, path string, which Selection, page Page) ([]Item, string, error) {
 	query := page.addTo(which.Query())
 	query.Set("after", page.After) // Even an empty one asks for Next.
+	var items []Item
 	var end StreamEnd
 	for item, err := range Decode[Item](c.stream(ctx, http.MethodGet, path+"?"+query.Encode(), nil, &end)) {
 		if err != nil {

@@ -89,7 +89,8 @@ func TestHubctlSubqueueCommands(t *testing.T) {
 	if r := o.Ctl("count", "q.2", "--all", "--json"); r.Stdout != `{"count":7}`+"\n" || r.Stderr != "" {
 		t.Fatalf("want 7 and no note, got %+v", r)
 	}
-	o.prints("status q.2", "state: running\nstatus: idle\nrequests-sent: 0\nrequests-failed: 0\nitem-sent: 0\nitems: 3\nbytes: 21\noldest: \\w+s\ndead: 0")
+	o.prints("status q.2", "state: running\nstatus: idle\nrequests-sent: 0\nrequests-failed: 0\nitem-sent: 0\n"+
+		"items: 3\nbytes: 21\noldest: \\w+s\ndead: 0")
 	o.prints("status q --all", "(?s)name: q\n.*items: 4\n.*\n\nname: q.2\n.*items: 3\n.*")
 	o.prints("status q --json", `{"name":"q",.*"items":4,.*}`)
 	o.prints("status", "QUEUE .* DEAD\nq +running +idle +4 .*\nq.2 +running +idle +3 .*\nTOTAL +7 +49 B .*")
@@ -169,7 +170,8 @@ func TestHubctlExportAndMove(t *testing.T) {
 	slices.Sort(events)
 	wantEvents := func(what string, got []string) {
 		t.Helper()
-		if slices.Sort(got); !slices.Equal(got, events) {
+		slices.Sort(got)
+		if !slices.Equal(got, events) {
 			t.Fatalf("%s has %d events that are not the %d published", what, len(got), len(events))
 		}
 	}
@@ -213,12 +215,14 @@ func TestHubctlDeadLetters(t *testing.T) {
 
 	dead := o.items("dead list q")
 	for i, want := range testkit.Events(0, 5) {
-		if d := dead[i]; d.Body() != want || d.Status != 400 || !strings.Contains(d.Reason, "bad field") || d.Time.Before(d.Arrived) {
+		d := dead[i]
+		if d.Body() != want || d.Status != 400 || !strings.Contains(d.Reason, "bad field") || d.Time.Before(d.Arrived) {
 			t.Fatalf("dead letter %d is %+v", i, d)
 		}
 	}
 	o.prints("dead list q -n 1", "ID +TIME +STATUS +REASON +BODY\n"+dead[0].ID+` .* 400 .*bad field +{"n":0}`)
-	o.prints("dead show q "+dead[3].ID, "id: "+dead[3].ID+"\ntime: .*\narrived: .*\nstatus: 400\nreason: .*bad field\nbody:\n"+`{"n":3}`)
+	o.prints("dead show q "+dead[3].ID,
+		"id: "+dead[3].ID+"\ntime: .*\narrived: .*\nstatus: 400\nreason: .*bad field\nbody:\n"+`{"n":3}`)
 
 	o.refuses("dead purge q", "--all")
 	o.refuses("dead purge q --all "+dead[0].ID, "either")
@@ -328,7 +332,9 @@ func TestHubctlUsage(t *testing.T) {
 	if r := testkit.Hubctl(t, "--version"); r.Code != 0 || !regexp.MustCompile(`^hubctl \S+\n$`).MatchString(r.Stdout) {
 		t.Errorf("--version: %+v", r)
 	}
-	for _, command := range strings.Fields("status stop start start-one count head pop clear last-error drain export move dead reload token") {
+	const commands = "status stop start start-one count head skip pop clear last-error " +
+		"drain attempts export import move remove resend dead reload token"
+	for _, command := range strings.Fields(commands) {
 		if r := testkit.Hubctl(t, command, "--help"); r.Code != 0 || !strings.Contains(r.Stdout, "Examples:") {
 			t.Errorf("%s --help: %+v", command, r)
 		}

@@ -23,7 +23,8 @@ cluster: {nats: ["nats://127.0.0.1:1"], credentials_file: gone.creds}
 `)
 	r := testkit.Hubd(t, "check", "--config", file)
 	for _, want := range []string{
-		":1: tls: cannot load", ":5: queues[0].tls_ca_file: ", "text.pem holds no PEM", ":7: subscriptions[0].handler.config.tls_ca_file: ",
+		":1: tls: cannot load", ":5: queues[0].tls_ca_file: ", "text.pem holds no PEM",
+		":7: subscriptions[0].handler.config.tls_ca_file: ",
 		":8: inbox.senders.c.forward.tls_cert_file: ", ":10: cluster.credentials_file: ",
 	} {
 		if r.Code != 1 || !strings.Contains(r.Stderr, want) {
@@ -48,7 +49,8 @@ func TestAScriptThatIsNotUTF8IsRefused(t *testing.T) {
 	t.Parallel()
 	d := testkit.Start(t, "")
 	file := d.WriteFile("my script.js", "function(s, p, data) { publish('caf\xe9', p, data) }")
-	if r := d.Ctl("subscription", "add", "--type", "t", "--script", file); r.Code != 1 || !strings.Contains(r.Stderr, "my script.js is not UTF-8") {
+	r := d.Ctl("subscription", "add", "--type", "t", "--script", file)
+	if r.Code != 1 || !strings.Contains(r.Stderr, "my script.js is not UTF-8") {
 		t.Errorf("%+v", r)
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 func operateOnASmallDisk(t *testing.T, keys string) operated {
 	t.Parallel()
-	disk := newTmpfs(t, "32m")
+	disk := newTmpfs(t, "16m")
 	o := operated{t: t, sink: testkit.NewSink(t)}
 	o.Daemon = testkit.Start(t, o.config(keys), disk.dataDir())
 	return o
@@ -24,7 +24,7 @@ func TestDeadLettersThatFillTheDiskAreAllReplayed(t *testing.T) {
 		events += 1000
 		o.WaitCount("q", 0)
 	}
-	o.prints("status", `(?s).*\ndisk: .* free of 32 MiB; publishers are refused: .*q: it takes up .*`)
+	o.prints("status", `(?s).*\ndisk: .* free of 16 MiB; publishers are refused: .*q: it takes up .*`)
 
 	o.MustCtl("stop", "q")
 	o.prints("dead replay q --all", fmt.Sprintf("Replayed %d dead letters", events))
@@ -36,7 +36,7 @@ func TestDeadLettersThatFillTheDiskAreAllReplayed(t *testing.T) {
 
 func TestRetainedItemsNeverFillTheDisk(t *testing.T) {
 	o := operateOnASmallDisk(t, "id: q, max_items: 5000, retain: 1h")
-	const batches, each = 50, 5000
+	const batches, each = 40, 2500
 	for i := range batches {
 		o.Publish("q", noisyEvents(i*each, each)...)
 		o.MustCtl("drain", "q")

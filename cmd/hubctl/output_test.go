@@ -25,7 +25,9 @@ func shown(terminal bool, show func(*output)) string {
 }
 
 func FuzzNothingControlsTheTerminal(f *testing.F) {
-	for _, seed := range []string{"plain é 日本", "\x1b]0;title\x07", "\u009b2J\x9b", "a\r\nb\rc\td\x7f", "\u202egpj", "\xff\xfe", "\ufffd"} {
+	for _, seed := range []string{
+		"plain é 日本", "\x1b]0;title\x07", "\u009b2J\x9b", "a\r\nb\rc\td\x7f", "\u202egpj", "\xff\xfe", "\ufffd",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -36,7 +38,8 @@ func FuzzNothingControlsTheTerminal(f *testing.F) {
 			o.detail(q.Details()[0], true)
 			o.note("%s", text)
 			o.fail(errors.New(text))
-			_ = errors.Join(o.body(item), o.deadRow(item, true), o.deadLetter(item, true), o.printJSON(item), o.jsonLine([]byte(text)))
+			_ = errors.Join(o.body(item), o.deadRow(item, true), o.deadLetter(item, true),
+				o.printJSON(item), o.jsonLine([]byte(text)))
 		})
 		if !utf8.ValidString(got) || strings.ContainsFunc(got, func(r rune) bool {
 			return r != '\n' && r != '\t' && unicode.In(r, unicode.Cc, unicode.Bidi_Control)
@@ -59,14 +62,19 @@ func FuzzNothingControlsTheTerminal(f *testing.F) {
 
 func TestOverviewOfACluster(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		failing := ctl.Subqueue{State: ctl.Running, Activity: ctl.Retrying, Seconds: 3.2, Error: "503 busy", Items: 2, Bytes: 1024, RequestsFailed: 1}
+		failing := ctl.Subqueue{
+			State: ctl.Running, Activity: ctl.Retrying, Seconds: 3.2, Error: "503 busy",
+			Items: 2, Bytes: 1024, RequestsFailed: 1,
+		}
 		first, second := failing, failing
 		first.Name, first.Node, first.Oldest = "es", "a", time.Now().Add(-time.Minute)
 		second.Name, second.Node, second.Oldest = "es.2", "b", time.Now().Add(-time.Hour)
 		got := shown(false, func(o *output) {
 			o.overview([]ctl.Queue{
 				{ID: "es", Dead: 3, Subqueues: []ctl.Subqueue{first, second}},
-				{ID: "logs", Dead: 1, Warning: "nearly full", Subqueues: []ctl.Subqueue{{Name: "logs", State: ctl.Stopping, Activity: ctl.Sending, Seconds: 1.23, ItemsSent: 7}}},
+				{ID: "logs", Dead: 1, Warning: "nearly full", Subqueues: []ctl.Subqueue{
+					{Name: "logs", State: ctl.Stopping, Activity: ctl.Sending, Seconds: 1.23, ItemsSent: 7},
+				}},
 			}, ctl.Daemon{})
 		})
 		const want = `QUEUE  STATE     STATUS            ITEMS  BYTES    OLDEST  SENT  FAILED  DEAD  NODE
@@ -91,7 +99,8 @@ func TestWatchOutlivesAnErrorAndRedraws(t *testing.T) {
 		frame := 0
 		got := shown(true, func(o *output) {
 			_ = o.watch(ctx, func(o *output) error {
-				if frame++; frame == 2 {
+				frame++
+				if frame == 2 {
 					return errors.New("gone")
 				}
 				o.line("frame %d", frame)

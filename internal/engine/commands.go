@@ -34,6 +34,7 @@ type command struct {
 	Op    op
 	Mode  queue.Mode `json:",omitempty"`
 	Job   *job       `json:",omitempty"`
+	Only  *queue.ID  `json:",omitempty"`
 	Dead  bool       `json:",omitempty"`
 	Bytes uint64     `json:",omitempty"`
 }
@@ -88,8 +89,7 @@ func (w *worker) do(ctx context.Context, c command) (r reply, err error) {
 		r.Status = w.status()
 		r.Count, err = r.Status.Items, w.flush(r.Status, c.Op == opFlushNow)
 	case opSkip:
-		r.Item = new(queue.Item)
-		*r.Item, err = w.skip()
+		r.Item, err = w.skipOnly(c.Only)
 	case opPop:
 		r.Item, err = w.pop(ctx)
 	case opClear:

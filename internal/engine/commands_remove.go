@@ -8,12 +8,28 @@ import (
 )
 
 // Skip makes a dead letter of the first item, which must have failed, and returns it.
-func (s *Subqueue) Skip(ctx context.Context) (queue.Item, error) {
-	r, err := s.call(ctx, command{Op: opSkip})
+// If only is not nil, the first item must have that id.
+func (s *Subqueue) Skip(ctx context.Context, only *queue.ID) (queue.Item, error) {
+	r, err := s.call(ctx, command{Op: opSkip, Only: only})
 	if err != nil {
 		return queue.Item{}, err
 	}
 	return *r.Item, nil
+}
+
+func (w *worker) skipOnly(only *queue.ID) (*queue.Item, error) {
+	// A job holds this for as long as it runs. It may be about to move the same item.
+	if !w.areaMu[waitingArea].TryLock() {
+		return nil, fault.New(fault.Conflict, "another command is taking items out of %s; try again after it", w.sub.name)
+	}
+	defer w.areaMu[waitingArea].Unlock()
+	resume := w.pause()
+	defer resume()
+	if head, err := w.loop.Head(); err == nil && only != nil && head.Item.ID != *only {
+		return nil, fault.New(fault.Conflict, "%s is no longer the first item of %s; look again", only, w.sub.name)
+	}
+	item, err := w.skip()
+	return &item, err
 }
 
 // Pop removes and returns the first item of a subqueue that is not sending.

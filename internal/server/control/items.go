@@ -19,7 +19,9 @@ import (
 )
 
 // streamItems answers with the items, or the first ?limit of them, cut to ?preview bytes. next is as for streamPage.
-func streamItems(w http.ResponseWriter, query url.Values, items iter.Seq2[queue.Item, error], next func() string) error {
+func streamItems(
+	w http.ResponseWriter, query url.Values, items iter.Seq2[queue.Item, error], next func() string,
+) error {
 	limit, err := positive(query, "limit")
 	if err != nil {
 		return err

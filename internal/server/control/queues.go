@@ -7,6 +7,7 @@ import (
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/engine"
+	"github.com/bulkhub/bulkhub/internal/selection"
 	"github.com/bulkhub/bulkhub/internal/server"
 	"github.com/bulkhub/bulkhub/internal/server/auth"
 	"github.com/bulkhub/bulkhub/queue"
@@ -68,20 +69,39 @@ func attempts(w http.ResponseWriter, r *http.Request, q *engine.Queue) error {
 	return server.Reply(w, recent, err)
 }
 
-// takeFirst serves a command that takes a subqueue's first item out, and answers with that item.
-func takeFirst(take func(*engine.Subqueue, context.Context) (queue.Item, error)) handler[*engine.Subqueue] {
-	return func(w http.ResponseWriter, r *http.Request, s *engine.Subqueue) error {
-		item, err := take(s, r.Context())
-		if err != nil {
-			return err
-		}
-		if auth.FromDashboard(r) {
-			item = masked(item)
-		}
-		w.Header().Set("Content-Type", "application/json")
-		_, _ = w.Write(appendItem(nil, &item)) // The caller has gone.
-		return nil
+func pop(w http.ResponseWriter, r *http.Request, s *engine.Subqueue) error {
+	item, err := s.Pop(r.Context())
+	return replyItem(w, r, item, err)
+}
+
+// skip takes ?id, the item that the caller has seen at the head.
+func skip(w http.ResponseWriter, r *http.Request, s *engine.Subqueue) error {
+	query, err := selection.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return err
 	}
+	var only *queue.ID
+	if query.Has("id") {
+		id, err := queue.ParseID(query.Get("id"))
+		if err != nil {
+			return fault.New(fault.Invalid, "%v", err)
+		}
+		only = &id
+	}
+	item, err := s.Skip(r.Context(), only)
+	return replyItem(w, r, item, err)
+}
+
+func replyItem(w http.ResponseWriter, r *http.Request, item queue.Item, err error) error {
+	if err != nil {
+		return err
+	}
+	if auth.FromDashboard(r) {
+		item = masked(item)
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = w.Write(appendItem(nil, &item)) // The caller has gone.
+	return nil
 }
 
 func clearItems(w http.ResponseWriter, r *http.Request, s *engine.Subqueue) error {
