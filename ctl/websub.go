@@ -16,8 +16,10 @@ type WebSub struct {
 	Topics      int    `json:"topics"`
 	Subscribers int    `json:"subscribers"`
 	// Failing counts the subscribers whose last delivery failed.
-	Failing   int `json:"failing"`
-	Verifying int `json:"verifying"`
+	Failing int `json:"failing"`
+	// FailingTopics counts the topics whose last fetch failed.
+	FailingTopics int `json:"failing_topics"`
+	Verifying     int `json:"verifying"`
 	// Fetching counts the topics that were pinged and are yet to be fetched.
 	Fetching int `json:"fetching"`
 	// Waiting counts the deliveries that are yet to be made.
@@ -33,19 +35,23 @@ type Subscriber struct {
 	// Signature is the hash that signs its deliveries, or empty if it has no secret.
 	Signature string    `json:"signature,omitempty"`
 	Created   time.Time `json:"created"`
-	Expires   time.Time `json:"expires"`
+	// Expires is zero if the subscription never ends.
+	Expires time.Time `json:"expires,omitzero"`
 	// Waiting counts the updates that it is yet to get.
 	Waiting int `json:"waiting"`
 	// Error is set if the last delivery failed, and FetchError if the last fetch of its topic did.
 	Error      *Failure `json:"error,omitempty"`
 	FetchError *Failure `json:"fetch_error,omitempty"`
+	// Warning is set if its topic, when it was last fetched, named another hub or another self URL.
+	Warning string `json:"warning,omitempty"`
 }
 
 // SubscriberQuery asks for a page of subscribers. Every field is optional.
 type SubscriberQuery struct {
 	Topic string
-	// Failing leaves out those whose last delivery worked.
-	Failing bool
+	// Failing selects those whose last delivery failed, and TopicFailing those whose topic's last fetch did.
+	// With both, either is enough.
+	Failing, TopicFailing bool
 	// After is the Next of the page before.
 	After string
 	// Limit is 100 by default, and at most MaxSubscriberPage.
@@ -70,7 +76,30 @@ type NewSubscriber struct {
 	// Signature replaces the hub's hash for this subscriber.
 	Signature string `json:"signature,omitempty"`
 	// Expires is the default lease from now if it is zero.
-	Expires time.Time `json:"expires,omitzero"`
+	Expires Expiry `json:"expires,omitzero"`
+}
+
+// Expiry is the end of a subscription. As text it is an RFC 3339 time, or "never".
+type Expiry struct {
+	At    time.Time
+	Never bool
+}
+
+// MarshalText implements encoding.TextMarshaler.
+func (e Expiry) MarshalText() ([]byte, error) {
+	if e.Never {
+		return []byte("never"), nil
+	}
+	return e.At.MarshalText()
+}
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (e *Expiry) UnmarshalText(text []byte) error {
+	*e = Expiry{Never: string(text) == "never"}
+	if e.Never {
+		return nil
+	}
+	return e.At.UnmarshalText(text)
 }
 
 // WebSub returns the hub's summary.
@@ -81,9 +110,8 @@ func (c *Client) WebSub(ctx context.Context) (WebSub, error) {
 // Subscribers returns a page of subscribers.
 func (c *Client) Subscribers(ctx context.Context, q SubscriberQuery) (SubscriberPage, error) {
 	query := url.Values{"topic": {q.Topic}, "after": {q.After}, "failing": {strconv.FormatBool(q.Failing)}}
-	if q.Limit > 0 {
-		query.Set("limit", strconv.Itoa(q.Limit))
-	}
+	query.Set("topic_failing", strconv.FormatBool(q.TopicFailing))
+	setNumber(query, "limit", q.Limit)
 	return call[SubscriberPage](ctx, c, http.MethodGet, "/api/websub/subscribers?"+query.Encode(), nil)
 }
 
@@ -95,6 +123,12 @@ func (c *Client) Subscriber(ctx context.Context, id string) (Subscriber, error) 
 // AddSubscriber adds a subscriber, or replaces the one with the same topic and callback.
 func (c *Client) AddSubscriber(ctx context.Context, s NewSubscriber) (Subscriber, error) {
 	return call[Subscriber](ctx, c, http.MethodPost, "/api/websub/subscribers", s)
+}
+
+// ResendToSubscriber sends a subscriber its topic's latest content again, and returns once it has taken that.
+// If the result has updates Waiting, the latest is among them, and only their back-off was ended.
+func (c *Client) ResendToSubscriber(ctx context.Context, id string) (Subscriber, error) {
+	return call[Subscriber](ctx, c, http.MethodPost, Path("api", "websub", "subscribers", id, "resend"), nil)
 }
 
 // DeleteSubscriber ends a subscription, has the callback told so, and returns what it was.

@@ -21,6 +21,7 @@ type command struct {
 	Show    string               `json:",omitempty"`
 	Add     *subscription        `json:",omitempty"`
 	Delete  string               `json:",omitempty"`
+	Resend  string               `json:",omitempty"`
 }
 
 // call returns the holder's reply to a command.
@@ -33,7 +34,7 @@ func (h *holder) Serve(ctx context.Context, request []byte) ([]byte, error) {
 	return lease.Serve(ctx, request, h.do)
 }
 
-func (h *holder) do(_ context.Context, c command) (reply any, err error) {
+func (h *holder) do(ctx context.Context, c command) (reply any, err error) {
 	h.serving.RLock()
 	defer h.serving.RUnlock()
 	switch {
@@ -56,8 +57,11 @@ func (h *holder) do(_ context.Context, c command) (reply any, err error) {
 		return h.add(c.Add)
 	case c.Delete != "":
 		return h.remove(c.Delete)
+	case c.Resend != "":
+		return h.resend(ctx, c.Resend)
 	}
-	return nil, fault.New(fault.Invalid, "the node that runs the WebSub hub does not know this command; run the same release on every node")
+	return nil, fault.New(fault.Invalid,
+		"the node that runs the WebSub hub does not know this command; run the same release on every node")
 }
 
 func (h *holder) count(topic string) int {
@@ -80,11 +84,15 @@ func (h *holder) summary() ctl.WebSub {
 		if t.state.Pinged {
 			sum.Fetching++
 		}
+		if t.failure != nil {
+			sum.FailingTopics++
+		}
 		for s := range t.subscribers {
 			if s.subscription == nil {
 				continue
 			}
-			if sum.Waiting += len(s.waiting()); s.failure != nil {
+			sum.Waiting += len(s.waiting())
+			if s.failure != nil {
 				sum.Failing++
 			}
 		}
@@ -93,11 +101,22 @@ func (h *holder) summary() ctl.WebSub {
 }
 
 func (h *holder) describe(s *subscriber) ctl.Subscriber {
-	sub := s.subscription
+	sub, settings := s.subscription, h.settings.Load()
 	return ctl.Subscriber{
-		ID: s.id, Topic: redact.URL(sub.Topic), Callback: redact.URL(sub.Callback), Signature: h.settings.Load().signature(sub),
-		Created: sub.Created, Expires: sub.Expires, Waiting: len(s.waiting()), Error: s.failure, FetchError: s.topic.failure,
+		ID: s.id, Topic: redact.URL(sub.Topic), Callback: redact.URL(sub.Callback), Signature: settings.signature(sub),
+		Created: sub.Created, Expires: sub.Expires, Waiting: len(s.waiting()),
+		Error: s.failure, FetchError: s.topic.failure, Warning: s.topic.state.warning(settings.URL),
 	}
+}
+
+func (s *subscriber) matches(q ctl.SubscriberQuery) bool {
+	switch {
+	case s.subscription == nil, s.id <= q.After, q.Topic != "" && s.topic.name != q.Topic:
+		return false
+	case q.Failing || q.TopicFailing:
+		return q.Failing && s.failure != nil || q.TopicFailing && s.topic.failure != nil
+	}
+	return true
 }
 
 func (h *holder) list(q ctl.SubscriberQuery) ctl.SubscriberPage {
@@ -105,10 +124,7 @@ func (h *holder) list(q ctl.SubscriberQuery) ctl.SubscriberPage {
 	defer h.mu.Unlock()
 	page := ctl.SubscriberPage{Subscribers: []ctl.Subscriber{}}
 	for _, shard := range h.subscribers[shardOf(q.After):] {
-		ids := slices.DeleteFunc(slices.Collect(maps.Keys(shard)), func(id string) bool {
-			s := shard[id]
-			return id <= q.After || s.subscription == nil || q.Topic != "" && s.topic.name != q.Topic || q.Failing && s.failure == nil
-		})
+		ids := slices.DeleteFunc(slices.Collect(maps.Keys(shard)), func(id string) bool { return !shard[id].matches(q) })
 		slices.Sort(ids)
 		for _, id := range ids {
 			if len(page.Subscribers) == q.Limit {
@@ -126,7 +142,8 @@ func (h *holder) lookUp(id string) (*subscriber, *subscription, ctl.Subscriber, 
 	defer h.mu.Unlock()
 	s := h.find(id)
 	if s == nil || s.subscription == nil {
-		return nil, nil, ctl.Subscriber{}, fault.New(fault.NotFound, "there is no WebSub subscriber with that id; `hubctl websub list` shows the ids")
+		return nil, nil, ctl.Subscriber{}, fault.New(fault.NotFound,
+			"there is no WebSub subscriber with that id; `hubctl websub list` shows the ids")
 	}
 	return s, s.subscription, h.describe(s), nil
 }
@@ -136,12 +153,12 @@ func (h *holder) add(sub *subscription) (ctl.Subscriber, error) {
 	h.mu.Lock()
 	sub.From = h.log.End().Items
 	s, _ := h.subscriberFor(sub.terms)
-	s.pins++
+	s.changes++
 	h.mu.Unlock()
 	err := h.replace(s, sub, nil)
 	h.mu.Lock()
-	s.pins--
-	h.tidy(s)
+	s.changes--
+	h.forgetIfUnused(s)
 	h.mu.Unlock()
 	if err != nil {
 		return ctl.Subscriber{}, err
@@ -159,7 +176,10 @@ func (h *holder) remove(id string) (ctl.Subscriber, error) {
 	if err != nil {
 		return shown, err
 	}
-	denial := &request{terms: terms{Topic: sub.Topic, Callback: sub.Callback}, Mode: modeDenied, Reason: "the hub's operator ended the subscription"}
+	denial := &request{
+		terms: terms{Topic: sub.Topic, Callback: sub.Callback},
+		Mode:  modeDenied, Reason: "the hub's operator ended the subscription",
+	}
 	if err := h.accept(denial); err != nil {
 		h.logger.Warn("a WebSub subscriber was deleted, but cannot be told so", "subscriber", id, "error", err)
 	}

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/hmac"
-	"crypto/sha1" //nolint:gosec // Older subscribers know no other hash, and HMAC-SHA1 is sound.
+	"crypto/sha1"
 	"crypto/sha256"
 	"crypto/sha512"
 	"encoding/hex"
@@ -20,7 +20,10 @@ import (
 	"github.com/bulkhub/bulkhub/queue"
 )
 
-var hashes = map[string]func() hash.Hash{"sha1": sha1.New, "sha256": sha256.New, "sha384": sha512.New384, "sha512": sha512.New}
+// hashes has SHA-1 because older subscribers know no other, and as an HMAC it is sound.
+var hashes = map[string]func() hash.Hash{
+	"sha1": sha1.New, "sha256": sha256.New, "sha384": sha512.New384, "sha512": sha512.New,
+}
 
 // signature returns the name of the hash that signs for a subscription, or "".
 func (s *settings) signature(sub *subscription) string {
@@ -30,7 +33,7 @@ func (s *settings) signature(sub *subscription) string {
 	return cmp.Or(sub.Signature, s.Signature)
 }
 
-// deliverNext starts on a subscriber's first waiting update, unless it is at one.
+// deliverNext starts on a subscriber's first waiting update, unless a delivery to it is in progress.
 func (h *holder) deliverNext(s *subscriber) {
 	if s.delivery != nil || s.subscription == nil {
 		return
@@ -46,7 +49,8 @@ func (h *holder) deliverNext(s *subscriber) {
 	}
 	outcome := "expired"
 	j.try = func(ctx context.Context) batcher.Result {
-		result, err := h.deliver(ctx, s, u)
+		var result batcher.Result
+		err := h.contents.use(ctx, u, func(it *queue.Item) { result = h.deliver(ctx, s, it) })
 		switch {
 		case errors.Is(err, errLost):
 			outcome = "damaged"
@@ -65,15 +69,24 @@ func (h *holder) deliverNext(s *subscriber) {
 			return
 		}
 		upTo := u.number() + 1
-		for _, old := range s.waiting() { // Trying each once more could take longer than new ones take to come.
-			if outcome != "expired" || time.Since(time.Unix(0, old.time)) < retryFor {
-				break
-			}
-			upTo = old.number() + 1
+		if outcome == "expired" {
+			upTo = max(upTo, s.firstUnexpired())
 		}
 		h.skip(s, upTo, outcome)
 	}
 	s.delivery = h.crew.start(j)
+}
+
+// firstUnexpired returns the number after the waiting updates whose time is up. They
+// expire together, as trying each once more could take longer than new ones take to come.
+func (s *subscriber) firstUnexpired() (number uint64) {
+	for _, u := range s.waiting() {
+		if time.Since(time.Unix(0, u.time)) < retryFor {
+			break
+		}
+		number = u.number() + 1
+	}
+	return number
 }
 
 // skip moves a subscriber on to an update's number, and counts those that it passes under an outcome.
@@ -82,7 +95,8 @@ func (h *holder) skip(s *subscriber, to uint64, outcome string) {
 		return
 	}
 	passed := len(s.waiting()) - len(s.topic.from(to))
-	s.next, h.unsaved[shardOf(s.id)] = to, true
+	s.next = to
+	h.unsaved[shardOf(s.id)] = true
 	h.sweepSoon()
 	if passed == 0 {
 		return
@@ -93,49 +107,60 @@ func (h *holder) skip(s *subscriber, to uint64, outcome string) {
 			h.logger.Warn("WebSub updates expired before a subscriber took them", "subscriber", s.id, "updates", passed)
 		})
 	}
+	h.restartDelivery(s)
+}
+
+// restartDelivery ends the delivery in progress, with its back-off, and starts on the first waiting update.
+func (h *holder) restartDelivery(s *subscriber) {
 	s.delivery.cancel()
 	s.delivery = nil
 	h.deliverNext(s)
 }
 
-// deliver makes one request. An error says why it could not.
-func (h *holder) deliver(ctx context.Context, s *subscriber, u update) (result batcher.Result, err error) {
+// deliver makes one request, and records how it ended.
+func (h *holder) deliver(ctx context.Context, s *subscriber, it *queue.Item) batcher.Result {
 	h.mu.Lock()
 	sub := s.subscription
 	h.mu.Unlock()
-	if sub == nil || time.Now().After(sub.Expires) {
-		return result, errors.New("the lease has ended")
+	if sub == nil || sub.endedBy(time.Now()) {
+		return failure(batcher.Retry, 0, errors.New("the lease has ended"))
 	}
-	settings := h.settings.Load()
-	err = h.contents.use(ctx, u, func(it *queue.Item) {
-		header := http.Header{"Link": {"<" + escape(settings.URL) + `>; rel="hub", <` + escape(sub.Topic) + `>; rel="self"`}}
-		maps.Copy(header, it.Meta.Header)
-		if name := settings.signature(sub); hashes[name] != nil {
-			mac := hmac.New(hashes[name], sub.Secret)
-			mac.Write(it.Data)
-			header.Set("X-Hub-Signature", name+"="+hex.EncodeToString(mac.Sum(nil)))
-		}
-		result = settings.guarded.Do(ctx, httpsink.Request{URL: escape(sub.Callback), Header: header, Body: it.Data, Frozen: true, ID: it.ID.String()})
-	})
-	if err != nil || result.Verdict != batcher.Delivered && ctx.Err() != nil {
-		return result, cmp.Or(err, ctx.Err())
+	result := h.settings.Load().post(ctx, sub, it)
+	failed := result.Verdict != batcher.Delivered
+	if failed && ctx.Err() != nil {
+		return failure(batcher.Retry, 0, ctx.Err())
 	}
-	if result.Verdict != batcher.Delivered {
+	if failed {
 		// Unlike a queue's destination, a subscriber cannot reject content: every failure is retried.
-		result.Verdict, result.Reason = batcher.Retry, redact.New(string(sub.Secret)).Text(result.Reason)
+		result.Verdict = batcher.Retry
+		result.Reason = redact.New(string(sub.Secret)).Text(result.Reason)
 		h.metrics.failures.Inc()
 	}
 	h.mu.Lock()
-	news := s.failure == nil && result.Verdict != batcher.Delivered
+	firstFailure := failed && s.failure == nil
 	s.failure = failureOf(result)
 	h.mu.Unlock()
 	if result.Status == http.StatusGone {
 		h.storeFailed(h.replace(s, nil, sub))
-	} else if news {
+	} else if firstFailure {
 		h.warnDelivery.Do(func() {
 			h.logger.Warn("a WebSub subscriber is failing; its updates are kept and retried",
 				"subscriber", s.id, "host", s.host, "status", result.Status, "reason", result.Reason)
 		})
 	}
-	return result, nil
+	return result
+}
+
+// post sends content to a subscription's callback.
+func (s *settings) post(ctx context.Context, sub *subscription, it *queue.Item) batcher.Result {
+	header := http.Header{"Link": {"<" + escape(s.URL) + `>; rel="hub", <` + escape(sub.Topic) + `>; rel="self"`}}
+	maps.Copy(header, it.Meta.Header)
+	if name := s.signature(sub); hashes[name] != nil {
+		mac := hmac.New(hashes[name], sub.Secret)
+		mac.Write(it.Data)
+		header.Set("X-Hub-Signature", name+"="+hex.EncodeToString(mac.Sum(nil)))
+	}
+	return s.guarded.Do(ctx, httpsink.Request{
+		URL: escape(sub.Callback), Header: header, Body: it.Data, Frozen: true, ID: it.ID.String(),
+	})
 }

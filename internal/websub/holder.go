@@ -20,6 +20,7 @@ type holder struct {
 	*service
 	backlog  *queue.Backlog
 	contents contents
+	latest   *latestPushes
 	crew     crew
 
 	deliveries, redeliveries, fetches, refetches, verifications *gate
@@ -33,6 +34,11 @@ type holder struct {
 	// serving is held for reading by each call, so that none outlasts Close.
 	serving sync.RWMutex
 	closed  bool
+	// closing ends when Close begins, and with it any call that waits for a subscriber or a topic.
+	closing      context.Context
+	beginClosing context.CancelFunc
+	// sweeping is held while updates leave their topics for latest. It is taken before mu.
+	sweeping sync.Mutex
 
 	// mu guards the rest, with every topic and subscriber. No I/O happens under it.
 	mu           sync.Mutex
@@ -74,7 +80,7 @@ type subscriber struct {
 	subscription *subscription // nil unless verified
 	requests     []*request    // in order; the first is being verified
 	verification *job
-	pins         int // changes in progress
+	changes      int // in progress
 
 	next     uint64 // it needs no update numbered below this
 	delivery *job
@@ -84,26 +90,22 @@ type subscriber struct {
 func (s *service) hold() (queue.Holder, error) {
 	h := &holder{
 		service: s, appended: make(chan struct{}, 1), topics: map[string]*topic{}, hostRequests: map[string]int{},
-		deliveries: newGate(deliverPlaces), redeliveries: newGate(redeliverPlaces), verifications: newGate(verifyPlaces),
-		fetches: newGate(fetchPlaces), refetches: newGate(refetchPlaces), fetchBudget: semaphore.NewWeighted(fetchMemory),
+		deliveries: newGate(deliverPlaces), redeliveries: newGate(redeliverPlaces),
+		verifications: newGate(verifyPlaces),
+		fetches:       newGate(fetchPlaces), refetches: newGate(refetchPlaces), fetchBudget: semaphore.NewWeighted(fetchMemory),
 	}
 	h.crew.loops = map[*batcher.Loop]struct{}{}
-	for _, sample := range []*rate.Sometimes{&h.warnDelivery, &h.warnExpiry, &h.warnFetch, &h.warnVerification, &h.warnStore} {
+	samples := []*rate.Sometimes{&h.warnDelivery, &h.warnExpiry, &h.warnFetch, &h.warnVerification, &h.warnStore}
+	for _, sample := range samples {
 		sample.First, sample.Interval = 10, 10*time.Second
 	}
 	for i := range h.subscribers {
 		h.subscribers[i] = map[string]*subscriber{}
 	}
-	err := h.load()
-	if err == nil {
-		h.backlog, err = queue.OpenBacklog(s.log, queue.BacklogEvents{Appended: h.wakeIndex, Damaged: func(lost queue.Mark) {
-			h.metrics.updates.WithLabelValues("damaged").Add(float64(lost.Items))
-			h.logger.Error("WebSub updates were lost to damage on disk; delivery goes on after them", "updates", lost.Items)
-		}})
-	}
-	if err != nil {
+	if err := h.open(); err != nil {
 		return nil, fmt.Errorf("websub: %w", err)
 	}
+	h.closing, h.beginClosing = context.WithCancel(context.Background())
 	h.contents = contents{backlog: h.backlog, budget: semaphore.NewWeighted(deliverMemory), held: map[uint64]*content{}}
 
 	h.mu.Lock()
@@ -121,8 +123,30 @@ func (s *service) hold() (queue.Holder, error) {
 	return h, nil
 }
 
+// open reads what is stored.
+func (h *holder) open() (err error) {
+	if err := h.load(); err != nil {
+		return err
+	}
+	h.latest, err = openLatestPushes(h.latestLog)
+	if err != nil {
+		return err
+	}
+	for name := range h.latest.spans {
+		h.topicNamed(name) // A sweep drops its content if it has no subscriber left.
+	}
+	h.backlog, err = queue.OpenBacklog(h.log, queue.BacklogEvents{Appended: h.wakeIndex, Damaged: h.countDamage})
+	return err
+}
+
+func (h *holder) countDamage(lost queue.Mark) {
+	h.metrics.updates.WithLabelValues("damaged").Add(float64(lost.Items))
+	h.logger.Error("WebSub updates were lost to damage on disk; delivery goes on after them", "updates", lost.Items)
+}
+
 // Close implements queue.Holder.
 func (h *holder) Close() {
+	h.beginClosing()
 	h.holder.CompareAndSwap(h, nil)
 	h.serving.Lock()
 	h.closed = true
@@ -146,17 +170,19 @@ func (h *holder) find(id string) *subscriber { return h.subscribers[shardOf(id)]
 
 func (h *holder) subscriberFor(t terms) (s *subscriber, isNew bool) {
 	id := idOf(t.Topic, t.Callback)
-	if s = h.find(id); s != nil {
+	s = h.find(id)
+	if s != nil {
 		return s, false
 	}
 	s = &subscriber{id: id, host: hostOf(t.Callback), topic: h.topicNamed(canonical(t.Topic)), next: t.From}
-	h.subscribers[shardOf(id)][id], s.topic.subscribers[s] = s, struct{}{}
+	h.subscribers[shardOf(id)][id] = s
+	s.topic.subscribers[s] = struct{}{}
 	return s, true
 }
 
-// tidy forgets a subscriber that nothing is left of.
-func (h *holder) tidy(s *subscriber) {
-	if s.subscription == nil && len(s.requests) == 0 && s.pins == 0 && h.find(s.id) == s {
+// forgetIfUnused drops a subscriber that has no subscription, no request and no change in progress.
+func (h *holder) forgetIfUnused(s *subscriber) {
+	if s.subscription == nil && len(s.requests) == 0 && s.changes == 0 && h.find(s.id) == s {
 		delete(h.subscribers[shardOf(s.id)], s.id)
 		delete(s.topic.subscribers, s)
 		h.sweepSoon()

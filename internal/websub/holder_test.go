@@ -73,20 +73,23 @@ func (r *rig) must(err error) {
 func (r *rig) restart() {
 	r.must(r.feature.Close())
 	r.must(r.feature.start(schema.WebSub{
-		URL: "https://hub.example.org/", Topics: []string{"*"}, MaxSubscriptions: 100, AllowNetworks: []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32")},
+		URL: "https://hub.example.org/", Topics: []string{"*"}, MaxSubscriptions: 100,
+		AllowNetworks: []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32")},
 	}))
 	r.holder = r.feature.running.Load().holder.Load()
 }
 
 func (r *rig) subscribe(topic, path string) string {
-	added, err := r.add(&subscription{terms: terms{Topic: topic, Callback: r.sink.URL + path}, Expires: time.Now().Add(time.Hour)})
+	asked := terms{Topic: topic, Callback: r.sink.URL + path}
+	added, err := r.add(&subscription{terms: asked, Expires: time.Now().Add(time.Hour)})
 	r.must(err)
 	return added.ID
 }
 
-// store appends an update of some age, and waits until the holder knows it.
+// store appends an update of some age, and waits until the holder knows it. It writes disk format 1.
 func (r *rig) store(topic, method, body string, age time.Duration) {
-	item := queue.Item{Time: time.Now().Add(-age).UnixNano(), Meta: &queue.Meta{Tags: []string{topic}, Method: method}, Data: []byte(body)}
+	meta := &queue.Meta{Tags: []string{topic}, Method: method}
+	item := queue.Item{Time: time.Now().Add(-age).UnixNano(), Meta: meta, Data: []byte(body)}
 	_, err := r.log.Append(queue.Encode([]queue.Item{item})).Wait()
 	r.must(err)
 	testkit.Eventually(r.t, "the index", func() bool {
@@ -118,7 +121,8 @@ func TestUpdatesExpireAfterADayAndTheSubscriberStays(t *testing.T) {
 	r.store("a", http.MethodPost, "old too", 25*time.Hour)
 	r.store("a", http.MethodPost, "new", 23*time.Hour)
 	close(release)
-	testkit.EventuallyEqual(t, "the hub", ctl.WebSub{URL: "https://hub.example.org/", Topics: 1, Subscribers: 1}, r.summary)
+	idle := ctl.WebSub{URL: "https://hub.example.org/", Topics: 1, Subscribers: 1}
+	testkit.EventuallyEqual(t, "the hub", idle, r.summary)
 	if got := r.taken("/"); !slices.Equal(got, []string{"new"}) || r.counted("expired") != 2 || r.counted("delivered") != 1 {
 		t.Errorf("took %q, with %d expired and %d delivered", got, r.counted("expired"), r.counted("delivered"))
 	}
@@ -138,7 +142,7 @@ func TestCrowdingCostsOnlyTheHeaviestTopicItsOldFetches(t *testing.T) {
 		}
 	}
 	r.mu.Lock()
-	r.shed(6*updateWeight, time.Now())
+	r.expireEarly(6*updateWeight, time.Now())
 	r.mu.Unlock()
 	for topic, want := range map[string]int{"light": 2, "heavy": 4, "pushed": 10} {
 		if _, _, got, _ := r.lookUp(ids[topic]); got.Waiting != want || r.counted("expired") != 6 {
@@ -154,7 +158,7 @@ func TestCrowdingNeverCostsATopicItsPresentContent(t *testing.T) {
 	r.store("a", http.MethodGet, "replaced", time.Hour)
 	r.store("a", http.MethodGet, "present", time.Hour)
 	r.mu.Lock()
-	r.shed(1, time.Now())
+	r.expireEarly(1, time.Now())
 	r.mu.Unlock()
 	r.sink.SetStatus(http.StatusOK)
 	testkit.Eventually(t, "the present content", func() bool { return slices.Contains(r.taken("/"), "present") })
@@ -183,7 +187,7 @@ func TestAnUpdateThatWaitsKeepsLittleElseOnDisk(t *testing.T) {
 
 func TestAFullHubRefusesUpdates(t *testing.T) {
 	r := newRig(t)
-	r.weigh.Interval = time.Hour
+	r.measureWeight.Interval = time.Hour
 	r.must(r.appendUpdate("a", nil, nil, false))
 	r.weight.Store(maxFetched)
 	if err := r.appendUpdate("a", nil, nil, true); !fault.Is(err, fault.QueueFull) {
@@ -219,7 +223,9 @@ func TestALostLogCostsNoLaterUpdate(t *testing.T) {
 	r.must(r.feature.Close())
 	r.sink.SetStatus(http.StatusOK)
 	r.restart()
-	testkit.Eventually(t, "both to get it", func() bool { return slices.Contains(r.taken("/early"), "after") && len(r.taken("/late")) == 1 })
+	testkit.Eventually(t, "both to get it", func() bool {
+		return slices.Contains(r.taken("/early"), "after") && len(r.taken("/late")) == 1
+	})
 }
 
 // Through outages, restarts and lost progress, each subscriber gets just the
@@ -275,7 +281,7 @@ func TestRandomHistories(t *testing.T) {
 	}
 }
 
-func TestACleanStopLetsADeliveryLandAndSavesIt(t *testing.T) {
+func TestACleanStopLetsADeliveryFinishAndSavesIt(t *testing.T) {
 	r := newRig(t)
 	stopping, release := r.holder, make(chan struct{})
 	r.sink.Script(testkit.Reply{Hold: release})

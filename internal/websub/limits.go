@@ -11,7 +11,7 @@ const (
 	maxForm      = 256 << 10
 	maxURL       = 2048
 	maxSecret    = 199
-	maxHeader    = 1024 // a Content-Type or a validator that is stored
+	maxHeader    = 1024 // a Content-Type, a validator or a hub.verify_token that is stored
 	maxPingURLs  = 1000
 	maxWildcards = 16 // in one ping
 
@@ -41,6 +41,13 @@ const (
 	// stepLimit keeps the log's files small. An update that waits keeps its whole
 	// file, with the delivered updates of other topics that are in it.
 	stepLimit = 4 << 20
+
+	// maxLatest bounds the storage of the topics' latest pushes, which are kept for a resend.
+	// Their files are smaller still, since each push stays until its own topic gets another.
+	maxLatest       = 256 << 20
+	latestStepLimit = 512 << 10
+	// maxDiscovery is how much of a topic's content is searched for its links.
+	maxDiscovery = 64 << 10
 
 	connectTimeout = 10 * time.Second
 	verifyTimeout  = 10 * time.Second

@@ -20,7 +20,8 @@ func TestRequestsThatWaitToBeVerifiedAreBounded(t *testing.T) {
 	r := newRig(t)
 	r.verifications.places = places{} // So no callback is called.
 	ask := func(host, path int) error {
-		return r.accept(&request{Mode: modeSubscribe, terms: terms{Topic: "a", Callback: fmt.Sprintf("http://h%d.invalid/%d", host, path)}})
+		callback := fmt.Sprintf("http://h%d.invalid/%d", host, path)
+		return r.accept(&request{Mode: modeSubscribe, terms: terms{Topic: "a", Callback: callback}})
 	}
 	refused := func(limit string, err error) {
 		t.Helper()
@@ -50,14 +51,15 @@ func TestRequestsThatWaitToBeVerifiedAreBounded(t *testing.T) {
 	}
 }
 
+func discardContent(*http.Response, http.Header, []byte) error { return nil }
+
 func TestLargeFetchesShareABudgetThatSmallOnesPassBy(t *testing.T) {
 	r := newRig(t)
 	take := func(size int) error {
 		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond) // Only a wait for the budget looks at it.
 		defer cancel()
 		resp := &http.Response{ContentLength: -1, Body: io.NopCloser(strings.NewReader(strings.Repeat("x", size)))}
-		_, err := r.takeContent(ctx, resp, &fetchState{Topic: "a"})
-		return err
+		return r.readContent(ctx, resp, discardContent)
 	}
 	r.must(r.fetchBudget.Acquire(t.Context(), fetchMemory))
 	r.must(take(smallContent))
@@ -72,7 +74,7 @@ func TestContentIsTakenUpToItsLimit(t *testing.T) {
 	for size, want := range map[int]error{maxContent: nil, maxContent + 1: errTooLarge} {
 		for _, declared := range []int64{-1, int64(size)} {
 			resp := &http.Response{ContentLength: declared, Body: io.NopCloser(strings.NewReader(strings.Repeat("x", size)))}
-			if _, err := r.takeContent(t.Context(), resp, &fetchState{Topic: "a"}); !errors.Is(err, want) {
+			if err := r.readContent(t.Context(), resp, discardContent); !errors.Is(err, want) {
 				t.Errorf("%d bytes, declared as %d: %v", size, declared, err)
 			}
 		}

@@ -28,13 +28,17 @@ func newMetrics(summary func() ctl.WebSub) *metrics {
 		return vec
 	}
 	return &metrics{
-		verifications: byOutcome("verifications", "Requests to subscribe or unsubscribe that were dealt with.", "verified", "failed", "denied"),
-		fetches:       byOutcome("fetches", "Fetches of topics, and pings that were given up.", "changed", "unchanged", "failed", "abandoned"),
-		updates:       byOutcome("updates", "Updates that were stored, or lost to damage.", "fetched", "pushed", "damaged"),
-		deliveries:    byOutcome("deliveries", "What became of each update for each subscriber.", "delivered", "expired", "unsubscribed", "damaged"),
-		pings:         prometheus.NewCounter(counter("pings", "Pings that were accepted.")),
-		failures:      prometheus.NewCounter(counter("delivery_failures", "Requests to subscribers that failed.")),
-		summary:       summary,
+		verifications: byOutcome("verifications", "Requests to subscribe or unsubscribe that were dealt with.",
+			"verified", "failed", "denied"),
+		fetches: byOutcome("fetches", "Fetches of topics, and pings that were given up.",
+			"changed", "unchanged", "failed", "abandoned"),
+		updates: byOutcome("updates", "Updates that were stored, or lost to damage.",
+			"fetched", "pushed", "damaged"),
+		deliveries: byOutcome("deliveries", "What became of each update for each subscriber.",
+			"delivered", "expired", "unsubscribed", "damaged"),
+		pings:    prometheus.NewCounter(counter("pings", "Pings that were accepted.")),
+		failures: prometheus.NewCounter(counter("delivery_failures", "Requests to subscribers that failed.")),
+		summary:  summary,
 	}
 }
 
@@ -43,12 +47,14 @@ func (m *metrics) Describe(out chan<- *prometheus.Desc) { prometheus.DescribeByC
 
 // Collect implements prometheus.Collector. In a cluster the gauges are 0 on all nodes but one, so they can be summed.
 func (m *metrics) Collect(out chan<- prometheus.Metric) {
-	for _, c := range []prometheus.Collector{m.verifications, m.fetches, m.updates, m.deliveries, m.pings, m.failures} {
+	counters := []prometheus.Collector{m.verifications, m.fetches, m.updates, m.deliveries, m.pings, m.failures}
+	for _, c := range counters {
 		c.Collect(out)
 	}
 	sum := m.summary()
 	gauge := func(name, help string, value int64) {
-		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(metricPrefix+name, help, nil, nil), prometheus.GaugeValue, float64(value))
+		description := prometheus.NewDesc(metricPrefix+name, help, nil, nil)
+		out <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, float64(value))
 	}
 	gauge("subscribers", "Subscriptions in force.", int64(sum.Subscribers))
 	gauge("failing_subscribers", "Subscribers whose last delivery failed.", int64(sum.Failing))

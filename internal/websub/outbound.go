@@ -17,20 +17,23 @@ import (
 )
 
 // get makes a request whose reply the caller reads. It follows at most so many redirects.
-func get(ctx context.Context, via *httpsink.Sender, to string, header http.Header, redirects int) (*http.Response, error) {
+func get(
+	ctx context.Context, via *httpsink.Sender, to string, header http.Header, redirects int,
+) (*http.Response, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, to, nil)
 	if err != nil {
 		return nil, err
 	}
 	req.Header = header
 	req.Header.Set("User-Agent", "bulkhub")
-	client := http.Client{Transport: via.Transport(), CheckRedirect: func(next *http.Request, before []*http.Request) error {
+	client := http.Client{Transport: via.Transport()}
+	client.CheckRedirect = func(next *http.Request, before []*http.Request) error {
 		if len(before) > redirects {
 			return http.ErrUseLastResponse
 		}
 		next.Header.Del("Referer")
 		return nil
-	}}
+	}
 	return client.Do(req)
 }
 

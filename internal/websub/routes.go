@@ -17,7 +17,9 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/base/glob"
 	"github.com/bulkhub/bulkhub/internal/server"
+	"github.com/bulkhub/bulkhub/internal/server/auth"
 )
 
 type handler = func(http.ResponseWriter, *http.Request) error
@@ -78,7 +80,8 @@ func (f *Feature) hub(s *service, w http.ResponseWriter, r *http.Request) error 
 	case modePublish:
 		status, err = http.StatusNoContent, s.publish(r.Context(), form)
 	default:
-		err = fault.New(fault.Invalid, "hub.mode must be subscribe, unsubscribe or publish, in a body of type application/x-www-form-urlencoded")
+		err = fault.New(fault.Invalid,
+			"hub.mode must be subscribe, unsubscribe or publish, in a body of type application/x-www-form-urlencoded")
 	}
 	if err == nil {
 		w.WriteHeader(status)
@@ -97,11 +100,13 @@ func parseForm(contentType string, body []byte, query string) (url.Values, error
 		body = []byte(url.Values(form.Value).Encode())
 	}
 	form := url.Values{}
-	for pair := range strings.SplitSeq(strings.TrimSpace(strings.TrimPrefix(string(body), "\uFEFF"))+"&"+query, "&") {
+	encoded := strings.TrimSpace(strings.TrimPrefix(string(body), "\uFEFF")) + "&" + query
+	for pair := range strings.SplitSeq(encoded, "&") {
 		name, value, _ := strings.Cut(pair, "=")
 		name, _ = url.QueryUnescape(name)
+		name = arraySuffix.ReplaceAllString(name, "")
 		// An unknown parameter is ignored, however it is written.
-		if name = arraySuffix.ReplaceAllString(name, ""); !slices.Contains(parameters, name) {
+		if !slices.Contains(parameters, name) {
 			continue
 		}
 		value, err := url.QueryUnescape(value)
@@ -114,12 +119,17 @@ func parseForm(contentType string, body []byte, query string) (url.Values, error
 }
 
 var (
-	parameters  = []string{"hub.mode", "hub.topic", "hub.url", "hub.callback", "hub.secret", "hub.lease_seconds"}
+	parameters = []string{
+		"hub.mode", "hub.topic", "hub.url", "hub.callback", "hub.secret", "hub.lease_seconds", "hub.verify_token",
+	}
 	arraySuffix = regexp.MustCompile(`\[\d*\]$`)
 )
 
 func (s *service) subscribe(ctx context.Context, form url.Values) error {
-	r := &request{Mode: form.Get("hub.mode"), terms: terms{Topic: form.Get("hub.topic"), Callback: form.Get("hub.callback")}}
+	r := &request{
+		terms: terms{Topic: form.Get("hub.topic"), Callback: form.Get("hub.callback")},
+		Mode:  form.Get("hub.mode"), VerifyToken: []byte(form.Get("hub.verify_token")),
+	}
 	for _, name := range []string{"hub.topic", "hub.callback"} {
 		if len(slices.Compact(form[name])) > 1 {
 			return fault.New(fault.Invalid, "%s is given more than once; send a request for each", name)
@@ -138,19 +148,33 @@ func (s *service) subscribe(ctx context.Context, form url.Values) error {
 	if err != nil {
 		return err
 	}
+	if len(r.VerifyToken) > maxHeader {
+		return fault.New(fault.Invalid, "hub.verify_token is longer than %d bytes", maxHeader)
+	}
 	if r.Mode == modeSubscribe {
-		r.Secret = []byte(form.Get("hub.secret"))
-		if err := checkSecret("hub.secret", r.Secret); err != nil {
+		if err := r.readTerms(form); err != nil {
 			return err
-		}
-		if text := form.Get("hub.lease_seconds"); text != "" {
-			if r.LeaseSeconds, err = strconv.ParseUint(text, 10, 64); err != nil && !errors.Is(err, strconv.ErrRange) {
-				return fault.New(fault.Invalid, "hub.lease_seconds must be a whole number of seconds")
-			}
 		}
 	}
 	_, err = call[any](ctx, s, command{Request: r})
 	return err
+}
+
+// readTerms reads the secret and the lease that a subscriber asks for.
+func (r *request) readTerms(form url.Values) (err error) {
+	r.Secret = []byte(form.Get("hub.secret"))
+	if err := checkSecret("hub.secret", r.Secret); err != nil {
+		return err
+	}
+	text := form.Get("hub.lease_seconds")
+	if text == "" {
+		return nil
+	}
+	r.LeaseSeconds, err = strconv.ParseUint(text, 10, 64)
+	if err != nil && !errors.Is(err, strconv.ErrRange) {
+		return fault.New(fault.Invalid, "hub.lease_seconds must be a whole number of seconds")
+	}
+	return nil
 }
 
 func checkSecret(param string, secret []byte) error {
@@ -161,9 +185,11 @@ func checkSecret(param string, secret []byte) error {
 }
 
 func (s *service) publish(ctx context.Context, form url.Values) error {
-	if n := len(form["hub.url"]) + len(form["hub.topic"]); n == 0 {
+	count := len(form["hub.url"]) + len(form["hub.topic"])
+	if count == 0 {
 		return fault.New(fault.Invalid, "hub.url or hub.topic is missing")
-	} else if n > maxPingURLs {
+	}
+	if count > maxPingURLs {
 		return fault.New(fault.Invalid, "hub.url and hub.topic may be given at most %d times", maxPingURLs)
 	}
 	settings := s.settings.Load()
@@ -171,7 +197,10 @@ func (s *service) publish(ctx context.Context, form url.Values) error {
 	wildcards := 0
 	for _, param := range []string{"hub.url", "hub.topic"} {
 		for _, value := range form[param] {
-			if wildcards += min(1, strings.Count(value, "*")); wildcards > maxWildcards {
+			if strings.Contains(value, "*") {
+				wildcards++
+			}
+			if wildcards > maxWildcards {
 				return fault.New(fault.Invalid, "%s may have a * in at most %d of its values", param, maxWildcards)
 			}
 			topic, err := settings.pingedTopic(param, value)
@@ -192,15 +221,16 @@ func (s *service) publish(ctx context.Context, form url.Values) error {
 func (s *settings) pingedTopic(param, value string) (string, error) {
 	topic, err := parseTopic(param, value)
 	prefix, _, wild := strings.Cut(topic, "*")
-	mayMatch := func(p pattern) bool {
-		return strings.HasPrefix(prefix, p.prefix()) || strings.HasPrefix(p.prefix(), prefix)
+	mayMatch := func(p glob.Pattern) bool {
+		return strings.HasPrefix(prefix, p.Prefix()) || strings.HasPrefix(p.Prefix(), prefix)
 	}
 	switch {
 	case wildHost(value):
 		err = fault.New(fault.Invalid, "%s may have a * in its path only, not in its scheme or host", param)
 	case err != nil:
 	case !isURL(topic):
-		err = fault.New(fault.Invalid, "%s must be an http or https URL; other topics get their content through POST /topics", param)
+		err = fault.New(fault.Invalid,
+			"%s must be an http or https URL; other topics get their content through POST /topics", param)
 	case wild && !slices.ContainsFunc(s.topics, mayMatch), !wild && !s.lists(topic):
 		err = errUnlisted(param)
 	}
@@ -208,9 +238,15 @@ func (s *settings) pingedTopic(param, value string) (string, error) {
 }
 
 func (f *Feature) push(s *service, w http.ResponseWriter, r *http.Request) error {
-	topic, err := s.settings.Load().listedTopic("?topic", r.URL.Query().Get("topic"))
+	topic, err := parseTopic("?topic", r.URL.Query().Get("topic"))
 	if err != nil {
 		return err
+	}
+	if err := server.CallerOf(w).Allow(auth.Publish, topic); err != nil {
+		return err
+	}
+	if !s.settings.Load().lists(topic) {
+		return errUnlisted("?topic")
 	}
 	header, err := contentHeader(r.Header, "Content-Type")
 	if err != nil {
@@ -221,14 +257,17 @@ func (f *Feature) push(s *service, w http.ResponseWriter, r *http.Request) error
 		return err
 	}
 	defer body.Release()
-	if err = s.appendUpdate(topic, header, body.Bytes, false); err == nil {
-		w.WriteHeader(http.StatusNoContent)
+	if err := s.appendUpdate(topic, header, body.Bytes, false); err != nil {
+		return err
 	}
-	return err
+	w.WriteHeader(http.StatusNoContent)
+	return nil
 }
 
-const counterImage = `<svg xmlns="http://www.w3.org/2000/svg" width="%[2]d" height="20" role="img" aria-label="subscribers: %[1]s">` +
-	`<rect width="%[2]d" height="20" rx="3" fill="#1a6fb5"/><path d="M3 0h75v20H3a3 3 0 0 1-3-3V3a3 3 0 0 1 3-3" fill="#444"/>` +
+const counterImage = `<svg xmlns="http://www.w3.org/2000/svg" width="%[2]d" height="20" ` +
+	`role="img" aria-label="subscribers: %[1]s">` +
+	`<rect width="%[2]d" height="20" rx="3" fill="#1a6fb5"/>` +
+	`<path d="M3 0h75v20H3a3 3 0 0 1-3-3V3a3 3 0 0 1 3-3" fill="#444"/>` +
 	`<g fill="#fff" font-family="Verdana,DejaVu Sans,sans-serif" font-size="11" text-anchor="middle">` +
 	`<text x="39" y="14">subscribers</text><text x="%[3]d" y="14">%[1]s</text></g></svg>` + "\n"
 

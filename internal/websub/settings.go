@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/base/glob"
 	"github.com/bulkhub/bulkhub/internal/base/netguard"
 	httpsink "github.com/bulkhub/bulkhub/internal/sink/http"
 	"github.com/bulkhub/bulkhub/schema"
@@ -23,7 +24,7 @@ type settings struct {
 	schema.WebSub
 	guard netguard.Guard
 	// named are those of topics that spell their host out.
-	topics, named []pattern
+	topics, named glob.Set
 	// guarded reaches what the guard allows, and trusting also the hosts of named.
 	// They share no connection, so no stranger's URL can ride on a trusted one.
 	guarded, trusting *httpsink.Sender
@@ -34,17 +35,19 @@ func newSettings(config schema.WebSub) (s *settings, err error) {
 	trusted := map[string]bool{}
 	for _, text := range config.Topics {
 		text = canonical(text)
-		p := newPattern(text)
+		p := glob.New(text)
 		s.topics = append(s.topics, p)
 		if u, err := url.Parse(text); err == nil && isURL(text) && !wildHost(text) {
 			s.named = append(s.named, p)
-			if trusted[u.Host] = true; u.Port() == "" {
+			trusted[u.Host] = true
+			if u.Port() == "" {
 				trusted[u.Host+":80"], trusted[u.Host+":443"] = true, true
 			}
 		}
 	}
 	q := schema.Queue{Timeout: deliverTimeout, ConnectTimeout: connectTimeout, TLSVerify: true}
-	if s.guarded, err = httpsink.NewDialing(q, s.guard.Dial); err != nil {
+	s.guarded, err = httpsink.NewDialing(q, s.guard.Dial)
+	if err != nil {
 		return nil, err
 	}
 	s.trusting, err = httpsink.NewDialing(q, func(ctx context.Context, network, address string) (net.Conn, error) {
@@ -58,7 +61,7 @@ func newSettings(config schema.WebSub) (s *settings, err error) {
 
 func (s *settings) close() error { return errors.Join(s.guarded.Close(), s.trusting.Close()) }
 
-func (s *settings) lists(topic string) bool { return anyMatches(s.topics, topic) }
+func (s *settings) lists(topic string) bool { return s.topics.Matches(topic) }
 
 func errUnlisted(param string) error {
 	return fault.New(fault.Forbidden, "%s is not a topic of this hub; its operator lists them in websub.topics", param)
@@ -95,7 +98,8 @@ func (s *settings) lease(seconds uint64) time.Duration {
 }
 
 // reservedPaths are the first segments of the daemon's other routes.
-var reservedPaths = strings.Fields("api counter.php counter.svg endpoint endpoints healthz hooks metrics publish queues readyz subscription subscriptions topics ui")
+var reservedPaths = strings.Fields(`api counter.php counter.svg endpoint endpoints healthz hooks metrics
+	publish queues readyz subscription subscriptions topics ui`)
 
 // hubPattern returns the route of the hub itself.
 func hubPattern(hubURL string) (string, error) {

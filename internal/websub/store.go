@@ -17,6 +17,8 @@ import (
 const (
 	// logName names the log of updates, and the lease on all of the hub's work.
 	logName = ".websub"
+	// latestName names the log that keeps each topic's latest push.
+	latestName = logName + "/latest"
 
 	subscriptionKey = "websub/subscription/"
 	requestKey      = "websub/request/"
@@ -41,7 +43,12 @@ type subscription struct {
 	terms
 	Signature string    `json:"signature,omitempty"`
 	Created   time.Time `json:"created"`
-	Expires   time.Time `json:"expires"`
+	// Expires is zero for a subscription that never ends, which only an operator can add.
+	Expires time.Time `json:"expires,omitzero"`
+}
+
+func (s *subscription) endedBy(now time.Time) bool {
+	return !s.Expires.IsZero() && !s.Expires.After(now)
 }
 
 // The values of hub.mode.
@@ -57,6 +64,7 @@ type request struct {
 	terms
 	Mode         string    `json:"mode"`
 	LeaseSeconds uint64    `json:"lease_seconds,omitempty"`
+	VerifyToken  []byte    `json:"verify_token,omitempty"`
 	Reason       string    `json:"reason,omitempty"` // of a denial
 	Time         time.Time `json:"time"`
 
@@ -71,6 +79,9 @@ type fetchState struct {
 	ETag         string `json:"etag,omitempty"`
 	LastModified string `json:"last_modified,omitempty"`
 	Hash         string `json:"hash,omitempty"`
+	// OtherHub and OtherSelf are the content's links, where they do not name this hub and this topic.
+	OtherHub  string `json:"other_hub,omitempty"`
+	OtherSelf string `json:"other_self,omitempty"`
 }
 
 // progress says that the subscribers of one shard need no update numbered
@@ -98,8 +109,8 @@ func save[T any](h *holder, key string, value *T) error {
 	return queue.Put(h.backend, key, data)
 }
 
-// together calls write for each value, many at once, and returns the first error.
-func together[T any](values []T, write func(T) error) error {
+// inParallel calls write for each value, many at once, and returns the first error.
+func inParallel[T any](values []T, write func(T) error) error {
 	var group errgroup.Group
 	group.SetLimit(storeWriters)
 	for _, value := range values {
@@ -134,35 +145,17 @@ func (h *holder) load() error {
 	if err := cmp.Or(err1, err2, err3, err4); err != nil {
 		return err
 	}
-	// A log that was lost or restored reuses numbers, which would be taken for done with.
 	end := h.log.End().Items
-	for shard, p := range saved {
-		if p.UpTo > end {
-			delete(saved, shard)
-			if err := save[progress](h, progressKey+shard, nil); err != nil {
-				return err
-			}
-		}
+	if err := h.dropProgressBeyond(end, saved); err != nil {
+		return err
 	}
-	resume := func(t terms) *subscriber {
-		s, isNew := h.subscriberFor(t)
-		if isNew {
-			s.next = min(t.From, end)
-			if p := saved[strconv.Itoa(shardOf(s.id))]; p != nil {
-				next, behind := p.Behind[s.id]
-				if !behind {
-					next = p.UpTo
-				}
-				s.next = max(s.next, next)
-			}
-		}
-		return s
-	}
-	var ahead []*subscriber
+	var ahead []*subscriber // those that claim to start after the log's end
 	for _, sub := range subscriptions {
-		s := resume(sub.terms)
-		if h.setSubscription(s, sub); sub.From > end {
-			sub.From, ahead = end, append(ahead, s)
+		s := h.resume(sub.terms, saved, end)
+		h.setSubscription(s, sub)
+		if sub.From > end {
+			sub.From = end
+			ahead = append(ahead, s)
 		}
 	}
 	var pending []*request
@@ -172,10 +165,42 @@ func (h *holder) load() error {
 	}
 	slices.SortFunc(pending, func(a, b *request) int { return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.id, b.id)) })
 	for _, r := range pending {
-		h.addRequest(resume(r.terms), r)
+		h.addRequest(h.resume(r.terms, saved, end), r)
 	}
 	for _, state := range states {
 		h.topicNamed(state.Topic).state = *state
 	}
-	return together(ahead, func(s *subscriber) error { return save(h, subscriptionKey+s.id, s.subscription) })
+	return inParallel(ahead, func(s *subscriber) error { return save(h, subscriptionKey+s.id, s.subscription) })
+}
+
+// dropProgressBeyond forgets progress past the log's end. A log that was lost or
+// restored uses those numbers again, and its new updates would be taken for delivered.
+func (h *holder) dropProgressBeyond(end uint64, saved map[string]*progress) error {
+	for shard, p := range saved {
+		if p.UpTo <= end {
+			continue
+		}
+		delete(saved, shard)
+		if err := save[progress](h, progressKey+shard, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// resume returns the subscriber for some terms, at the position that the saved progress gives it.
+func (h *holder) resume(t terms, saved map[string]*progress, end uint64) *subscriber {
+	s, isNew := h.subscriberFor(t)
+	if !isNew {
+		return s
+	}
+	s.next = min(t.From, end)
+	if p := saved[strconv.Itoa(shardOf(s.id))]; p != nil {
+		next, behind := p.Behind[s.id]
+		if !behind {
+			next = p.UpTo
+		}
+		s.next = max(s.next, next)
+	}
+	return s
 }

@@ -29,9 +29,10 @@ func (h *holder) accept(r *request) error {
 	r.From = h.log.End().Items
 	s, _ := h.subscriberFor(r.terms)
 	if h.requests >= maxRequests || h.hostRequests[s.host] >= maxHostRequests || len(s.requests) >= maxRequestsForPair {
-		h.tidy(s)
+		h.forgetIfUnused(s)
 		h.mu.Unlock()
-		return fault.New(fault.Overloaded, "too many requests wait to be verified, in all or for this hub.callback; try again later")
+		return fault.New(fault.Overloaded,
+			"too many requests wait to be verified, in all or for this hub.callback; try again later")
 	}
 	h.addRequest(s, r)
 	h.mu.Unlock()
@@ -40,7 +41,8 @@ func (h *holder) accept(r *request) error {
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if r.stored = err == nil; !r.stored {
+	r.stored = err == nil
+	if !r.stored {
 		h.removeRequest(s, r)
 	}
 	h.verifyNext(s)
@@ -56,10 +58,11 @@ func (h *holder) addRequest(s *subscriber, r *request) {
 func (h *holder) removeRequest(s *subscriber, r *request) {
 	s.requests = slices.DeleteFunc(s.requests, func(other *request) bool { return other == r })
 	h.requests--
-	if h.hostRequests[s.host]--; h.hostRequests[s.host] == 0 {
+	h.hostRequests[s.host]--
+	if h.hostRequests[s.host] == 0 {
 		delete(h.hostRequests, s.host)
 	}
-	h.tidy(s)
+	h.forgetIfUnused(s)
 }
 
 func (h *holder) verifyNext(s *subscriber) {
@@ -102,6 +105,9 @@ func (h *holder) verify(ctx context.Context, s *subscriber, r *request) batcher.
 	if r.Mode == modeSubscribe {
 		query.Set("hub.lease_seconds", strconv.Itoa(int(lease.Seconds())))
 	}
+	if len(r.VerifyToken) > 0 { // PubSubHubbub 0.3
+		query.Set("hub.verify_token", string(r.VerifyToken))
+	}
 	status, echo, err := h.callBack(ctx, r.Callback, query)
 	switch {
 	case err != nil && ctx.Err() != nil:
@@ -116,9 +122,11 @@ func (h *holder) verify(ctx context.Context, s *subscriber, r *request) batcher.
 	if r.Mode == modeSubscribe {
 		granted = &subscription{terms: r.terms, Created: asked, Expires: asked.Add(lease)}
 	}
-	if err := h.replace(s, granted, nil); errors.Is(err, errFull) {
+	err = h.replace(s, granted, nil)
+	if errors.Is(err, errFull) {
 		return h.deny(ctx, r, err.Error())
-	} else if err != nil {
+	}
+	if err != nil {
 		h.storeFailed(err)
 		return failure(batcher.Retry, 0, err)
 	}
@@ -142,13 +150,15 @@ func (h *holder) denial(settings *settings, s *subscriber, r *request) string {
 }
 
 func (h *holder) deny(ctx context.Context, r *request, reason string) batcher.Result {
-	_, _, err := h.callBack(ctx, r.Callback, url.Values{"hub.mode": {modeDenied}, "hub.topic": {r.Topic}, "hub.reason": {reason}})
+	query := url.Values{"hub.mode": {modeDenied}, "hub.topic": {r.Topic}, "hub.reason": {reason}}
+	_, _, err := h.callBack(ctx, r.Callback, query)
 	if err != nil && ctx.Err() != nil {
 		return batcher.Result{}
 	}
 	h.metrics.verifications.WithLabelValues("denied").Inc()
 	h.warnVerification.Do(func() {
-		h.logger.Info("a WebSub subscription was denied", "topic", redact.URL(r.Topic), "host", hostOf(r.Callback), "reason", reason)
+		h.logger.Info("a WebSub subscription was denied",
+			"topic", redact.URL(r.Topic), "host", hostOf(r.Callback), "reason", reason)
 	})
 	return success
 }
@@ -202,19 +212,19 @@ func (h *holder) replace(s *subscriber, next, only *subscription) error {
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.subscribed -= joining; err != nil {
+	h.subscribed -= joining
+	if err != nil {
 		return err
 	}
 	h.setSubscription(s, next)
 	if next == nil {
 		h.skip(s, h.log.End().Items, "unsubscribed")
-		h.tidy(s)
+		h.forgetIfUnused(s)
 		return nil
 	}
 	s.next = max(s.next, next.From)
 	if s.failure != nil { // It has just answered, so its back-off ends.
-		s.delivery.cancel()
-		s.delivery = nil
+		h.restartDelivery(s)
 	}
 	h.deliverNext(s)
 	return nil

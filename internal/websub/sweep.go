@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/bulkhub/bulkhub/internal/base/redact"
 	"github.com/bulkhub/bulkhub/queue"
 )
 
@@ -18,6 +19,8 @@ type sweep struct {
 	progress []shardProgress
 	ended    []endedLease
 	unwanted []*topic
+	// newest has the newest update of each topic that has none left to deliver.
+	newest map[string]update
 }
 
 type shardProgress struct {
@@ -34,102 +37,154 @@ type endedLease struct {
 func (h *holder) keepSweeping(ctx context.Context) {
 	tick := time.NewTicker(sweepEvery)
 	defer tick.Stop()
-	var unsettled []queue.Span
+	var unsaved []queue.Span
 	for last := false; !last; {
 		select {
 		case <-tick.C:
 		case <-ctx.Done():
 			last = true
 		}
-		s := h.survey(time.Now())
+		h.sweeping.Lock()
+		s := h.planSweep(time.Now())
+		if s != nil {
+			h.keepLatest(s)
+		}
+		h.sweeping.Unlock()
 		if s == nil {
 			continue
 		}
-		s.settled = append(s.settled, unsettled[:min(1, len(unsettled))]...) // One is enough to have the cursor saved again.
+		s.settled = append(s.settled, unsaved...)
+		unsaved = nil
 		err := h.saveProgress(s)
-		if unsettled = nil; err != nil {
-			unsettled = s.settled
-		}
-		unlessStopping := func(write func() error) error {
-			if ctx.Err() != nil {
-				return nil
-			}
-			return write()
-		}
-		err = errors.Join(err,
-			together(s.ended, func(e endedLease) error {
-				return unlessStopping(func() error { return h.replace(e.subscriber, nil, e.lease) })
-			}),
-			together(s.unwanted, func(t *topic) error { return unlessStopping(func() error { return h.forget(t) }) }))
 		if err != nil {
-			h.storeFailed(err)
-			h.mu.Lock()
-			for _, p := range s.progress {
-				h.unsaved[p.shard] = true
-			}
-			h.sweepSoon()
-			h.mu.Unlock()
+			unsaved = s.settled[:min(1, len(s.settled))] // One span is enough to have the cursor saved again.
+		}
+		err = errors.Join(err, h.deleteUnwanted(ctx, s))
+		if err != nil {
+			h.repeatSweep(s, err)
 		}
 	}
 }
 
-// survey returns nil if no sweep is due.
-func (h *holder) survey(now time.Time) *sweep {
+// deleteUnwanted ends the lapsed leases and forgets the topics with no subscriber, unless the hub is stopping.
+func (h *holder) deleteUnwanted(ctx context.Context, s *sweep) error {
+	leasesErr := inParallel(s.ended, func(e endedLease) error {
+		if ctx.Err() != nil {
+			return nil
+		}
+		return h.endLease(e)
+	})
+	topicsErr := inParallel(s.unwanted, func(t *topic) error {
+		if ctx.Err() != nil {
+			return nil
+		}
+		return h.forget(t)
+	})
+	return errors.Join(leasesErr, topicsErr)
+}
+
+func (h *holder) endLease(e endedLease) error {
+	if err := h.replace(e.subscriber, nil, e.lease); err != nil {
+		return err
+	}
+	h.mu.Lock()
+	renewed := e.subscription != nil
+	h.mu.Unlock()
+	if !renewed {
+		h.logger.Info("a WebSub lease has lapsed, as its subscriber did not renew it",
+			"subscriber", e.id, "topic", redact.URL(e.lease.Topic), "host", e.host)
+	}
+	return nil
+}
+
+// repeatSweep has what a failed sweep could not store found again by the next.
+func (h *holder) repeatSweep(s *sweep, err error) {
+	h.storeFailed(err)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, p := range s.progress {
+		h.unsaved[p.shard] = true
+	}
+	h.sweepSoon()
+}
+
+// planSweep returns nil if no sweep is due.
+func (h *holder) planSweep(now time.Time) *sweep {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if now.Before(h.sweepAt) {
 		return nil
 	}
-	s := new(sweep)
+	s := &sweep{newest: map[string]update{}}
 	nextSweep := time.Hour
-	if h.shed(crowded, now) {
+	if h.expireEarly(crowded, now) {
 		nextSweep = keepFetched
 	}
 	h.sweepAt = now.Add(nextSweep)
 	for _, t := range h.topics {
-		needed := uint64(math.MaxUint64)
-		for sub := range t.subscribers {
-			needed = min(needed, sub.next)
-			switch lease := sub.subscription; {
-			case lease == nil:
-			case !lease.Expires.After(now):
-				s.ended = append(s.ended, endedLease{sub, lease})
-			case lease.Expires.Before(h.sweepAt):
-				h.sweepAt = lease.Expires
-			}
-		}
-		kept := t.from(needed)
-		for _, u := range t.updates[:len(t.updates)-len(kept)] {
-			s.settled = append(s.settled, u.Span)
-		}
-		if t.updates = kept; len(kept) == 0 {
-			t.updates = nil
-		}
+		h.findEndedLeases(s, t, now)
+		s.takeDelivered(t)
 		if len(t.subscribers) == 0 {
 			s.unwanted = append(s.unwanted, t)
 		}
 	}
 	for shard, unsaved := range h.unsaved {
-		if !unsaved {
-			continue
+		if unsaved {
+			s.progress = append(s.progress, shardProgress{shard, h.progressOf(shard)})
+			h.unsaved[shard] = false
 		}
-		p := progress{UpTo: h.indexed.Items, Behind: map[string]uint64{}}
-		for id, sub := range h.subscribers[shard] {
-			if len(sub.waiting()) > 0 {
-				p.Behind[id] = sub.next
-			}
-		}
-		s.progress, h.unsaved[shard] = append(s.progress, shardProgress{shard, p}), false
 	}
 	return s
 }
 
-// shed lets fetched updates expire early while they, or the log, take more than
+// findEndedLeases also has the next sweep come when the next lease ends.
+func (h *holder) findEndedLeases(s *sweep, t *topic, now time.Time) {
+	for sub := range t.subscribers {
+		switch lease := sub.subscription; {
+		case lease == nil:
+		case lease.endedBy(now):
+			s.ended = append(s.ended, endedLease{sub, lease})
+		case lease.endedBy(h.sweepAt):
+			h.sweepAt = lease.Expires
+		}
+	}
+}
+
+// takeDelivered takes the updates that no subscriber needs any more out of a topic.
+func (s *sweep) takeDelivered(t *topic) {
+	needed := uint64(math.MaxUint64)
+	for sub := range t.subscribers {
+		needed = min(needed, sub.next)
+	}
+	kept := t.from(needed)
+	for _, u := range t.updates[:len(t.updates)-len(kept)] {
+		s.settled = append(s.settled, u.Span)
+	}
+	if len(kept) == 0 && len(t.updates) > 0 {
+		if len(t.subscribers) > 0 {
+			s.newest[t.name] = t.updates[len(t.updates)-1]
+		}
+		kept = nil // This frees the slice.
+	}
+	t.updates = kept
+}
+
+func (h *holder) progressOf(shard int) progress {
+	p := progress{UpTo: h.indexed.Items, Behind: map[string]uint64{}}
+	for id, sub := range h.subscribers[shard] {
+		if len(sub.waiting()) > 0 {
+			p.Behind[id] = sub.next
+		}
+	}
+	return p
+}
+
+// expireEarly lets fetched updates expire while they, or the log, take more than
 // limit: otherwise one dead subscriber would stop the hub for all. Each topic
 // keeps an equal share and always its newest, so every subscriber still gets the
 // present content. Pushed updates do not replace each other, and all stay.
 // It reports whether the limit was passed.
-func (h *holder) shed(limit int64, now time.Time) bool {
+func (h *holder) expireEarly(limit int64, now time.Time) bool {
 	type load struct {
 		*topic
 		weight int64
@@ -137,15 +192,9 @@ func (h *holder) shed(limit int64, now time.Time) bool {
 	var loads []load
 	var total int64
 	for _, t := range h.topics {
-		l := load{topic: t}
-		for _, u := range t.updates {
-			if !u.fetched {
-				break
-			}
-			l.weight += u.weight()
-		}
-		if l.weight > 0 {
-			loads, total = append(loads, l), total+l.weight
+		if weight := t.fetchedWeight(); weight > 0 {
+			loads = append(loads, load{t, weight})
+			total += weight
 		}
 	}
 	size := max(total, h.log.Size())
@@ -155,12 +204,14 @@ func (h *holder) shed(limit int64, now time.Time) bool {
 	limit = total * limit / size
 	slices.SortFunc(loads, func(a, b load) int { return cmp.Compare(a.weight, b.weight) })
 	for i, l := range loads {
+		share := max(0, limit) / int64(len(loads)-i)
 		var to uint64
 		for _, u := range l.updates[:len(l.updates)-1] {
-			if l.weight <= max(0, limit)/int64(len(loads)-i) || now.Sub(time.Unix(0, u.time)) < keepFetched {
+			if l.weight <= share || now.Sub(time.Unix(0, u.time)) < keepFetched {
 				break
 			}
-			l.weight, to = l.weight-u.weight(), u.number()+1
+			l.weight -= u.weight()
+			to = u.number() + 1
 		}
 		limit -= l.weight
 		for s := range l.subscribers {
@@ -168,6 +219,17 @@ func (h *holder) shed(limit int64, now time.Time) bool {
 		}
 	}
 	return true
+}
+
+// fetchedWeight returns the weight of a topic's updates up to its first pushed one.
+func (t *topic) fetchedWeight() (weight int64) {
+	for _, u := range t.updates {
+		if !u.fetched {
+			break
+		}
+		weight += u.weight()
+	}
+	return weight
 }
 
 // saveProgress saves the cursor first, which fails on a node that has lost the
@@ -180,7 +242,9 @@ func (h *holder) saveProgress(s *sweep) error {
 	if _, err := h.backlog.Settle(s.settled, false); err != nil {
 		return err
 	}
-	return together(s.progress, func(p shardProgress) error { return save(h, progressKey+strconv.Itoa(p.shard), &p.progress) })
+	return inParallel(s.progress, func(p shardProgress) error {
+		return save(h, progressKey+strconv.Itoa(p.shard), &p.progress)
+	})
 }
 
 // forget drops a topic, unless it has found a subscriber meanwhile.

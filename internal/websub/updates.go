@@ -34,15 +34,16 @@ func (s *subscriber) waiting() []update { return s.topic.from(s.next) }
 
 // appendUpdate returns once the content is durable. Any node may call it.
 func (s *service) appendUpdate(topic string, header http.Header, body []byte, fetched bool) error {
-	s.weigh.Do(func() {
+	s.measureWeight.Do(func() {
 		if waiting, err := queue.Waiting(s.log); err == nil {
 			s.weight.Store(int64(waiting.Bytes + waiting.Items*updateWeight))
 		}
 	})
 	if used := max(s.weight.Load(), s.log.Size()); used >= maxStored || fetched && used >= maxFetched {
-		return fault.New(fault.QueueFull, "the updates that subscribers are yet to get fill the hub's %d GiB; `hubctl websub list --failing` shows who holds them", maxStored>>30)
+		return fault.New(fault.QueueFull, "the updates that subscribers are yet to get fill the hub's %d GiB; "+
+			"`hubctl websub list --failing` shows who holds them", maxStored>>30)
 	}
-	meta, origin := &queue.Meta{Tags: []string{topic}, Method: http.MethodPost, Header: header}, "pushed"
+	meta, origin := &queue.Meta{Topic: topic, Method: http.MethodPost, Header: header}, "pushed"
 	if fetched {
 		meta.Method, origin = http.MethodGet, "fetched"
 	}
@@ -62,13 +63,14 @@ func (h *holder) wakeIndex() {
 	}
 }
 
-// followLog hands each update to its topic's subscribers. Sweeps begin once it
+// followLog gives each update to its topic's subscribers. Sweeps begin once it
 // has caught up: before that, they would save less progress than was made.
 func (h *holder) followLog(ctx context.Context) {
 	var sweeps sync.Once
 	for failures := 0; ctx.Err() == nil; {
 		var again <-chan time.Time
-		switch more, err := h.index(); {
+		more, err := h.index()
+		switch {
 		case err != nil:
 			h.warnStore.Do(func() { h.logger.Error("cannot read WebSub's updates; trying again", "error", err) })
 			failures++
@@ -102,13 +104,11 @@ func (h *holder) index() (more bool, err error) {
 	}
 	changed := map[*topic]struct{}{}
 	for _, it := range items {
-		name := ""
-		if it.Meta != nil && len(it.Meta.Tags) > 0 {
-			name = it.Meta.Tags[0]
-		}
-		t := h.topicNamed(name)
-		t.updates = append(t.updates, update{queue.Span{From: it.At, To: it.End()}, it.Time, name != "" && it.Meta.Method == http.MethodGet})
-		changed[t], h.indexed = struct{}{}, it.End()
+		t := h.topicNamed(topicOf(it.Meta))
+		fetched := t.name != "" && it.Meta.Method == http.MethodGet
+		t.updates = append(t.updates, update{queue.Span{From: it.At, To: it.End()}, it.Time, fetched})
+		changed[t] = struct{}{}
+		h.indexed = it.End()
 	}
 	for t := range changed {
 		for s := range t.subscribers {
@@ -117,6 +117,17 @@ func (h *holder) index() (more bool, err error) {
 	}
 	h.sweepSoon()
 	return true, nil
+}
+
+// topicOf returns an update's topic, which disk format 1 had as its only tag. m may be nil.
+func topicOf(m *queue.Meta) string {
+	switch {
+	case m == nil:
+		return ""
+	case len(m.Tags) > 0:
+		return m.Tags[0]
+	}
+	return m.Topic
 }
 
 // contents keeps one copy of each update that is being sent.
@@ -154,10 +165,13 @@ func (c *contents) use(ctx context.Context, u update, f func(*queue.Item)) error
 	defer func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if held.users--; held.users == 0 {
-			if delete(c.held, u.number()); held.item != nil {
-				c.budget.Release(cost)
-			}
+		held.users--
+		if held.users > 0 {
+			return
+		}
+		delete(c.held, u.number())
+		if held.item != nil {
+			c.budget.Release(cost)
 		}
 	}()
 	item, err := c.read(ctx, held, u, cost)

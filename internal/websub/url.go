@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/base/glob"
 )
 
 var (
@@ -56,6 +57,12 @@ func canonicalEscape(e string) string {
 
 func isURL(s string) bool { return urlParts.MatchString(s) }
 
+// wildHost reports whether a URL has a * before its path.
+func wildHost(s string) bool {
+	origin, _ := glob.CutOrigin(s)
+	return strings.Contains(origin, "*")
+}
+
 // hostOf returns what the limits for one host count by.
 func hostOf(rawURL string) string {
 	u, err := url.Parse(canonical(rawURL))
@@ -74,7 +81,7 @@ func idOf(urls ...string) string {
 	return hex.EncodeToString(sum.Sum(nil)[:12])
 }
 
-// No message quotes a value, since a URL may hold a credential.
+// checkText checks a URL or a name. No message quotes a value, since a URL may hold a credential.
 func checkText(param, value string) error {
 	switch {
 	case value == "":
@@ -112,7 +119,8 @@ func parseTopic(param, value string) (string, error) {
 		return "", err
 	}
 	// It would match a listed folder, and the server would leave that folder.
-	if slices.Contains(strings.FieldsFunc(u.Path, func(r rune) bool { return r == '/' || r == '\\' || r == ';' }), "..") {
+	segments := strings.FieldsFunc(u.Path, func(r rune) bool { return r == '/' || r == '\\' || r == ';' })
+	if slices.Contains(segments, "..") {
 		return "", fault.New(fault.Invalid, "%s may not have .. in its path", param)
 	}
 	return topic, nil

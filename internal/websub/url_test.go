@@ -2,10 +2,10 @@ package websub
 
 import (
 	"net/url"
-	"regexp"
 	"strings"
 	"testing"
-	"unicode/utf8"
+
+	"github.com/bulkhub/bulkhub/internal/base/glob"
 )
 
 func TestCanonical(t *testing.T) {
@@ -21,55 +21,10 @@ func TestCanonical(t *testing.T) {
 	}
 }
 
-func TestPatterns(t *testing.T) {
-	for _, c := range []struct {
-		pattern, topic string
-		want           bool
-	}{
-		{"*", "https://a.example/b?c", true},
-		{"advice", "advice2", false},
-		{"news.*", "newsXa", false},
-		{"https://*", "https://a.example/b", true},
-		{"https://a.example/*", "https://a.example/b/c?d", true},
-		{"https://a.example/*", "https://a.example.other.example/", false},
-		{"https://a.example/*.xml", "https://a.example/b.xml.bak", false},
-		{"https://*.a.example/*", "https://b.a.example/c", true},
-		{"https://*.a.example/*", "https://other.example/.a.example/", false},
-		{"https://*.a.example/*", "https://other.example?.a.example/", false},
-		{"https://a.example:*/feed", "https://a.example:1@other.example/feed", false},
-		{"https://*", "advice", false},
-		{"https://a.example/**a*a", "https://a.example/a", false},
-		{"https://a.example/**a*a", "https://a.example/aa", true},
-		{"*://a.example/*", "https://other.example/://a.example/", false},
-	} {
-		if got := newPattern(c.pattern).matches(c.topic); got != c.want {
-			t.Errorf("%+v: got %v", c, got)
-		}
-	}
-}
-
-func FuzzGlob(f *testing.F) {
-	f.Add("a*b**a", "abba")
-	f.Add("*ab*ab", "ab")
-	f.Fuzz(func(t *testing.T, text, topic string) {
-		model, err := regexp.Compile("(?s)^" + strings.ReplaceAll(regexp.QuoteMeta(text), `\*`, ".*") + "$")
-		if err == nil && utf8.ValidString(topic) && newGlob(text).matches(topic) != model.MatchString(topic) {
-			t.Errorf("%q and %q: want %v", text, topic, model.MatchString(topic))
-		}
-	})
-}
-
-// A ping's patterns meet every subscribed topic.
-func BenchmarkWorstPattern(b *testing.B) {
-	p, topic := newPattern("https://a.example/"+strings.Repeat("*", 1000)+strings.Repeat("*a", 20)+"*b"), "https://a.example/"+strings.Repeat("a", 40)
-	for b.Loop() {
-		anyMatches([]pattern{p}, topic)
-	}
-}
-
 func TestHubPattern(t *testing.T) {
 	for path, want := range map[string]string{
-		"": "/{$}", "/": "/{$}", "/hub.php": "/hub.php", "/a/b/": "/a/b/{$}", "/{x}": "/%7Bx%7D", "/api/hub": "", "//": "", "/a/../b": "",
+		"": "/{$}", "/": "/{$}", "/hub.php": "/hub.php", "/a/b/": "/a/b/{$}", "/{x}": "/%7Bx%7D",
+		"/api/hub": "", "//": "", "/a/../b": "",
 	} {
 		if got, err := hubPattern("https://hub.example.org" + path); got != want || (err == nil) != (want != "") {
 			t.Errorf("%q: got %q, %v", path, got, err)
@@ -79,7 +34,10 @@ func TestHubPattern(t *testing.T) {
 
 // Whatever is taken for a topic has one spelling, matches itself and cannot break out of a Link header.
 func FuzzTopic(f *testing.F) {
-	for _, seed := range []string{"advice", "HTTP://A:b@%41:80/%7e/é?x=%zz#y", "%68ttp://A/", "http://[::1]/*", "a>; rel=\"hub\"", "http://%C3%A9/"} {
+	for _, seed := range []string{
+		"advice", "HTTP://A:b@%41:80/%7e/é?x=%zz#y", "%68ttp://A/", "http://[::1]/*",
+		"a>; rel=\"hub\"", "http://%C3%A9/",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -87,7 +45,8 @@ func FuzzTopic(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if canonical(topic) != topic || strings.ContainsAny(topic+escape(text), "<>\" \r\n") || !strings.Contains(topic, "*") && !newPattern(topic).matches(topic) {
+		if canonical(topic) != topic || strings.ContainsAny(topic+escape(text), "<>\" \r\n") ||
+			!strings.Contains(topic, "*") && !glob.New(topic).Matches(topic) {
 			t.Errorf("%q became %q, and then %q", text, topic, canonical(topic))
 		}
 	})
@@ -99,7 +58,8 @@ func FuzzForm(f *testing.F) {
 	f.Fuzz(func(t *testing.T, body string) {
 		got, err := parseForm("", []byte(body), "")
 		want, wantErr := url.ParseQuery(body)
-		if wantErr != nil || body != strings.TrimSpace(body) || strings.ContainsAny(body, "[\uFEFF") || strings.Contains(strings.ToLower(body), "%5b") {
+		if wantErr != nil || body != strings.TrimSpace(body) ||
+			strings.ContainsAny(body, "[\uFEFF") || strings.Contains(strings.ToLower(body), "%5b") {
 			return
 		}
 		for _, name := range parameters {

@@ -28,16 +28,17 @@ type Feature struct {
 
 // service is the hub on one node, from when it is turned on until it is turned off.
 type service struct {
-	backend  queue.Backend
-	logger   *slog.Logger
-	metrics  *metrics
-	log      queue.Log
-	release  func()
-	settings atomic.Pointer[settings]
-	holder   atomic.Pointer[holder] // set while this node has the lease
+	backend queue.Backend
+	logger  *slog.Logger
+	metrics *metrics
+	// log has the updates, and latestLog each topic's latest push.
+	log, latestLog queue.Log
+	release        func()
+	settings       atomic.Pointer[settings]
+	holder         atomic.Pointer[holder] // set while this node has the lease
 
-	weigh  rate.Sometimes
-	weight atomic.Int64 // of the updates in the log, lately
+	measureWeight rate.Sometimes
+	weight        atomic.Int64 // of the updates in the log, lately
 }
 
 // New returns a hub that is off.
@@ -83,7 +84,8 @@ func (f *Feature) start(config schema.WebSub) error {
 	if err != nil {
 		return err
 	}
-	s := &service{backend: f.daemon.Backend, logger: f.daemon.Logger, weigh: rate.Sometimes{Interval: time.Second}}
+	s := &service{backend: f.daemon.Backend, logger: f.daemon.Logger}
+	s.measureWeight.Interval = time.Second
 	s.settings.Store(next)
 	s.metrics = newMetrics(func() (sum ctl.WebSub) {
 		if h := s.holder.Load(); h != nil {
@@ -91,12 +93,19 @@ func (f *Feature) start(config schema.WebSub) error {
 		}
 		return sum
 	})
-	if s.log, err = s.backend.OpenLog(queue.LogOptions{Name: logName}); err != nil {
+	s.log, err = s.backend.OpenLog(queue.LogOptions{Name: logName})
+	if err != nil {
 		return err
 	}
-	s.log.Limit(stepLimit)
-	if s.release, err = s.backend.Compete(logName, s.hold); err != nil {
+	s.latestLog, err = s.backend.OpenLog(queue.LogOptions{Name: latestName})
+	if err != nil {
 		return errors.Join(err, s.log.Close())
+	}
+	s.log.Limit(stepLimit)
+	s.latestLog.Limit(latestStepLimit)
+	s.release, err = s.backend.Compete(logName, s.hold)
+	if err != nil {
+		return errors.Join(err, s.latestLog.Close(), s.log.Close())
 	}
 	f.running.Store(s)
 	return f.daemon.Metrics.Register(s.metrics)
@@ -110,7 +119,7 @@ func (f *Feature) Close() error {
 	}
 	f.daemon.Metrics.Unregister(s.metrics)
 	s.release()
-	return errors.Join(s.settings.Load().close(), s.log.Close())
+	return errors.Join(s.settings.Load().close(), s.latestLog.Close(), s.log.Close())
 }
 
 func (f *Feature) service() (*service, error) {
