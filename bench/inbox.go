@@ -17,8 +17,14 @@ const rareRecords = 100
 
 func init() {
 	register(
-		scenario{name: "inbox", group: "inbox", base: "single", about: "webhooks into the inbox, on 64 connections", run: inboxIntake},
-		scenario{name: "inbox-million", group: "inbox", optional: true, about: "list and delete among 1,000,000 records", run: inboxMillion},
+		scenario{
+			name: "inbox", group: "inbox", base: "single", run: inboxIntake,
+			about: "webhooks into the inbox, on 64 connections",
+		},
+		scenario{
+			name: "inbox-million", group: "inbox", optional: true, run: inboxMillion,
+			about: "list and delete among 1,000,000 records",
+		},
 	)
 }
 
@@ -70,7 +76,7 @@ func inboxMillion(t *trial) error {
 		}
 	}
 	filling := time.Since(began)
-	t.daemon.stop(os.Kill) // the harder start: nothing was tidied
+	t.daemon.stop(os.Kill) // the harder start: no snapshot is stored on the way down
 	t.figure("fill peak", mebibytes(t.daemon.peak), "MiB")
 	if err := t.timed("start", t.daemon.start); err != nil {
 		return err

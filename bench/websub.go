@@ -20,9 +20,21 @@ import (
 
 func init() {
 	register(
-		scenario{name: "websub", group: "websub", about: "a 100 KB feed, signed, to 10,000 subscribers while 100 more hang", run: fanOut{healthy: 10000, hanging: 100}.run},
-		scenario{name: "websub-crash", group: "websub", base: "websub", about: "the same, with a SIGKILL half way", run: fanOut{healthy: 10000, hanging: 100, kill: true}.run},
-		scenario{name: "websub-100k", group: "websub", optional: true, about: "the same to 50,000, while 49,900 more answer 503", run: fanOut{healthy: 50000, hanging: 100, failing: 49900}.run},
+		scenario{
+			name: "websub", group: "websub",
+			about: "a 100 KB feed, signed, to 10,000 subscribers while 100 more hang",
+			run:   fanOut{healthy: 10000, hanging: 100}.run,
+		},
+		scenario{
+			name: "websub-crash", group: "websub", base: "websub",
+			about: "the same, with a SIGKILL half way",
+			run:   fanOut{healthy: 10000, hanging: 100, kill: true}.run,
+		},
+		scenario{
+			name: "websub-100k", group: "websub", optional: true,
+			about: "the same to 50,000, while 49,900 more answer 503",
+			run:   fanOut{healthy: 50000, hanging: 100, failing: 49900}.run,
+		},
 	)
 }
 
@@ -61,11 +73,13 @@ func (f fanOut) run(t *trial) error {
 		resume()
 		site.Close()
 	})
-	if err := t.startHubd(`websub: {url: "http://hub.example.org/hub", topics: ["*"], allow_networks: [127.0.0.1]}`); err != nil {
+	const config = `websub: {url: "http://hub.example.org/hub", topics: ["*"], allow_networks: [127.0.0.1]}`
+	if err := t.startHubd(config); err != nil {
 		return err
 	}
 	topic := site.URL + "/feed"
-	if err := t.timed("subscribe", func() error { return subscribeAll(t, site.URL, topic, f.healthy+f.hanging+f.failing) }); err != nil {
+	subscribers := f.healthy + f.hanging + f.failing
+	if err := t.timed("subscribe", func() error { return subscribeAll(t, site.URL, topic, subscribers) }); err != nil {
 		return err
 	}
 
@@ -109,7 +123,8 @@ func subscribeAll(t *trial, site, topic string, subscribers int) error {
 			defer conn.close()
 			for n := first; n < subscribers && err == nil; n += conns {
 				err = postToHub(&conn, url.Values{
-					"hub.mode": {"subscribe"}, "hub.topic": {topic}, "hub.callback": {fmt.Sprint(site, "/", n)}, "hub.secret": {fmt.Sprint("secret", n)},
+					"hub.mode": {"subscribe"}, "hub.topic": {topic},
+					"hub.callback": {fmt.Sprint(site, "/", n)}, "hub.secret": {fmt.Sprint("secret", n)},
 				})
 			}
 			return err
@@ -127,7 +142,8 @@ func subscribeAll(t *trial, site, topic string, subscribers int) error {
 
 func postToHub(conn *connection, form url.Values) error {
 	body := form.Encode()
-	return conn.deliver(fmt.Appendf(nil, "POST /hub HTTP/1.1\r\nHost: %s\r\nContent-Type: application/x-www-form-urlencoded\r\nContent-Length: %d\r\n\r\n%s", conn.addr, len(body), body))
+	return conn.deliver(fmt.Appendf(nil, "POST /hub HTTP/1.1\r\nHost: %s\r\n"+
+		"Content-Type: application/x-www-form-urlencoded\r\nContent-Length: %d\r\n\r\n%s", conn.addr, len(body), body))
 }
 
 var feedBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
@@ -146,7 +162,8 @@ func (a *audience) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer feedBuffers.Put(body)
 	body.Reset()
 	_, _ = body.ReadFrom(r.Body) // One that is cut off is not the feed.
-	switch n -= a.hanging; {
+	n -= a.hanging
+	switch {
 	case n < 0:
 		<-r.Context().Done()
 	case n >= a.healthy || !bytes.Equal(body.Bytes(), a.feed) || r.Header.Get("X-Hub-Signature") == "":
@@ -173,7 +190,8 @@ func (a *audience) take(n int) bool {
 		return true
 	}
 	a.got[n], a.last = true, time.Now()
-	if a.unique++; a.unique == a.healthy/2 {
+	a.unique++
+	if a.unique == a.healthy/2 {
 		close(a.half)
 	}
 	return true

@@ -4,9 +4,12 @@ import (
 	"crypto/rand"
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/testkit"
 )
 
@@ -24,7 +27,7 @@ func TestInboxOnAFullDisk(t *testing.T) {
 		for ; r.Status == 200; r = post(size) {
 			stored++
 		}
-		if r.Want(503); strings.Contains(r.Body, d.DataDir) {
+		if strings.Contains(r.Want(503).Body, d.DataDir) {
 			t.Errorf("a stranger is told a path: %s", r.Body)
 		}
 	}
@@ -39,4 +42,32 @@ func TestInboxOnAFullDisk(t *testing.T) {
 	if records := inboxPage(d, ""); len(records) != 1 || records[0].ID <= uint64(stored) {
 		t.Errorf("%d records are left after %d", len(records), stored)
 	}
+}
+
+func TestScatteredDeletesOnAFullDiskLastAndFreeSpace(t *testing.T) {
+	t.Parallel()
+	records := testkit.Size(2000, 10_000)
+	disk := newTmpfs(t, "96M")
+	d := testkit.Start(t, "inbox:\n", disk.dataDir())
+	body := make([]byte, 16<<20/records)
+	_, _ = rand.Read(body) // It never fails.
+	fillInbox(t, d, records, func(int) string { return string(body) })
+	d.Restart()
+	size := func() int64 {
+		var summary ctl.InboxSummary
+		d.Admin(http.MethodGet, "/api/inbox/summary", "").Want(200).JSON(&summary)
+		return summary.DiskBytes
+	}
+	before := size()
+	if os.WriteFile(filepath.Join(disk.dir, "filler"), make([]byte, 96<<20), 0o600) == nil {
+		t.Fatal("the disk is not full")
+	}
+	for id := 2; id <= records; id += 2 {
+		d.Admin(http.MethodDelete, fmt.Sprint("/api/inbox/", id), "").Want(204)
+	}
+	testkit.Eventually(t, "space", func() bool { return size() < before*3/4 })
+	testkit.Eventually(t, "intake", func() bool { return d.Post("/hooks/later", "x").Status == 200 })
+	d.Crash()
+	wantInbox(t, d, "limit=3", "[1 3 5]")
+	d.Admin(http.MethodGet, "/api/inbox/summary?sender=shop", "").Want(200, fmt.Sprintf(`"records":%d,`, records/2))
 }

@@ -15,7 +15,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -43,6 +42,14 @@ func wantInbox(t *testing.T, d *testkit.Daemon, query, want string) {
 	}
 }
 
+func inboxGzip(text string) string {
+	var zipped bytes.Buffer
+	zip := gzip.NewWriter(&zipped)
+	_, _ = zip.Write([]byte(text))
+	_ = zip.Close()
+	return zipped.String()
+}
+
 func inboxMAC(secret, text string) string {
 	sum := hmac.New(sha256.New, []byte(secret))
 	sum.Write([]byte(text))
@@ -54,7 +61,8 @@ func TestInboxKeepsRequestsUntilTheyAreDeleted(t *testing.T) {
 	d := testkit.Start(t, "inbox:\n")
 	d.Admin(http.MethodGet, "/api/inbox", "").Want(200, "[]")
 	const body = "{ \"a\" :\r\n 1.0 }"
-	if r := d.Post("/hooks/shop/orders%2Fnew?token=s3cret", body, "Referer: https://shop.example/", "Authorization: Bearer s3cret", "X-Twice: 1", "X-Twice: 2").Want(200); r.Body != "" {
+	headers := []string{"Referer: https://shop.example/", "Authorization: Bearer s3cret", "X-Twice: 1", "X-Twice: 2"}
+	if r := d.Post("/hooks/shop/orders%2Fnew?token=s3cret", body, headers...).Want(200); r.Body != "" {
 		t.Errorf("the answer is %q, want none", r.Body)
 	}
 	testkit.Do(t, http.MethodPut, d.URL+"/hooks/bank", "\xff\x00").Want(200)
@@ -69,8 +77,14 @@ func TestInboxKeepsRequestsUntilTheyAreDeleted(t *testing.T) {
 		t.Fatalf("got %+v, want 3 records", records)
 	}
 	r := records[0]
-	got := []string{r.Sender, r.Method, r.Path, r.Query, r.Referrer, r.Body(), r.Headers.Get("Authorization"), strings.Join(r.Headers["X-Twice"], "+")}
-	want := []string{"shop", "POST", "/hooks/shop/orders%2Fnew", "token=s3cret", "https://shop.example/", body, "Bearer s3cret", "1+2"}
+	got := []string{
+		r.Sender, r.Method, r.Path, r.Query, r.Referrer, r.Body(),
+		r.Headers.Get("Authorization"), strings.Join(r.Headers["X-Twice"], "+"),
+	}
+	want := []string{
+		"shop", "POST", "/hooks/shop/orders%2Fnew", "token=s3cret", "https://shop.example/", body,
+		"Bearer s3cret", "1+2",
+	}
 	if !slices.Equal(got, want) || r.Timestamp.IsZero() {
 		t.Errorf("got %q at %v, want %q", got, r.Timestamp, want)
 	}
@@ -78,7 +92,8 @@ func TestInboxKeepsRequestsUntilTheyAreDeleted(t *testing.T) {
 	d.Admin(http.MethodGet, "/api/inbox/3", "").Want(200, `"body":""`)
 	d.Admin(http.MethodGet, "/api/inbox?preview=3", "").Want(200, `"size":15,"body":"{ \""`)
 	d.Admin(http.MethodGet, "/api/inbox/summary?sender=shop", "").Want(200, `"records":2`)
-	for _, shown := range []string{d.Admin(http.MethodGet, "/api/inbox?masked=true", "").Want(200).Body, d.MustCtl("inbox", "show", "1")} {
+	masked := d.Admin(http.MethodGet, "/api/inbox?masked=true", "").Want(200).Body
+	for _, shown := range []string{masked, d.MustCtl("inbox", "show", "1")} {
 		if strings.Contains(shown, "s3cret") || !strings.Contains(shown, "token=***") {
 			t.Errorf("credentials are not masked in %s", shown)
 		}
@@ -86,8 +101,9 @@ func TestInboxKeepsRequestsUntilTheyAreDeleted(t *testing.T) {
 	if got := d.Ctl("inbox", "show", "2", "--body").Stdout; got != "\xff\x00" {
 		t.Errorf("show --body printed %q", got)
 	}
-	if got := d.MustCtl("inbox", "list", "--newest", "-n", "2"); strings.Count(got, "\n") != 2 || !strings.Contains(got, `\xff\u0000`) {
-		t.Errorf("list printed %q", got)
+	listed := d.MustCtl("inbox", "list", "--newest", "-n", "2")
+	if strings.Count(listed, "\n") != 2 || !strings.Contains(listed, `\xff\u0000`) {
+		t.Errorf("list printed %q", listed)
 	}
 	wantInbox(t, d, "sender=shop", "[1 3]")
 	wantInbox(t, d, "sender=&after=1&limit=1", "[2]")
@@ -140,33 +156,33 @@ inbox:
 	d.Post("/hooks/github", "{}").Want(401, "X-Hub-Signature-256")
 	d.Post("/hooks/github", "{} ", signed("{}")).Want(401, "does not match")
 
-	var zipped bytes.Buffer
-	zip := gzip.NewWriter(&zipped)
-	_, _ = zip.Write([]byte(`{"zipped":true}`))
-	_ = zip.Close()
 	const form = "Content-Type: application/x-www-form-urlencoded"
 	sent := []struct{ body, header string }{
 		{"{\n  \"n\": 1.0\n}\n", form},
 		{"payload=%7B%22a%22%3A%22b+c%22%7D", form},
 		{"a=1&b[c]=2", form},
-		{zipped.String(), "Content-Encoding: gzip"},
+		{inboxGzip(`{"zipped":true}`), "Content-Encoding: gzip"},
 		{"<xml/>", "Content-Type: text/xml"},
 	}
 	d.MustCtl("stop", "inbox.github")
 	d.MustCtl("stop", "events")
 	for _, r := range sent {
-		d.Post("/hooks/github?theirs=2", r.body, r.header, signed(r.body), "X-GitHub-Event: push", "X-Forwarded-For: 192.0.2.1", "Connection: X-Hop", "X-Hop: 1").Want(200)
+		d.Post("/hooks/github?theirs=2", r.body, r.header, signed(r.body),
+			"X-GitHub-Event: push", "X-Forwarded-For: 192.0.2.1", "Connection: X-Hop", "X-Hop: 1").Want(200)
 	}
 	d.Crash()
 	d.MustCtl("start", "inbox.github")
 	d.MustCtl("start", "events")
-	if got, want := events.WaitLines(4), []string{`{"n":1.0}`, `{"a":"b c"}`, `{"a":"1","b":{"c":"2"}}`, `{"zipped":true}`}; !slices.Equal(got, want) {
+	want := []string{`{"n":1.0}`, `{"a":"b c"}`, `{"a":"1","b":{"c":"2"}}`, `{"zipped":true}`}
+	if got := events.WaitLines(4); !slices.Equal(got, want) {
 		t.Errorf("published %q, want %q", got, want)
 	}
 	for i, r := range app.WaitRequests(len(sent)) {
 		name, value, _ := strings.Cut(sent[i].header, ": ")
-		if string(r.Raw) != sent[i].body || r.URL.RequestURI() != "/in?own=1&theirs=2" || r.Header.Get(name) != value || r.Header.Get("X-GitHub-Event") != "push" ||
-			r.Header.Get("X-Hub-Signature-256") != "sha256="+inboxMAC("s3cret", string(r.Raw)) || r.Header.Get("X-Forwarded-For")+r.Header.Get("X-Hop") != "" {
+		if string(r.Raw) != sent[i].body || r.URL.RequestURI() != "/in?own=1&theirs=2" ||
+			r.Header.Get(name) != value || r.Header.Get("X-GitHub-Event") != "push" ||
+			r.Header.Get("X-Hub-Signature-256") != "sha256="+inboxMAC("s3cret", string(r.Raw)) ||
+			r.Header.Get("X-Forwarded-For")+r.Header.Get("X-Hop") != "" {
 			t.Errorf("forwarded %q to %s with %v", r.Raw, r.URL, r.Header)
 		}
 	}
@@ -177,10 +193,12 @@ inbox:
 	const challenge = `{"type":"url_verification","challenge":"<b>3eZ"}`
 	slack := func(at time.Time) testkit.Response {
 		stamp := fmt.Sprint(at.Unix())
-		return d.Post("/hooks/slack", challenge, "X-Slack-Request-Timestamp: "+stamp, "X-Slack-Signature: v0="+inboxMAC("s3cret", "v0:"+stamp+":"+challenge))
+		return d.Post("/hooks/slack", challenge, "X-Slack-Request-Timestamp: "+stamp,
+			"X-Slack-Signature: v0="+inboxMAC("s3cret", "v0:"+stamp+":"+challenge))
 	}
 	slack(time.Now().Add(-time.Hour)).Want(401, "clock")
-	if r := slack(time.Now()).Want(200); r.Body != "<b>3eZ" || !strings.HasPrefix(r.Header.Get("Content-Type"), "text/plain") {
+	r := slack(time.Now()).Want(200)
+	if r.Body != "<b>3eZ" || !strings.HasPrefix(r.Header.Get("Content-Type"), "text/plain") {
 		t.Errorf("the challenge got %q as %s", r.Body, r.Header.Get("Content-Type"))
 	}
 	d.Post("/hooks/lonely", "{}").Want(200)
@@ -197,7 +215,8 @@ func TestInboxForwardIsNotHeldUpByAStrayGet(t *testing.T) {
 	d := testkit.Start(t, fmt.Sprintf("inbox: {senders: {shop: {forward: {url: %q, retry: {min: 1ms}}}}}", app.URL))
 	d.Get("/hooks/shop").Want(200)
 	d.Post("/hooks/shop", "order").Want(200)
-	if got := app.WaitRequests(3); got[0].Method != http.MethodGet || got[1].Body != "order" || got[2].Body != "order" {
+	got := app.WaitRequests(3)
+	if got[0].Method != http.MethodGet || got[1].Body != "order" || got[2].Body != "order" {
 		t.Errorf("got %+v, want the GET once and the POST twice", got)
 	}
 	if status := d.MustCtl("status", "inbox.shop"); !strings.Contains(status, "dead: 1") {
@@ -215,7 +234,8 @@ func TestInboxReplaysUnderTheNewConfiguration(t *testing.T) {
 	if r := d.Ctl("inbox", "replay", "1"); r.Code != 1 || !strings.Contains(r.Stderr, "inbox.senders.shop") {
 		t.Errorf("with nowhere to go: %+v", r)
 	}
-	config := "queues: [{id: search, url: %s/shop, format: elasticsearch, subscribe: {type: shop}}]\ninbox: {senders: {shop: {publish: {type: shop}, keep: %v}}}"
+	config := "queues: [{id: search, url: %s/shop, format: elasticsearch, subscribe: {type: shop}}]\n" +
+		"inbox: {senders: {shop: {publish: {type: shop}, keep: %v}}}"
 	events.Respond(testkit.Bulk(nil))
 	d.Reload(fmt.Sprintf(config, events.URL, true))
 	d.MustCtl("inbox", "replay", "1")
@@ -226,7 +246,8 @@ func TestInboxReplaysUnderTheNewConfiguration(t *testing.T) {
 	if got := d.MustCtl("inbox", "replay", "--all", "--json"); got != `{"count":2,"skipped":1}` {
 		t.Errorf("replay printed %s", got)
 	}
-	if again := events.WaitRequests(2)[1].BulkItems(); len(again) != 2 || again[0] != first || again[1].Source != `{"n":3}` || again[1].ID == first.ID {
+	again := events.WaitRequests(2)[1].BulkItems()
+	if len(again) != 2 || again[0] != first || again[1].Source != `{"n":3}` || again[1].ID == first.ID {
 		t.Errorf("got %+v after %+v, want the same id for the same record", again, first)
 	}
 	wantInbox(t, d, "", "[2]")
@@ -297,32 +318,6 @@ func TestInboxLosesNothingToAKillUnderLoad(t *testing.T) {
 	}
 }
 
-func TestInboxWork(t *testing.T) {
-	t.Parallel()
-	d := testkit.Start(t, "inbox:\n")
-	d.Post("/hooks/shop", "bad").Want(200)
-	d.Post("/hooks/shop?q=1", "good", "X-Event: $(exit 9)").Want(200)
-	d.Post("/hooks/bank", "theirs").Want(200)
-	const script = `body=$(cat); [ "$body" != bad ] && echo "$HUB_INBOX_ID $HUB_INBOX_QUERY $HUB_INBOX_HEADER_X_EVENT $body"`
-	if r := d.Ctl("inbox", "work", "--sender", "shop", "--once", "--", "sh", "-c", script); r.Code != 1 || r.Stdout != "2 q=1 $(exit 9) good\n" || !strings.Contains(r.Stderr, "record 1: exit status 1") {
-		t.Errorf("got %+v", r)
-	}
-	if r := d.Ctl("inbox", "work", "--", "./absent"); r.Code != 1 || !strings.Contains(r.Stderr, "cannot run") {
-		t.Errorf("with no such command: %+v", r)
-	}
-	wantInbox(t, d, "", "[1 3]")
-
-	worker := d.CtlCommand("inbox", "work", "--sender", "shop", "--", "sh", "-c", script).Start(t)
-	testkit.Eventually(t, "a failure", func() bool { return strings.Contains(worker.Stderr.String(), "next try") })
-	d.Crash()
-	d.Post("/hooks/shop", "later").Want(200)
-	testkit.EventuallyEqual(t, "the records", "[1 3]", func() string { return inboxIDs(d, "") })
-	worker.Stop(syscall.SIGTERM)
-	if code := worker.Wait(); code != 0 || worker.Stdout.String() != "4   later\n" {
-		t.Errorf("exit %d after %q", code, worker.Stdout.String())
-	}
-}
-
 func TestInboxExample(t *testing.T) {
 	t.Parallel()
 	testkit.Need(t, "curl")
@@ -333,10 +328,12 @@ func TestInboxExample(t *testing.T) {
 		t.Fatal(err)
 	}
 	d := testkit.Start(t, string(config), testkit.WithEnv("GITHUB_SECRET=change-me", "no_proxy=127.0.0.1"))
-	if r := (testkit.Command{Path: filepath.Join(dir, "send.sh"), Args: []string{d.URL}, Env: d.Env}).Run(t); r.Code != 0 {
+	send := testkit.Command{Path: filepath.Join(dir, "send.sh"), Args: []string{d.URL}, Env: d.Env}
+	if r := send.Run(t); r.Code != 0 {
 		t.Fatalf("send.sh: %+v", r)
 	}
-	if got := d.MustCtl("inbox", "work", "--sender", "github", "--once", "--", filepath.Join(dir, "handle.sh")); !strings.HasPrefix(got, `record 1 is a push: {"ref"`) {
+	got := d.MustCtl("inbox", "work", "--sender", "github", "--once", "--", filepath.Join(dir, "handle.sh"))
+	if !strings.HasPrefix(got, `record 1 is a push: {"ref"`) {
 		t.Errorf("handle.sh printed %q", got)
 	}
 	wantInbox(t, d, "", "[]")

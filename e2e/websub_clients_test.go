@@ -38,11 +38,15 @@ exit($publisher->publish_update(array_slice($argv, 3)) ? 0 : 1);
 func TestWebSubWithOthersClients(t *testing.T) {
 	t.Parallel()
 	node, nodeLibrary := testkit.Need(t, "node"), testkit.NeedNodeModule(t, "pubsubhubbub")
-	php, phpLibrary := testkit.Need(t, "php"), testkit.NeedFile(t, "/usr/share/php/Pubsubhubbub/Publisher/autoload.php")
+	php := testkit.Need(t, "php")
+	phpLibrary := testkit.NeedFile(t, "/usr/share/php/Pubsubhubbub/Publisher/autoload.php")
 	h, feed := startWebSub(t, websubOpen), newWebSubFeed(t, "<feed>news</feed>")
-	topics, direct := []string{feed.URL + "/posts", feed.URL + "/comments"}, []string{"no_proxy=127.0.0.1", "NO_PROXY=127.0.0.1"}
+	topics := []string{feed.URL + "/posts", feed.URL + "/comments"}
+	direct := []string{"no_proxy=127.0.0.1", "NO_PROXY=127.0.0.1"}
 
-	subscriber := testkit.Command{Path: node, Args: append([]string{"-e", websubNodeSubscriber, nodeLibrary, h.URL + "/hub"}, topics...), Env: direct}.Start(t)
+	subscriber := testkit.Command{
+		Path: node, Args: append([]string{"-e", websubNodeSubscriber, nodeLibrary, h.URL + "/hub"}, topics...), Env: direct,
+	}.Start(t)
 	await := func(format string) {
 		t.Helper()
 		for _, topic := range topics {
@@ -51,7 +55,9 @@ func TestWebSubWithOthersClients(t *testing.T) {
 		}
 	}
 	await("subscribed %s")
-	published := testkit.Command{Path: php, Args: append([]string{"-r", websubPHPPublisher, "--", phpLibrary, h.URL + "/hub"}, topics...), Env: direct}.Run(t)
+	published := testkit.Command{
+		Path: php, Args: append([]string{"-r", websubPHPPublisher, "--", phpLibrary, h.URL + "/hub"}, topics...), Env: direct,
+	}.Run(t)
 	if published.Code != 0 {
 		t.Fatalf("the publisher failed: %+v", published)
 	}

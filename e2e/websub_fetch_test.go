@@ -24,12 +24,14 @@ func TestWebSubSendsOnlyChanges(t *testing.T) {
 		got := feed.Requests()
 		return got[len(got)-1].Header.Get("If-None-Match") + got[len(got)-1].Header.Get("If-Modified-Since")
 	}
-	websubEqual(t, "the conditions", fetch(testkit.Reply{Body: "one", Header: http.Header{"Etag": {`"1"`}, "Last-Modified": {date}}}), "")
+	websubEqual(t, "the conditions",
+		fetch(testkit.Reply{Body: "one", Header: http.Header{"Etag": {`"1"`}, "Last-Modified": {date}}}), "")
 	callback.want("one")
 	h.Restart()
 	websubEqual(t, "the conditions", fetch(testkit.Reply{Status: http.StatusNotModified}), `"1"`+date)
 	// Content that is less than a second old may change again under the same date.
-	websubEqual(t, "the conditions", fetch(testkit.Reply{Body: "one", Header: http.Header{"Date": {date}, "Last-Modified": {date}}}), `"1"`+date)
+	websubEqual(t, "the conditions",
+		fetch(testkit.Reply{Body: "one", Header: http.Header{"Date": {date}, "Last-Modified": {date}}}), `"1"`+date)
 	websubEqual(t, "the conditions", fetch(testkit.Reply{Body: "two"}), "")
 	callback.want("one", "two")
 }
@@ -54,13 +56,18 @@ func TestWebSubBurstOfPingsIsOneFetchMore(t *testing.T) {
 func TestWebSubPingsInEverySpelling(t *testing.T) {
 	t.Parallel()
 	h, feed, callback := startWebSub(t, websubOpen), newWebSubFeed(t, "x"), newWebSubCallback(t)
-	for _, path := range []string{"/a", "/b", "/c", "/d", "/e", "/f", "/tags/1.xml", "/tags/2/3.xml", "/tags/4.json", "/quiet"} {
+	for _, path := range []string{
+		"/a", "/b", "/c", "/d", "/e", "/f", "/tags/1.xml", "/tags/2/3.xml", "/tags/4.json", "/quiet",
+	} {
 		h.ask("subscribe", feed.URL+path, callback.URL)
 	}
-	h.form("hub.mode", "publish", "hub.url", feed.URL+"/a", "hub.url", feed.URL+"/%62", "hub.url[]", feed.URL+"/c", "hub.url[0]", feed.URL+"/d",
-		"hub.topic", feed.URL+"/e", "hub.url", feed.URL+"/tags/*.xml", "hub.url", feed.URL+"/nobody").Want(http.StatusNoContent)
+	h.form("hub.mode", "publish", "hub.url", feed.URL+"/a", "hub.url", feed.URL+"/%62",
+		"hub.url[]", feed.URL+"/c", "hub.url[0]", feed.URL+"/d",
+		"hub.topic", feed.URL+"/e", "hub.url", feed.URL+"/tags/*.xml",
+		"hub.url", feed.URL+"/nobody").Want(http.StatusNoContent)
 	const part = "--b\r\nContent-Disposition: form-data; name=%q\r\n\r\n%s\r\n"
-	h.Post("/hub", fmt.Sprintf(part+part+"--b--\r\n", "hub.mode", "publish", "hub.url", feed.URL+"/f"), "Content-Type: multipart/form-data; boundary=b").Want(http.StatusNoContent)
+	h.Post("/hub", fmt.Sprintf(part+part+"--b--\r\n", "hub.mode", "publish", "hub.url", feed.URL+"/f"),
+		"Content-Type: multipart/form-data; boundary=b").Want(http.StatusNoContent)
 	callback.await(http.MethodPost, 8)
 	h.rest()
 	var paths []string
@@ -96,9 +103,11 @@ func TestWebSubFailedFetches(t *testing.T) {
 func TestWebSubReachesOnlyAllowedAddresses(t *testing.T) {
 	t.Parallel()
 	named, private, proxy := newWebSubFeed(t, "news"), newWebSubCallback(t), testkit.NewSink(t)
-	h := startWebSub(t, fmt.Sprintf(`topics: ["*", "%s/feeds/*"]`, named.URL), testkit.WithEnv("HTTP_PROXY="+proxy.URL, "NO_PROXY=", "no_proxy="))
+	h := startWebSub(t, fmt.Sprintf(`topics: ["*", "%s/feeds/*"]`, named.URL),
+		testkit.WithEnv("HTTP_PROXY="+proxy.URL, "NO_PROXY=", "no_proxy="))
 	byName := func(u string) string { return strings.Replace(u, "127.0.0.1", "localhost", 1) }
-	h.form("hub.mode", "subscribe", "hub.topic", "advice", "hub.callback", private.URL).Want(http.StatusBadRequest, "public address")
+	h.form("hub.mode", "subscribe", "hub.topic", "advice", "hub.callback", private.URL).
+		Want(http.StatusBadRequest, "public address")
 	h.subscribe("advice", byName(private.URL))
 	websubEqual(t, "the subscribers", len(h.subscribers()), 0)
 
@@ -108,8 +117,11 @@ func TestWebSubReachesOnlyAllowedAddresses(t *testing.T) {
 		}
 		return testkit.Reply{Body: "news"}
 	})
-	for _, topic := range []string{named.URL + "/feeds/a", named.URL + "/feeds/moved", named.URL + "/admin", private.URL, byName(private.URL)} {
-		h.MustCtl("websub", "add", "--topic", topic, "--callback", byName(named.URL)+"/callback", "--expires", time.Hour.String())
+	for _, topic := range []string{
+		named.URL + "/feeds/a", named.URL + "/feeds/moved", named.URL + "/admin", private.URL, byName(private.URL),
+	} {
+		h.MustCtl("websub", "add", "--topic", topic,
+			"--callback", byName(named.URL)+"/callback", "--expires", time.Hour.String())
 		h.ping(topic)
 	}
 	testkit.EventuallyEqual(t, "the topics to fetch and the failing subscribers", [2]int{0, 1}, func() [2]int {

@@ -47,7 +47,8 @@ func (h websubHub) form(pairs ...string) testkit.Response {
 // ask makes a request and does not wait for its verification.
 func (h websubHub) ask(mode, topic, callback string, more ...string) {
 	h.t.Helper()
-	h.form(append([]string{"hub.mode", mode, "hub.topic", topic, "hub.callback", callback}, more...)...).Want(http.StatusAccepted)
+	h.form(append([]string{"hub.mode", mode, "hub.topic", topic, "hub.callback", callback}, more...)...).
+		Want(http.StatusAccepted)
 }
 
 func (h websubHub) subscribe(topic, callback string, more ...string) {
@@ -63,7 +64,8 @@ func (h websubHub) ping(topic string) {
 
 func (h websubHub) push(topic, body string) {
 	h.t.Helper()
-	h.Admin(http.MethodPost, "/topics?topic="+url.QueryEscape(topic), body, "Content-Type: text/plain").Want(http.StatusNoContent)
+	h.Admin(http.MethodPost, "/topics?topic="+url.QueryEscape(topic), body, "Content-Type: text/plain").
+		Want(http.StatusNoContent)
 }
 
 func (h websubHub) summary() (sum ctl.WebSub) {
@@ -153,7 +155,8 @@ func newWebSubFeed(t *testing.T, body string) websubFeed {
 }
 
 func (f websubFeed) set(contentType, body string) {
-	f.SetReply(testkit.Reply{Header: http.Header{"Content-Type": {cmp.Or(contentType, "application/atom+xml")}}, Body: body})
+	header := http.Header{"Content-Type": {cmp.Or(contentType, "application/atom+xml")}}
+	f.SetReply(testkit.Reply{Header: header, Body: body})
 }
 
 func websubSignature(name string, sum func() hash.Hash, secret, body string) string {

@@ -40,14 +40,16 @@ func TestWebSubRocks(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
-			h, feed, callback, witness := websubHub{shared.Daemon, t}, newWebSubFeed(t, ""), newWebSubCallback(t), newWebSubCallback(t)
+			h, feed := websubHub{shared.Daemon, t}, newWebSubFeed(t, "")
+			callback, witness := newWebSubCallback(t), newWebSubCallback(t)
 			topic, content := feed.URL+"/blog?page=1", "{\"caf\xe9\":\r\n 1.0}\n"
 			feed.set(c.contentType, content)
 			h.subscribe(topic, witness.URL)
 			h.subscribe(topic, callback.URL, append(c.extra, "hub.secret", c.secret)...)
 			asked := callback.await(http.MethodGet, 1)[0].URL.Query()
 			websubEqual(t, "the parameters", len(asked), 4)
-			websubEqual(t, "the verification", asked.Get("hub.mode")+" "+asked.Get("hub.topic")+" "+asked.Get("hub.lease_seconds"), "subscribe "+topic+" 864000")
+			websubEqual(t, "the verification", asked.Get("hub.mode")+" "+asked.Get("hub.topic")+" "+asked.Get("hub.lease_seconds"),
+				"subscribe "+topic+" 864000")
 			if c.then != "" {
 				h.ask(c.then, topic, callback.URL)
 				h.verified()
@@ -68,9 +70,12 @@ func TestWebSubRocks(t *testing.T) {
 			callback.want(content, "end")
 			header := callback.got(http.MethodPost)[0].Header
 			websubEqual(t, "Content-Type", header.Get("Content-Type"), c.contentType)
-			websubEqual(t, "Link", strings.Join(header["Link"], "\n"), "<"+websubURL+`>; rel="hub", <`+topic+`>; rel="self"`)
-			if websubEqual(t, "a signature", header["X-Hub-Signature"] != nil, c.secret != ""); c.secret != "" {
-				websubEqual(t, "the signature", header.Get("X-Hub-Signature"), websubSignature("sha256", sha256.New, c.secret, content))
+			websubEqual(t, "Link", strings.Join(header["Link"], "\n"),
+				"<"+websubURL+`>; rel="hub", <`+topic+`>; rel="self"`)
+			websubEqual(t, "a signature", header["X-Hub-Signature"] != nil, c.secret != "")
+			if c.secret != "" {
+				websubEqual(t, "the signature", header.Get("X-Hub-Signature"),
+					websubSignature("sha256", sha256.New, c.secret, content))
 			}
 		})
 	}
@@ -79,7 +84,8 @@ func TestWebSubRocks(t *testing.T) {
 func TestWebSubRefusalsArePlainAndNameTheParameter(t *testing.T) {
 	t.Parallel()
 	h := startWebSub(t, `topics: ["http://127.0.0.1:1/feeds/*", advice], allow_networks: [127.0.0.1]`)
-	const callback, subscribe, ping = "hub.callback=http://127.0.0.1:1/", "hub.mode=subscribe&hub.topic=advice&", "hub.mode=publish&"
+	const callback = "hub.callback=http://127.0.0.1:1/"
+	const subscribe, ping = "hub.mode=subscribe&hub.topic=advice&", "hub.mode=publish&"
 	for _, c := range []struct {
 		body   string
 		status int
@@ -110,7 +116,8 @@ func TestWebSubRefusalsArePlainAndNameTheParameter(t *testing.T) {
 		{ping + strings.Repeat("a", 256<<10), 413, "256 KiB"},
 	} {
 		got := h.Post("/hub", c.body)
-		if got.Status != c.status || !strings.Contains(got.Body, c.names) || !strings.HasPrefix(got.Header.Get("Content-Type"), "text/plain") {
+		if got.Status != c.status || !strings.Contains(got.Body, c.names) ||
+			!strings.HasPrefix(got.Header.Get("Content-Type"), "text/plain") {
 			t.Errorf("%.100s: got %d %s %q", c.body, got.Status, got.Header.Get("Content-Type"), got.Body)
 		}
 	}
@@ -162,7 +169,8 @@ func TestWebSubChangesNothingWithoutTheExactEcho(t *testing.T) {
 	h.push("advice", "x")
 	got := callback.await(http.MethodPost, 1)[0]
 	websubEqual(t, "the query", got.URL.RawQuery, own)
-	websubEqual(t, "the signature", got.Header.Get("X-Hub-Signature"), websubSignature("sha256", sha256.New, "first", "x"))
+	websubEqual(t, "the signature", got.Header.Get("X-Hub-Signature"),
+		websubSignature("sha256", sha256.New, "first", "x"))
 	websubEqual(t, "the redirects followed", len(elsewhere.Requests()), 0)
 }
 
@@ -183,7 +191,8 @@ func TestWebSubResubscriptionReplacesSecretAndLease(t *testing.T) {
 		h.Reload(websubConfig(websubOpen + ", signature: " + c.hash))
 		h.subscribe(c.topic, callback.URL+c.path, "hub.secret", c.secret, "hub.lease_seconds", c.lease)
 		asked := callback.got(http.MethodGet)[i].URL.Query()
-		websubEqual(t, "the verification", asked.Get("hub.topic")+" "+asked.Get("hub.lease_seconds"), fmt.Sprint(c.topic, " ", c.granted))
+		websubEqual(t, "the verification", asked.Get("hub.topic")+" "+asked.Get("hub.lease_seconds"),
+			fmt.Sprint(c.topic, " ", c.granted))
 		all := h.subscribers()
 		websubEqual(t, "the subscribers", len(all), 1)
 		websubEqual(t, "the lease", time.Until(all[0].Expires).Round(10*time.Minute), time.Duration(c.granted)*time.Second)
@@ -203,6 +212,7 @@ func TestWebSubLeasesEndEvenWhileFailing(t *testing.T) {
 	h.ask("subscribe", "advice", callback.URL, "hub.lease_seconds", "2")
 	h.push("advice", "x")
 	testkit.EventuallyEqual(t, "the hub", ctl.WebSub{URL: websubURL}, h.summary)
+	h.WaitLog("lease has lapsed")
 	h.Restart()
 	websubEqual(t, "the hub", h.summary(), ctl.WebSub{URL: websubURL})
 }
@@ -229,7 +239,8 @@ func TestWebSubRetriesEveryFailureInOrderUntil410(t *testing.T) {
 
 func TestWebSubHangingDelaysNoOther(t *testing.T) {
 	t.Parallel()
-	h, stuck, callback, feed := startWebSub(t, websubOpen), newWebSubCallback(t), newWebSubCallback(t), newWebSubFeed(t, "news")
+	h, feed := startWebSub(t, websubOpen), newWebSubFeed(t, "news")
+	stuck, callback := newWebSubCallback(t), newWebSubCallback(t)
 	never := testkit.Reply{Hold: make(chan struct{})}
 	for i := range 20 {
 		h.ask("subscribe", feed.URL, fmt.Sprint(stuck.URL, "/", i))
@@ -241,7 +252,8 @@ func TestWebSubHangingDelaysNoOther(t *testing.T) {
 	for range 8 {
 		h.ask("subscribe", "advice", stuck.URL)
 	}
-	h.form("hub.mode", "subscribe", "hub.topic", "advice", "hub.callback", stuck.URL).Want(http.StatusServiceUnavailable, "hub.callback")
+	h.form("hub.mode", "subscribe", "hub.topic", "advice", "hub.callback", stuck.URL).
+		Want(http.StatusServiceUnavailable, "hub.callback")
 	h.push(feed.URL, "first")
 	stuck.await(http.MethodPost, 20)
 	stuck.await(http.MethodGet, 22)
@@ -280,7 +292,8 @@ func TestWebSubWorkSurvivesACrash(t *testing.T) {
 	slow.want("before", "pinged")
 	joining.want("pinged")
 	got := slow.got(http.MethodPost)
-	websubEqual(t, "the signature", got[len(got)-1].Header.Get("X-Hub-Signature"), websubSignature("sha256", sha256.New, "kept", "pinged"))
+	websubEqual(t, "the signature", got[len(got)-1].Header.Get("X-Hub-Signature"),
+		websubSignature("sha256", sha256.New, "kept", "pinged"))
 	testkit.EventuallyEqual(t, "the stored bytes", 0, func() int64 { return h.summary().StoredBytes })
 }
 
@@ -290,7 +303,8 @@ func TestWebSubDenials(t *testing.T) {
 	denied := func(c websubCallback, n int) {
 		t.Helper()
 		query := c.await(http.MethodGet, n)[n-1].URL.Query()
-		websubEqual(t, "the denial", query.Get("hub.mode")+" "+query.Get("hub.topic")+query.Get("hub.challenge"), "denied advice")
+		websubEqual(t, "the denial", query.Get("hub.mode")+" "+query.Get("hub.topic")+query.Get("hub.challenge"),
+			"denied advice")
 	}
 	h.subscribe("advice", first.URL)
 	h.subscribe("advice", second.URL)
@@ -309,27 +323,33 @@ func TestWebSubCommandsAndCounter(t *testing.T) {
 	t.Parallel()
 	h, callback := startWebSub(t, websubOpen), newWebSubCallback(t)
 	callback.answer(testkit.Reply{Status: http.StatusForbidden, Body: "not hunter2secret"})
-	added := h.CtlStdin("hunter2secret\r\n", "websub", "add", "--topic", "advice", "--callback", callback.URL+"/?key=tok3nvalue",
+	added := h.CtlStdin("hunter2secret\r\n", "websub", "add", "--topic", "advice",
+		"--callback", callback.URL+"/?key=tok3nvalue",
 		"--secret", "-", "--signature", "sha1", "--expires", "2099-01-31 12:00:00")
 	id := strings.TrimSpace(added.Stdout)
 	for i := range 4 {
 		h.MustCtl("websub", "add", "--topic", "other", "--callback", fmt.Sprint(callback.URL, "/", i))
 	}
 	h.push("advice", "x")
-	websubEqual(t, "the signature", callback.await(http.MethodPost, 1)[0].Header.Get("X-Hub-Signature"), websubSignature("sha1", sha1.New, "hunter2secret", "x"))
+	websubEqual(t, "the signature", callback.await(http.MethodPost, 1)[0].Header.Get("X-Hub-Signature"),
+		websubSignature("sha1", sha1.New, "hunter2secret", "x"))
 	websubEqual(t, "the verifications", len(callback.got(http.MethodGet)), 0)
 	h.WaitLog("subscriber is failing")
 	if strings.Contains(h.Logs(), "callback=") || strings.Contains(h.Logs(), `"callback"`) {
 		t.Errorf("the log has a callback, whose path may be its password:\n%s", h.Logs())
 	}
 
-	shown := h.MustCtl("websub", "show", id) + h.MustCtl("websub", "list") + h.MustCtl("websub", "status") + h.Logs()
-	for _, want := range []string{"expires: 2099-01-31T12:00:00Z", "waiting: 1", "error: HTTP 403: not ***", "subscribers: 5", "failing: 1"} {
+	shown := h.MustCtl("websub", "show", id) + h.MustCtl("websub", "list") +
+		h.MustCtl("websub", "status") + h.Logs()
+	for _, want := range []string{
+		"expires: 2099-01-31T12:00:00Z", "waiting: 1", "error: HTTP 403: not ***", "subscribers: 5", "failing: 1",
+	} {
 		websubEqual(t, want+" in "+shown, strings.Contains(shown, want), true)
 	}
 	websubEqual(t, "a secret in "+shown, strings.Contains(shown, "hunter2") || strings.Contains(shown, "tok3n"), false)
 	var failing ctl.Subscriber
-	if err := json.Unmarshal([]byte(h.MustCtl("websub", "list", "--failing", "--json")), &failing); err != nil || failing.ID != id {
+	listed := h.MustCtl("websub", "list", "--failing", "--json")
+	if err := json.Unmarshal([]byte(listed), &failing); err != nil || failing.ID != id {
 		t.Fatalf("got %+v (%v)", failing, err)
 	}
 	var ids []string
@@ -342,16 +362,23 @@ func TestWebSubCommandsAndCounter(t *testing.T) {
 		}
 	}
 	websubEqual(t, "the pages", slices.IsSorted(ids) && len(ids) == 4 && len(slices.Compact(ids)) == 4, true)
-	for _, args := range [][]string{{"show", "nobody"}, {"add", "--topic", "a"}, {"add", "--topic", "a", "--callback", callback.URL, "--expires", "2001-01-01"}} {
+	for _, args := range [][]string{
+		{"show", "nobody"}, {"add", "--topic", "a"},
+		{"add", "--topic", "a", "--callback", callback.URL, "--expires", "2001-01-01"},
+	} {
 		websubEqual(t, fmt.Sprint("the exit of ", args), h.Ctl(append([]string{"websub"}, args...)...).Code, 1)
 	}
 
-	for path, want := range map[string]string{"/counter.svg?topic=other": "4", "/counter.php?topic=advice": "1", "/counter.svg?topic=" + url.QueryEscape("<b>"): "0"} {
+	for path, want := range map[string]string{
+		"/counter.svg?topic=other": "4", "/counter.php?topic=advice": "1",
+		"/counter.svg?topic=" + url.QueryEscape("<b>"): "0",
+	} {
 		got := h.Get(path).Want(http.StatusOK)
 		var image struct {
 			Texts []string `xml:"g>text"`
 		}
-		if err := xml.Unmarshal([]byte(got.Body), &image); err != nil || !slices.Contains(image.Texts, want) || got.Header.Get("Content-Type") != "image/svg+xml" {
+		if err := xml.Unmarshal([]byte(got.Body), &image); err != nil || !slices.Contains(image.Texts, want) ||
+			got.Header.Get("Content-Type") != "image/svg+xml" {
 			t.Errorf("%s: %s (%v)", path, got.Body, err)
 		}
 	}

@@ -31,6 +31,7 @@ type rig struct {
 	*holder
 	t       *testing.T
 	dir     string
+	disk    *disk.Backend
 	feature *Feature
 	sink    *testkit.Sink
 	// forgetful drops the progress that is saved, as a crash would.
@@ -52,15 +53,20 @@ func (b rigBackend) Update(key string, change func([]byte) ([]byte, error)) erro
 func newRig(t *testing.T) *rig {
 	t.Parallel()
 	r := &rig{t: t, dir: t.TempDir(), sink: testkit.NewSink(t)}
-	backend, err := disk.Open(disk.Options{Dir: r.dir, NoSync: true, Logger: silent})
-	r.must(err)
-	r.feature = New(&feature.Daemon{Backend: rigBackend{backend, r}, Metrics: prometheus.NewRegistry(), Logger: silent})
+	r.openDisk()
 	t.Cleanup(func() {
 		r.must(r.feature.Close())
-		r.must(backend.Close())
+		r.must(r.disk.Close())
 	})
 	r.restart()
 	return r
+}
+
+func (r *rig) openDisk() {
+	var err error
+	r.disk, err = disk.Open(disk.Options{Dir: r.dir, NoSync: true, Logger: silent})
+	r.must(err)
+	r.feature = New(&feature.Daemon{Backend: rigBackend{r.disk, r}, Metrics: prometheus.NewRegistry(), Logger: silent})
 }
 
 func (r *rig) must(err error) {
@@ -209,10 +215,12 @@ func TestALostLogCostsNoLaterUpdate(t *testing.T) {
 	r.subscribe("a", "/late")
 	r.sink.WaitRequests(3)
 	r.must(r.feature.Close())
+	r.must(r.disk.Close())
 	logs, _ := filepath.Glob(filepath.Join(r.dir, "*", "websub"))
-	for _, dir := range append(logs, filepath.Join(r.dir, "websub")) {
+	for _, dir := range append(logs, filepath.Join(r.dir, "journal")) {
 		r.must(os.RemoveAll(dir))
 	}
+	r.openDisk()
 	r.restart()
 	if r.log.End().Items != 0 {
 		t.Fatal("the log was not lost")

@@ -39,12 +39,7 @@ func (b spyBackend) Write(w queue.Write) queue.Commit {
 	return queue.Submit(b.Backend, w)
 }
 
-func (b spyBackend) Spaces() []queue.Space {
-	if b.f.diskLow.Load() {
-		return []queue.Space{{Refusal: errors.New("full")}}
-	}
-	return nil
-}
+func (b spyBackend) Spaces() []queue.Space { return []queue.Space{{Low: b.f.diskLow.Load()}} }
 
 func (b spyBackend) Compete(name string, start func() (queue.Holder, error)) (func(), error) {
 	return b.Backend.Compete(name, func() (queue.Holder, error) {

@@ -243,5 +243,5 @@ func (h *holder) snapshotIsDue() bool {
 // storageIsLow reports whether the disk, or the cluster's stream, is nearly full.
 func (h *holder) storageIsLow() bool {
 	spaces := queue.Spaces(h.backend)
-	return len(spaces) > 0 && spaces[0].Refusal != nil
+	return len(spaces) > 0 && spaces[0].Low
 }
