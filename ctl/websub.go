@@ -49,6 +49,8 @@ type Subscriber struct {
 // SubscriberQuery asks for a page of subscribers. Every field is optional.
 type SubscriberQuery struct {
 	Topic string
+	// Match is text in the id, the topic or the callback as they are shown, in any case.
+	Match string
 	// Failing selects those whose last delivery failed, and TopicFailing those whose topic's last fetch did.
 	// With both, either is enough.
 	Failing, TopicFailing bool
@@ -111,6 +113,7 @@ func (c *Client) WebSub(ctx context.Context) (WebSub, error) {
 func (c *Client) Subscribers(ctx context.Context, q SubscriberQuery) (SubscriberPage, error) {
 	query := url.Values{"topic": {q.Topic}, "after": {q.After}, "failing": {strconv.FormatBool(q.Failing)}}
 	query.Set("topic_failing", strconv.FormatBool(q.TopicFailing))
+	setText(query, "match", q.Match)
 	setNumber(query, "limit", q.Limit)
 	return call[SubscriberPage](ctx, c, http.MethodGet, "/api/websub/subscribers?"+query.Encode(), nil)
 }

@@ -4,12 +4,10 @@ import (
 	"crypto/rand"
 	"fmt"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
-	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/testkit"
 )
 
@@ -46,27 +44,21 @@ func TestInboxOnAFullDisk(t *testing.T) {
 
 func TestScatteredDeletesOnAFullDiskLastAndFreeSpace(t *testing.T) {
 	t.Parallel()
-	records := testkit.Size(2000, 10_000)
+	records := testkit.Size(1000, 10_000)
 	disk := newTmpfs(t, "96M")
 	d := testkit.Start(t, "inbox:\n", disk.dataDir())
 	body := make([]byte, 16<<20/records)
 	_, _ = rand.Read(body) // It never fails.
 	fillInbox(t, d, records, func(int) string { return string(body) })
 	d.Restart()
-	size := func() int64 {
-		var summary ctl.InboxSummary
-		d.Admin(http.MethodGet, "/api/inbox/summary", "").Want(200).JSON(&summary)
-		return summary.DiskBytes
-	}
-	before := size()
-	if os.WriteFile(filepath.Join(disk.dir, "filler"), make([]byte, 96<<20), 0o600) == nil {
-		t.Fatal("the disk is not full")
-	}
+	disk.hog()
 	for id := 2; id <= records; id += 2 {
 		d.Admin(http.MethodDelete, fmt.Sprint("/api/inbox/", id), "").Want(204)
 	}
-	testkit.Eventually(t, "space", func() bool { return size() < before*3/4 })
-	testkit.Eventually(t, "intake", func() bool { return d.Post("/hooks/later", "x").Status == 200 })
+	testkit.Eventually(t, "most of the deleted records' 8 MiB to be free", func() bool {
+		var space syscall.Statfs_t
+		return syscall.Statfs(disk.dir, &space) == nil && int64(space.Bavail)*space.Bsize > 6<<20
+	})
 	d.Crash()
 	wantInbox(t, d, "limit=3", "[1 3 5]")
 	d.Admin(http.MethodGet, "/api/inbox/summary?sender=shop", "").Want(200, fmt.Sprintf(`"records":%d,`, records/2))

@@ -137,7 +137,7 @@ inbox: {senders: {mail: {publish: {type: mail}}}}
 		"--B--\r\n"
 	const want = `{"a":"1","f":{"filename":"a.jpg","content_type":"image/jpeg","base64":"/9j/"}}`
 	d.Post("/hooks/mail", body, "Content-Type: multipart/form-data; boundary=B").Want(200)
-	d.Post("/publish/mail", body, "Content-Type: multipart/form-data; boundary=B").Want(204)
+	d.Admin(http.MethodPost, "/publish/mail", body, "Content-Type: multipart/form-data; boundary=B").Want(204)
 	if got := events.WaitLines(2); !slices.Equal(got, []string{want, want}) {
 		t.Errorf("got %q", got)
 	}

@@ -76,7 +76,7 @@ func TestWebSubWarnsOfATopicThatLeadsElsewhere(t *testing.T) {
 	feed.SetStatus(http.StatusNotFound)
 	h.ping(feed.URL + "/feed")
 	testkit.EventuallyEqual(t, "the failing topics", 1, func() int { return h.summary().FailingTopics })
-	h.Admin(http.MethodGet, "/api/websub/subscribers?topic_failing=true", "").Want(http.StatusOK, id)
+	h.Admin(http.MethodGet, "/api/websub/subscribers?topic_failing=true&match=FEED", "").Want(http.StatusOK, id)
 }
 
 func TestWebSubTakesATokensPushOnlyForItsTopics(t *testing.T) {

@@ -178,17 +178,6 @@ func (a *app) selectingRecords(cmd *cobra.Command, do recordCommand) *cobra.Comm
 	return cmd
 }
 
-// recordsDone says what a command did, or in a dry run what it would do.
-func (a *app) recordsDone(which ctl.RecordSelection, result ctl.Result, did, wouldDo string) {
-	if which.DryRun {
-		did = wouldDo
-	}
-	a.line("%s %s", did, plural(result.Count, "record"))
-	if result.ConditionErrors > 0 {
-		a.note("the condition failed on %s, which it leaves out", plural(result.ConditionErrors, "record"))
-	}
-}
-
 func (a *app) inboxDelete() *cobra.Command {
 	return a.selectingRecords(&cobra.Command{
 		Use:   "delete (ID… | SELECTION | --all)",
@@ -197,12 +186,10 @@ func (a *app) inboxDelete() *cobra.Command {
   hubctl inbox delete --all --sender github
   hubctl inbox delete --until 7d --dry-run`,
 	}, func(ctx context.Context, c *ctl.Client, which ctl.RecordSelection) error {
-		result, err := c.DeleteRecords(ctx, which, nil)
-		if err != nil {
-			return err
-		}
-		result.Bound = ""
-		return a.print(result, func() { a.recordsDone(which, result, "Deleted", "Would delete") })
+		words := wording{verb: "delete", done: "Deleted", noun: "record"}
+		return a.change(ctx, words, which.DryRun, func(ctx context.Context, report ctl.Progress) (ctl.Result, error) {
+			return c.DeleteRecords(ctx, which, report)
+		})
 	})
 }
 
@@ -213,13 +200,21 @@ func (a *app) inboxReplay() *cobra.Command {
 		Example: `  hubctl inbox replay 42
   hubctl inbox replay --delivered --since 2h --sender github`,
 	}, func(ctx context.Context, c *ctl.Client, which ctl.RecordSelection) error {
-		done, err := c.ReplayRecords(ctx, which, nil)
+		var done ctl.Replayed
+		_, err := a.follow(ctx, func(ctx context.Context, report ctl.Progress) (_ ctl.Result, err error) {
+			done, err = c.ReplayRecords(ctx, which, report)
+			return done.Result, err
+		})
 		if err != nil {
 			return err
 		}
-		done.Bound = ""
+		outcome := "Replayed"
+		if which.DryRun {
+			outcome = "Would replay"
+		}
+		done.Result = ctl.Result{Count: done.Count}
 		return a.print(done, func() {
-			a.recordsDone(which, done.Result, "Replayed", "Would replay")
+			a.line("%s %s", outcome, plural(done.Count, "record"))
 			if done.Skipped > 0 {
 				a.note("no queue takes %s; replay one by its id to see why", plural(done.Skipped, "record"))
 			}

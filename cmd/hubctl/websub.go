@@ -56,6 +56,7 @@ func (a *app) websubList() *cobra.Command {
 		RunE:    a.run(func(ctx context.Context, c *ctl.Client, _ []string) error { return a.listSubscribers(ctx, c, query) }),
 	}
 	cmd.Flags().StringVar(&query.Topic, "topic", "", "only those of this `topic`")
+	cmd.Flags().StringVar(&query.Match, "match", "", "only those with this `text` in their id, topic or callback")
 	cmd.Flags().BoolVar(&query.Failing, "failing", false, "only those whose last delivery failed")
 	cmd.Flags().BoolVar(&query.TopicFailing, "topic-failing", false, "only those whose topic's last fetch failed")
 	return cmd

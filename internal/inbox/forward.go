@@ -94,6 +94,7 @@ func (f relay) Send(ctx context.Context, items []queue.Item) batcher.Result {
 	}
 	denied := result.Status == http.StatusUnauthorized || result.Status == http.StatusForbidden
 	switch {
+	case result.RetryAfter > 0: // The receiver says that the failure will pass.
 	case isStrayRequest(r, result.Status):
 		result.Verdict = batcher.Rejected
 	case denied && f.verifier != nil && !genuine:

@@ -45,7 +45,7 @@ func (f *Feature) apiRoutes() []server.Route {
 
 func parseList(_ *settings, r *http.Request) (c command, err error) {
 	query := r.URL.Query()
-	q := &ctl.SubscriberQuery{Topic: canonical(query.Get("topic")), After: query.Get("after")}
+	q := &ctl.SubscriberQuery{Topic: canonical(query.Get("topic")), Match: query.Get("match"), After: query.Get("after")}
 	q.Limit, err = strconv.Atoi(cmp.Or(query.Get("limit"), "100"))
 	if err != nil || q.Limit < 1 || q.Limit > ctl.MaxSubscriberPage {
 		return c, fault.New(fault.Invalid, "limit must be a whole number from 1 to %d", ctl.MaxSubscriberPage)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/base/fault"
@@ -113,10 +114,18 @@ func (s *subscriber) matches(q ctl.SubscriberQuery) bool {
 	switch {
 	case s.subscription == nil, s.id <= q.After, q.Topic != "" && s.topic.name != q.Topic:
 		return false
+	case q.Match != "" && !s.mentions(q.Match):
+		return false
 	case q.Failing || q.TopicFailing:
 		return q.Failing && s.failure != nil || q.TopicFailing && s.topic.failure != nil
 	}
 	return true
+}
+
+// mentions looks only at what is shown of a subscriber, so that a search cannot spell out a masked credential.
+func (s *subscriber) mentions(text string) bool {
+	shown := s.id + "\n" + redact.URL(s.subscription.Topic) + "\n" + redact.URL(s.subscription.Callback)
+	return strings.Contains(strings.ToLower(shown), strings.ToLower(text))
 }
 
 func (h *holder) list(q ctl.SubscriberQuery) ctl.SubscriberPage {

@@ -74,7 +74,7 @@ func (h *holder) deliverNext(s *subscriber) {
 		}
 		h.skip(s, upTo, outcome)
 	}
-	s.delivery = h.crew.start(j)
+	s.delivery = h.runner.start(j)
 }
 
 // firstUnexpired returns the number after the waiting updates whose time is up. They
@@ -161,6 +161,6 @@ func (s *settings) post(ctx context.Context, sub *subscription, it *queue.Item) 
 		header.Set("X-Hub-Signature", name+"="+hex.EncodeToString(mac.Sum(nil)))
 	}
 	return s.guarded.Do(ctx, httpsink.Request{
-		URL: escape(sub.Callback), Header: header, Body: it.Data, Frozen: true, ID: it.ID.String(),
+		URL: escape(sub.Callback), Header: header, Body: it.Data, ID: it.ID.String(),
 	})
 }

@@ -21,9 +21,9 @@ type holder struct {
 	backlog  *queue.Backlog
 	contents contents
 	latest   *latestPushes
-	crew     crew
+	runner   runner
 
-	deliveries, redeliveries, fetches, refetches, verifications *gate
+	deliveries, redeliveries, fetches, refetches, verifications *limiter
 	fetchBudget                                                 *semaphore.Weighted
 	// Strangers can cause any number of failures, so only a sample is logged.
 	warnDelivery, warnExpiry, warnFetch, warnVerification, warnStore rate.Sometimes
@@ -90,11 +90,11 @@ type subscriber struct {
 func (s *service) hold() (queue.Holder, error) {
 	h := &holder{
 		service: s, appended: make(chan struct{}, 1), topics: map[string]*topic{}, hostRequests: map[string]int{},
-		deliveries: newGate(deliverPlaces), redeliveries: newGate(redeliverPlaces),
-		verifications: newGate(verifyPlaces),
-		fetches:       newGate(fetchPlaces), refetches: newGate(refetchPlaces), fetchBudget: semaphore.NewWeighted(fetchMemory),
+		deliveries: newLimiter(deliverSlots), redeliveries: newLimiter(redeliverSlots),
+		verifications: newLimiter(verifySlots),
+		fetches:       newLimiter(fetchSlots), refetches: newLimiter(refetchSlots), fetchBudget: semaphore.NewWeighted(fetchMemory),
 	}
-	h.crew.loops = map[*batcher.Loop]struct{}{}
+	h.runner.loops = map[*batcher.Loop]struct{}{}
 	samples := []*rate.Sometimes{&h.warnDelivery, &h.warnExpiry, &h.warnFetch, &h.warnVerification, &h.warnStore}
 	for _, sample := range samples {
 		sample.First, sample.Interval = 10, 10*time.Second
@@ -151,7 +151,7 @@ func (h *holder) Close() {
 	h.serving.Lock()
 	h.closed = true
 	h.serving.Unlock()
-	h.crew.close()
+	h.runner.close()
 	h.stop()
 	h.workers.Wait()
 	h.backlog.Close()

@@ -299,9 +299,9 @@ func TestACleanStopLetsADeliveryFinishAndSavesIt(t *testing.T) {
 	go func() {
 		defer close(release)
 		proc.Poll(proc.Patience, func() bool {
-			stopping.crew.mu.Lock()
-			defer stopping.crew.mu.Unlock()
-			return stopping.crew.closed
+			stopping.runner.mu.Lock()
+			defer stopping.runner.mu.Unlock()
+			return stopping.runner.closed
 		})
 	}()
 	r.restart()
@@ -312,11 +312,11 @@ func TestACleanStopLetsADeliveryFinishAndSavesIt(t *testing.T) {
 	}
 }
 
-// More fail at once than the retries have places for.
+// More fail at once than the retries have slots for.
 func TestEveryRetryGetsItsTurn(t *testing.T) {
 	r := newRig(t)
 	const subscribers = 20
-	r.redeliveries.places = places{host: 1, all: 1}
+	r.redeliveries.slots = slots{host: 1, all: 1}
 	r.sink.Script(slices.Repeat([]testkit.Reply{{Status: http.StatusBadGateway}}, subscribers+1)...)
 	for i := range subscribers {
 		r.subscribe("a", fmt.Sprint("/", i))

@@ -13,29 +13,29 @@ import (
 )
 
 // job is one verification, fetch or delivery: a batcher.Loop over a single
-// item. The Loop is made only once the first try has a place, so a job that
+// item. The Loop is made only once the first try has a slot, so a job that
 // waits for its turn is small.
 type job struct {
 	host string
 	// The first try passes through first, and the others through again.
-	first, again *gate
+	first, again *limiter
 	// since is when the retryFor that it has began.
 	since time.Time
 	try   func(context.Context) batcher.Result
 	// done is called once, unless the job is cancelled. why is nil after a success.
 	done func(why *queue.Rejection)
 
-	crew *crew
+	runner *runner
 
-	mu     sync.Mutex
-	ticket *ticket // for the next try
-	placed bool    // the ticket has its place
-	loop   *batcher.Loop
-	over   bool
+	mu      sync.Mutex
+	ticket  *ticket // for the next try
+	hasSlot bool    // the ticket has its slot
+	loop    *batcher.Loop
+	over    bool
 }
 
-// crew runs jobs until it is closed.
-type crew struct {
+// runner runs jobs until it is closed.
+type runner struct {
 	mu     sync.Mutex
 	loops  map[*batcher.Loop]struct{}
 	closed bool
@@ -45,35 +45,35 @@ type crew struct {
 var silent = slog.New(slog.DiscardHandler)
 
 // start returns j, and calls none of its functions before it does.
-func (c *crew) start(j *job) *job {
+func (c *runner) start(j *job) *job {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.crew, j.ticket = c, j.first.ask(j.host, j.admitted)
+	j.runner, j.ticket = c, j.first.acquire(j.host, j.admitted)
 	return j
 }
 
 func (j *job) admitted() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.placed = true
+	j.hasSlot = true
 	if j.loop != nil {
 		j.loop.Wake()
 		return
 	}
-	j.crew.mu.Lock()
-	defer j.crew.mu.Unlock()
-	if j.over || j.crew.closed {
+	j.runner.mu.Lock()
+	defer j.runner.mu.Unlock()
+	if j.over || j.runner.closed {
 		return
 	}
 	j.loop = batcher.NewLoop(j, silent)
-	j.crew.loops[j.loop] = struct{}{}
+	j.runner.loops[j.loop] = struct{}{}
 	one := queue.Mark{Items: 1, Bytes: math.MaxUint64}
 	policy := batcher.Policy{Least: one, Most: one, Backoff: backoff, MaxAge: retryFor}
 	j.loop.Configure(batcher.Settings{Sender: j, Policy: policy})
 }
 
 // close gives the requests in flight some time to end, and waits for them.
-func (c *crew) close() {
+func (c *runner) close() {
 	c.mu.Lock()
 	c.closed = true
 	loops := c.loops
@@ -105,7 +105,7 @@ func (j *job) end(then func()) *batcher.Loop {
 	j.over, j.ticket = true, nil
 	j.mu.Unlock()
 	if ticket != nil {
-		ticket.leave()
+		ticket.release()
 	}
 	if over || loop == nil {
 		return nil
@@ -114,9 +114,9 @@ func (j *job) end(then func()) *batcher.Loop {
 	if then != nil {
 		then()
 	}
-	j.crew.mu.Lock()
-	defer j.crew.mu.Unlock()
-	delete(j.crew.loops, loop)
+	j.runner.mu.Lock()
+	defer j.runner.mu.Unlock()
+	delete(j.runner.loops, loop)
 	return loop
 }
 
@@ -124,15 +124,15 @@ func (j *job) end(then func()) *batcher.Loop {
 func (j *job) Send(ctx context.Context, _ []queue.Item) batcher.Result {
 	j.mu.Lock()
 	ticket := j.ticket
-	j.ticket, j.placed = nil, false
+	j.ticket, j.hasSlot = nil, false
 	j.mu.Unlock()
 	admitted := make(chan struct{})
 	if ticket == nil { // The back-off ended just after Waiting looked.
-		ticket = j.again.ask(j.host, func() { close(admitted) })
+		ticket = j.again.acquire(j.host, func() { close(admitted) })
 	} else {
 		close(admitted)
 	}
-	defer ticket.leave()
+	defer ticket.release()
 	select {
 	case <-admitted:
 		return j.try(ctx)
@@ -145,16 +145,16 @@ func (j *job) Send(ctx context.Context, _ []queue.Item) batcher.Result {
 func (j *job) End() queue.Mark { return queue.Mark{Items: 1} }
 
 // Waiting implements batcher.Log. From the end of a back-off until the retry
-// has a place, the item is hidden, so that the Loop keeps no goroutine meanwhile.
+// has a slot, the item is hidden, so that the Loop keeps no goroutine meanwhile.
 func (j *job) Waiting() queue.Mark {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	switch {
 	case j.over:
-	case j.placed || j.loop.Status().RetryAt.After(time.Now()):
+	case j.hasSlot || j.loop.Status().RetryAt.After(time.Now()):
 		return j.End()
 	case j.ticket == nil:
-		j.ticket = j.again.ask(j.host, j.admitted)
+		j.ticket = j.again.acquire(j.host, j.admitted)
 	}
 	return queue.Mark{}
 }

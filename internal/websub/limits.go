@@ -67,10 +67,10 @@ const (
 
 var backoff = batcher.Backoff{Min: time.Second, Max: 10 * time.Minute}
 
-// Requests in flight. Those to a URL that has just failed have places of their
+// Requests in flight. Those to a URL that has just failed have slots of their
 // own, so whatever hangs can hold up the others only once.
 var (
-	deliverPlaces, redeliverPlaces = places{host: 256, all: 1024}, places{host: 64, all: 512}
-	fetchPlaces, refetchPlaces     = places{host: 32, all: 256}, places{host: 8, all: 128}
-	verifyPlaces                   = places{host: 256, all: 1024}
+	deliverSlots, redeliverSlots = slots{host: 256, all: 1024}, slots{host: 64, all: 512}
+	fetchSlots, refetchSlots     = slots{host: 32, all: 256}, slots{host: 8, all: 128}
+	verifySlots                  = slots{host: 256, all: 1024}
 )

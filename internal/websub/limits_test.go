@@ -18,7 +18,7 @@ import (
 
 func TestRequestsThatWaitToBeVerifiedAreBounded(t *testing.T) {
 	r := newRig(t)
-	r.verifications.places = places{} // So no callback is called.
+	r.verifications.slots = slots{} // So no callback is called.
 	ask := func(host, path int) error {
 		callback := fmt.Sprintf("http://h%d.invalid/%d", host, path)
 		return r.accept(&request{Mode: modeSubscribe, terms: terms{Topic: "a", Callback: callback}})
@@ -86,7 +86,7 @@ func TestContentIsTakenUpToItsLimit(t *testing.T) {
 
 func TestLargeDeliveriesShareABudgetAndOneCopy(t *testing.T) {
 	r := newRig(t)
-	r.deliveries.places = places{} // So the updates stay.
+	r.deliveries.slots = slots{} // So the updates stay.
 	r.subscribe("a", "/")
 	large := strings.Repeat("x", 2*smallContent)
 	for _, body := range []string{large, large, "small"} {

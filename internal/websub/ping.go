@@ -119,7 +119,7 @@ func (h *holder) startFetch(t *topic) {
 		}
 		h.finishFetch(t, j, state)
 	}
-	t.fetch = h.crew.start(j)
+	t.fetch = h.runner.start(j)
 }
 
 // fetched records how one try ended.

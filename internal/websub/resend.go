@@ -92,7 +92,7 @@ func (h *holder) deliverOnce(ctx context.Context, s *subscriber, next uint64, co
 	h.mu.Lock()
 	overtaken := s.next != next || s.delivery != nil
 	if !overtaken {
-		s.delivery = h.crew.start(j)
+		s.delivery = h.runner.start(j)
 	}
 	h.mu.Unlock()
 	if overtaken {

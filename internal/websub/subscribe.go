@@ -70,7 +70,7 @@ func (h *holder) verifyNext(s *subscriber) {
 		return
 	}
 	r := s.requests[0]
-	s.verification = h.crew.start(&job{
+	s.verification = h.runner.start(&job{
 		host: s.host, first: h.verifications, again: h.verifications, since: r.Time,
 		try: func(ctx context.Context) batcher.Result { return h.verify(ctx, s, r) },
 		done: func(why *queue.Rejection) {

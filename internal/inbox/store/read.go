@@ -20,11 +20,11 @@ const (
 func (s *Store) read(want []location, use func(Record) bool) (missing []uint64, _ error) {
 	for len(want) > 0 {
 		run := want[:runLength(want)]
-		want = want[len(run):]
 		records, err := s.readRun(run)
 		if err != nil {
 			return nil, err
 		}
+		want = want[len(records):]
 		for i, r := range records {
 			if r.Meta == nil {
 				missing = append(missing, run[i].ID)
@@ -54,7 +54,8 @@ func runLength(want []location) int {
 	return len(want)
 }
 
-// readRun returns a Record for each location. Where it is not there, the Record is zero.
+// readRun returns a Record for each location, which is zero where the record is not
+// there. If they unpack to more than pageBytes, it returns only the first of them.
 func (s *Store) readRun(run []location) ([]Record, error) {
 	slots := make(map[uint64]int, len(run)) // by position
 	first, last := run[0].Position, run[0].Position
@@ -63,17 +64,22 @@ func (s *Store) readRun(run []location) ([]Record, error) {
 		first, last = min(first, at.Position), max(last, at.Position)
 	}
 	records := make([]Record, len(run))
+	size := 0
 	wanted := func(position uint64) bool {
 		_, ok := slots[position]
-		return ok
+		return ok && size <= pageBytes
 	}
 	err := s.scan(first, last+1, wanted, func(r Record) {
 		i := slots[r.At.Items]
 		if r.Number == run[i].ID {
 			r.ClaimedUntil, r.Deleted = timeOf(run[i].ClaimedUntil), timeOf(run[i].Deleted)
 			records[i] = r
+			size += r.size()
 		}
 	})
+	if err == nil && size > pageBytes && len(run) > 1 {
+		return s.readRun(run[:len(run)/2])
+	}
 	return records, err
 }
 

@@ -100,7 +100,16 @@ func (s *Store) extentSize() uint64 { return uint64(min(s.MaxSize()/2, stepLimit
 
 func diskSize(b *queue.Block) int64 { return int64(len(b.Payload)) + blockFraming }
 
-func blockOf(it queue.Item) *queue.Block { return queue.Encode([]queue.Item{it})[0] }
+// blockOf compresses an item at once, so that it has the same size in the index and under max_size as on disk.
+func blockOf(it queue.Item) *queue.Block {
+	plain := queue.Encode([]queue.Item{it})[0]
+	compressed := plain.Compressed()
+	if compressed == plain {
+		return plain
+	}
+	// No reader waits for a record, so the block need not keep its plain form.
+	return &queue.Block{Amount: compressed.Amount, Payload: compressed.Payload, Period: compressed.Period}
+}
 
 func (s *Store) call(ctx context.Context, c command) (reply, error) {
 	c.Seen = s.records.End().Items
