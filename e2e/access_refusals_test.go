@@ -28,6 +28,8 @@ func TestRefusalsAreLoggedAndCounted(t *testing.T) {
 		d.Post(fmt.Sprint("/queues/made-up-", i), "{}").Want(401)
 	}
 	d.Post("/queues/q/_bulk", "{}", bearer("secret-metrics")).Want(403)
+	d.Get("/ui/").Want(401)
+	d.Get("/api/queues").Want(401)
 	d.Post("/_bulk", "{}").Want(404)
 	awaitSeries(t, d, map[string]float64{
 		`refusals_total{caller="publisher",code="invalid",queue="q"}`:              50,
@@ -39,7 +41,7 @@ func TestRefusalsAreLoggedAndCounted(t *testing.T) {
 	d.WaitLog("POST /_bulk")
 	lines := refusalLines(d)
 	if len(lines) > 10 {
-		t.Errorf("152 refusals of five kinds took %d lines", len(lines))
+		t.Errorf("153 refusals of six kinds took %d lines", len(lines))
 	}
 	for _, want := range []string{
 		`queue=q client=127.0.0.1 caller=publisher request="POST /queues/q" code=invalid cause="line 1`,
@@ -50,6 +52,10 @@ func TestRefusalsAreLoggedAndCounted(t *testing.T) {
 		}
 	}
 	d.Admin("GET", "/api/queues/q", "").Want(200, `"refusals":{"count":101,`)
+	d.Admin("GET", "/api/status", "").Want(200, `"refusals":{"count":152,`) // An operator's own are left out.
+	if strings.Contains(d.Logs(), "/ui") {
+		t.Error("the sign-in page was logged as a refusal")
+	}
 	if status := d.MustCtl("status"); !strings.Contains(status, "101") || !strings.Contains(status, "refused") {
 		t.Errorf("status does not tell of them:\n%s", status)
 	}

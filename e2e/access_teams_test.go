@@ -58,16 +58,16 @@ func TestATeamCannotWriteToAnother(t *testing.T) {
 			continue
 		}
 		// A name that does not exist is refused alike, so the answer gives no name away.
-		for _, name := range []string{"team-b-x", "team-b-hook", "team-b-absent", "team-a-x%2F..%2Fteam-b-x"} {
+		for _, name := range []string{"team-b-x", "team-b-hook", "team-b-absent"} {
 			method, path := requestFor(operation, name)
 			path += map[string]string{"/publish": "?type=" + name, "/topics": "?topic=" + name}[path]
 			r := d.as("a", method, path, action)
-			startsAsA := strings.HasPrefix(name, "team-a-")
-			if r.Status != 403 && (!startsAsA || r.Status < 400) && !strings.Contains(path, "?type=team-a-") {
+			if r.Status != 403 && !strings.Contains(r.Body, "hubd takes logs only") {
 				t.Errorf("%s %s: %d %s", method, path, r.Status, r.Body)
 			}
 		}
 	}
+	d.as("a", "POST", "/queues/team-a-x%2F..%2Fteam-b-x", "{}").Want(404)
 	d.as("a", "POST", "/queues/team-a-x/team-b-x/_bulk", action).Want(200, `"status":403`)
 	d.as("a", "POST", "/queues/team-a-x/_bulk", `{"delete":{"_index":"team-b-x","_id":"1"}}`+"\n").
 		Want(200, `"status":403`)

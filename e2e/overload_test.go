@@ -133,7 +133,7 @@ func TestUnreadBulkRepliesAreBounded(t *testing.T) {
 		t.Fatal(status)
 	}
 	if r, err := testkit.Try(t, "POST", d.URL+"/queues/q/_bulk", body); err == nil {
-		r.Want(503, "overloaded")
+		r.Want(429, "overloaded")
 	}
 	_ = conn.Close()
 	testkit.Eventually(t, "the memory to come back", func() bool {

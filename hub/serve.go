@@ -101,7 +101,7 @@ func (h *Hub) listenOnSocket(path string) error {
 	switch {
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
 		h.opts.Logger.Error("there is no control socket, because the disk has no inode or block for it; "+
-			"use `hubctl --url` with the admin token, and restart hubd once there is room", "error", err)
+			"use `hubctl --server` with the admin token, and restart hubd once there is room", "error", err)
 	case err != nil:
 		return fmt.Errorf("control_socket: %w", err)
 	default:

@@ -16,6 +16,9 @@ const QueuesArea = "/queues"
 // report tells the gate of a failed request, if it carried events or its caller was denied.
 // Other failures, such as an operator's 404, are the caller's own business.
 func (g *Gate) report(route *Route, w *response, r *http.Request) {
+	if route.Access == SignIn && r.Method == http.MethodGet { // The sign-in page comes with a 401.
+		return
+	}
 	cause := w.cause()
 	publisher := route.takesEvents(r)
 	if !publisher && cause.Code != fault.Unauthorized && cause.Code != fault.Forbidden {

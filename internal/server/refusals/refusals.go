@@ -36,6 +36,11 @@ type Kind struct {
 	Code   fault.Code
 }
 
+// isOperators tells a failed sign-in or an expired session from the request of a program with a named token.
+func (k Kind) isOperators() bool {
+	return (k.Queue == "/ui" || k.Queue == "/api") && strings.HasPrefix(k.Caller, "(")
+}
+
 // Refusal is one request that was turned down.
 type Refusal struct {
 	Kind
@@ -54,7 +59,7 @@ type Ledger struct {
 
 	mu      sync.Mutex
 	kinds   map[Kind]*tally
-	byQueue map[string][]*tally // The key "" has them all.
+	byQueue map[string][]*tally // The key "" has all but operators' own.
 }
 
 // tally is the latest refusal of a kind, and the count since the daemon started.
@@ -109,12 +114,14 @@ func (l *Ledger) tallyOf(kind Kind) *tally {
 		kind.Queue = strings.Clone(kind.Queue) // The key must not keep a whole request line alive.
 		l.kinds[kind] = t
 		l.byQueue[kind.Queue] = append(l.byQueue[kind.Queue], t)
-		l.byQueue[""] = append(l.byQueue[""], t)
+		if !kind.isOperators() {
+			l.byQueue[""] = append(l.byQueue[""], t)
+		}
 	}
 	return t
 }
 
-// Status sums up this node's refusals for a queue, or all of them if queue is "".
+// Status sums up this node's refusals for a queue, or if queue is "" all but operators' own.
 func (l *Ledger) Status(queue string) ctl.Refusals {
 	status, latest := l.sum(queue)
 	if status.Count > 0 {
