@@ -205,9 +205,13 @@ func (d *dispatcher) sendMain(ctx context.Context, items []queue.Item, waiting q
 	if a.delivered >= busyBatch && uint64(len(a.items)) >= waiting.Items {
 		d.gatherUntil = a.began.Add(gatherTime)
 	}
-	if a.unstored > 0 && a.remaining == 0 && allHeld {
+	switch {
+	case a.unstored == 0 || a.mustWait:
+	case a.remaining == 0 && allHeld:
 		// On a full disk, going on past them is what frees the room that they need.
 		d.readFrom = a.end
+	default:
+		a.backOff()
 	}
 }
 

@@ -15,24 +15,10 @@ import (
 type Format interface {
 	// ContentType is sent unless the queue's headers have one.
 	ContentType() string
-}
-
-// BodyWriter is a Format that can send items from their own bytes.
-type BodyWriter interface {
 	// WriteBody writes the first items to an empty body, and says how many it took: at least one, and more only
 	// within maxBytes. If the first item cannot be sent in this format, misfit says why, and taken is the number of
 	// items in a row for which that reason holds.
 	WriteBody(body *Body, items []queue.Item, maxBytes int) (taken int, misfit string)
-}
-
-func writeBody(f Format, body *Body, items []queue.Item, maxBytes int) (taken int, misfit string) {
-	if w, ok := f.(BodyWriter); ok {
-		return w.WriteBody(body, items, maxBytes)
-	}
-	body.Text, taken, misfit = f.(interface {
-		AppendBody(dst []byte, items []queue.Item, maxBytes int) (body []byte, taken int, misfit string)
-	}).AppendBody(body.Text, items, maxBytes)
-	return taken, misfit
 }
 
 // Protocol is a Format whose destination has a path of its own, and answers for each item.

@@ -124,7 +124,7 @@ func (s *Sender) Send(ctx context.Context, items []queue.Item) batcher.Result {
 
 	body := newBody()
 	defer body.release()
-	taken, misfit := writeBody(s.format, body, items, s.ceiling.limit(s.maxBytes))
+	taken, misfit := s.format.WriteBody(body, items, s.ceiling.limit(s.maxBytes))
 	if misfit != "" {
 		return batcher.Result{Outcome: batcher.Outcome{Verdict: batcher.Rejected, Reason: misfit}, Taken: taken}
 	}
