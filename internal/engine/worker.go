@@ -36,7 +36,6 @@ type worker struct {
 	gone     atomic.Pointer[goneRecord] // set while a 410 keeps the subqueue stopped
 
 	mu     sync.Mutex
-	paused bool
 	closed bool
 }
 
@@ -89,20 +88,12 @@ func (w *worker) stopForGood() {
 	w.configureLoop()
 }
 
-// setPaused lets no request start while a command takes items out.
-func (w *worker) setPaused(paused bool) {
-	w.mu.Lock()
-	w.paused = paused
-	w.mu.Unlock()
-	w.configureLoop()
-}
-
 // configureLoop tells the loop what the queue's settings and the operator now want.
 func (w *worker) configureLoop() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	settings := batcher.Settings{Mode: w.Mode()}
-	if d := w.queue.activeDelivery(); d != nil && !w.paused && !w.closed {
+	if d := w.queue.activeDelivery(); d != nil && !w.closed {
 		storage, _ := w.queue.settings()
 		settings.Sender, settings.Policy = recordingSender{d.sender, w}, d.policy
 		settings.Key, settings.Revision = storage.Key, d.revision

@@ -16,7 +16,7 @@ import (
 // with each failure, so that little of a queue's time goes to finding that it still hangs.
 const (
 	mostRestMultiple = 16
-	longestRest      = 5 * time.Minute
+	longestRest      = 15 * time.Minute
 )
 
 // node is one address of a destination.

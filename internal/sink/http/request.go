@@ -24,8 +24,6 @@ type Request struct {
 	Header http.Header
 	// Body is sent without a copy, so it must never change, even after Do returns.
 	Body []byte
-	// Frozen has no effect.
-	Frozen bool
 	// ID is sent as webhook-id, and must be the same for each retry. A webhook-id
 	// in Header is kept, unless the queue has a sign_secret.
 	ID string
