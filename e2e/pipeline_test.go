@@ -209,7 +209,6 @@ queues:
   - {id: bulk, on_invalid: dead_letter, %[2]s/logs/_bulk}`, sink.URL, heldQueue))
 	body := joinLines(`{"n":1}`, `{"v":NaN}`, "{\"name\":\"J\xf6rg\"}", `{"n":2}`)
 	d.Post("/queues/strict", body).Want(http.StatusBadRequest, "line 2", "NaN", "on_invalid")
-	d.Post("/queues/strict", "\"J\xf6rg\"").Want(http.StatusBadRequest, "Latin-1", "on_invalid")
 	d.Post("/publish/cleaning", body).Want(http.StatusBadRequest, "line 2")
 
 	d.Post("/queues/q", body).Want(http.StatusAccepted)
@@ -239,6 +238,35 @@ queues:
 			t.Errorf("the destination got %q", line)
 		}
 	}
+}
+
+func TestShapingAndInvalidLinesInACluster(t *testing.T) {
+	t.Parallel()
+	sink, c := testkit.NewSink(t), startTestCluster(t)
+	config := fmt.Sprintf("queues: [{id: q, where: n > 0, set: {env: prod}, on_invalid: dead_letter, url: %q}]", sink.URL)
+	nodes := []clusterNode{c.node(config), c.node(config)}
+	for _, node := range nodes {
+		node.publish("q", `{"n":0}`, `{"n":NaN}`, `{"n":1}`)
+	}
+	if got := sink.WaitLines(2); !slices.Equal(got, []string{`{"n":1,"env":"prod"}`, `{"n":1,"env":"prod"}`}) {
+		t.Errorf("the destination got %q", got)
+	}
+	for _, node := range nodes {
+		testkit.EventuallyEqual(t, "the dead letters", 2, func() uint64 { return node.queue("q").Dead })
+	}
+}
+
+func TestQuirksOfSendersOnThePlainRoute(t *testing.T) {
+	t.Parallel()
+	d := testkit.Start(t, fmt.Sprintf("queues: [{id: q, %[1]s/}, {id: bulk, %[1]s/_bulk}]", heldQueue))
+	for body, cause := range map[string]string{`{"v":NaN}`: "NaN", `{"v":-Infinity}`: "Infinity", "\"\xf6\"": "Latin-1"} {
+		r := d.Post("/queues/q", body).Want(http.StatusBadRequest)
+		if !strings.Contains(r.Body, cause) || !strings.Contains(r.Body, "on_invalid") {
+			t.Errorf("%q is refused with %s", body, r.Body)
+		}
+	}
+	d.Post("/queues/bulk", joinLines(`{"index":{"_index":"a"},"attempts":0}`, `{}`)).Want(http.StatusAccepted)
+	wantBacklog(t, d, "bulk", `{"index":{"_index":"a"}}`+"\n{}")
 }
 
 // Each value is random, so compression leaves it as it is. The values that are kept show that the search works.

@@ -3,8 +3,29 @@ package split
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
+	"time"
+
+	"github.com/bulkhub/bulkhub/queue"
 )
+
+// maxInvalid is the most invalid items in a body. Each is stored with its reason, which may be far longer than it is.
+const maxInvalid = 100_000
+
+// appendInvalid appends the item for a line that is not JSON.
+func (s *Scanner) appendInvalid(dst []queue.Item, at *span) ([]queue.Item, error) {
+	reason := at.invalid.Cause
+	s.invalidItems++
+	if s.invalidItems > maxInvalid {
+		return dst, s.fail(at.start, fmt.Sprintf("more than %d lines are invalid, so none is kept; this one: %s",
+			maxInvalid, reason))
+	}
+	if s.rejected == nil || s.rejected.Rejection.Reason != reason {
+		s.rejected = &queue.Meta{Rejection: &queue.Rejection{Time: time.Now().UTC(), Reason: reason}}
+	}
+	return append(dst, queue.Item{Kind: queue.Raw, Data: s.body[at.start:at.end:at.end], Meta: s.rejected}), nil
+}
 
 // findValueOrInvalidLine is find for Values with KeepInvalid. A line counts whole: one that starts with a JSON value
 // and goes on with text is invalid from its start.

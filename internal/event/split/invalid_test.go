@@ -70,6 +70,8 @@ func TestKeepInvalid(t *testing.T) {
 	}
 	_, err := keepingInvalid(t, Values, "\x1f\x8b\x08\x00")
 	wantError(t, err, 1, "gzip")
+	_, err = keepingInvalid(t, Values, strings.Repeat("'\n", maxInvalid+1))
+	wantError(t, err, maxInvalid+1, "more than 100000 lines")
 }
 
 // FuzzKeepInvalid checks that no byte but white space is lost.
@@ -83,7 +85,8 @@ func FuzzKeepInvalid(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, body string) {
 		items, err := keepingInvalid(t, Values, body)
-		if Misencoded([]byte(body)) == "" && (err != nil || !bytes.Equal(visible(strings.Join(items, "\n")), visible(body))) {
+		isWhole := err == nil && bytes.Equal(visible(strings.Join(items, "\n")), visible(body))
+		if !isWhole && Misencoded([]byte(body)) == "" {
 			t.Errorf("%q gave %q, %v", body, items, err)
 		}
 	})

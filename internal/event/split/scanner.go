@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"time"
 
 	"github.com/segmentio/asm/utf8"
 
@@ -50,6 +49,7 @@ type Scanner struct {
 	// flawAt, so the lines before that are read one by one, which keeps the time linear.
 	validUntil, flawAt int
 	rejected           *queue.Meta // of the last invalid item, to share with the next
+	invalidItems       int
 
 	counted, breaks int // there are this many line breaks before body[counted]
 }
@@ -79,27 +79,19 @@ func (s *Scanner) Next(dst []queue.Item, limit int) ([]queue.Item, error) {
 		if s.err != nil {
 			break
 		}
-		dst = append(dst, queue.Item{})
-		item := &dst[len(dst)-1]
 		if at.invalid != nil {
-			item.Data = s.body[at.start:at.end:at.end]
-			item.Meta = s.rejection(at.invalid)
+			dst, s.err = s.appendInvalid(dst, &at)
 			at.invalid = nil
 			continue
 		}
+		dst = append(dst, queue.Item{})
+		item := &dst[len(dst)-1]
 		item.Kind, item.Data = s.cut(&at)
 	}
 	if s.err == nil || errors.Is(s.err, io.EOF) {
 		return dst, nil
 	}
 	return dst, s.err
-}
-
-func (s *Scanner) rejection(mistake *Error) *queue.Meta {
-	if s.rejected == nil || s.rejected.Rejection.Reason != mistake.Cause {
-		s.rejected = &queue.Meta{Rejection: &queue.Rejection{Time: time.Now().UTC(), Reason: mistake.Cause}}
-	}
-	return s.rejected
 }
 
 // find locates and checks the next item, and moves past it. Past the last, it
