@@ -6,11 +6,13 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/bulkhub/bulkhub/internal/base/vfs"
 	"github.com/bulkhub/bulkhub/internal/testkit"
 )
 
@@ -22,7 +24,9 @@ type scratchDisk struct {
 }
 
 func newTmpfs(t *testing.T, size string) *scratchDisk {
-	return newScratchDisk(t, func(d *scratchDisk) { d.options = []string{"-t", "tmpfs", "-o", "size=" + size, "tmpfs"} })
+	return newScratchDisk(t, func(d *scratchDisk) {
+		d.options = []string{"-t", "tmpfs", "-o", "size=" + size, "tmpfs"}
+	})
 }
 
 // newExt4 puts ext4 on a loop device, which goes when it is unmounted.
@@ -80,19 +84,41 @@ func (d *scratchDisk) hog() (free func()) {
 	return func() { storageOK(d.t, os.Remove(f.Name())) }
 }
 
-// cutPower stops a daemon and the image's file system dead: what is not synced never reaches it.
-func (d *scratchDisk) cutPower(daemon *testkit.Daemon) {
-	const shutdown, noLogFlush = 0x8004587d, 2 // EXT4_IOC_SHUTDOWN
+// free returns the bytes that are free.
+func (d *scratchDisk) free() int64 {
+	_, free := vfs.OS{}.Space(d.dir)
+	return free
+}
+
+// openRoot opens the image's file system, for a call that on any other would take the machine's disk away.
+func (d *scratchDisk) openRoot() *os.File {
 	root, err := os.Open(d.dir)
 	storageOK(d.t, err)
-	defer root.Close()
-	// On any other file system this would take the machine's disk away.
 	var stat unix.Stat_t
 	storageOK(d.t, unix.Fstat(int(root.Fd()), &stat))
-	backing, err := os.ReadFile(fmt.Sprintf("/sys/dev/block/%d:%d/loop/backing_file", unix.Major(stat.Dev), unix.Minor(stat.Dev)))
+	device := fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(stat.Dev), unix.Minor(stat.Dev))
+	backing, err := os.ReadFile(device + "/loop/backing_file")
 	if err != nil || d.image == "" || strings.TrimSpace(string(backing)) != d.image {
 		d.t.Fatalf("%s is not on this test's image, but on %q: %v", d.dir, backing, err)
 	}
+	return root
+}
+
+// freeze makes every write to the image's file system hang, until thaw is called or the test ends.
+func (d *scratchDisk) freeze() (thaw func()) {
+	const freezeCall, thawCall = 0xc0045877, 0xc0045878 // FIFREEZE, FITHAW
+	root := d.openRoot()
+	storageOK(d.t, unix.IoctlSetInt(int(root.Fd()), freezeCall, 0))
+	thaw = sync.OnceFunc(func() { storageOK(d.t, errors.Join(unix.IoctlSetInt(int(root.Fd()), thawCall, 0), root.Close())) })
+	d.t.Cleanup(thaw)
+	return thaw
+}
+
+// cutPower stops a daemon and the image's file system dead: what is not synced never reaches it.
+func (d *scratchDisk) cutPower(daemon *testkit.Daemon) {
+	const shutdown, noLogFlush = 0x8004587d, 2 // EXT4_IOC_SHUTDOWN
+	root := d.openRoot()
+	defer root.Close()
 	// The signal goes first, and is not waited for. An fsync that overlaps the shutdown can
 	// return success for bytes that are dropped, and no program outlives a power cut to hear that.
 	daemon.Signal(os.Kill)

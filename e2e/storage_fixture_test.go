@@ -19,7 +19,7 @@ import (
 	"github.com/bulkhub/bulkhub/internal/testkit"
 )
 
-var makeFixture = flag.Bool("make-fixture", false, "add testdata/format-N.zip for the present disk format, unless it is there")
+var makeFixture = flag.Bool("make-fixture", false, "add the missing fixtures of the present disk format")
 
 // fixtureAddr is in the callbacks that the fixtures store, so it cannot change. It lies below the ports that the kernel hands out.
 const fixtureAddr = "127.0.0.1:27431"
@@ -83,7 +83,8 @@ func userEvents(first, n int) (events []string) {
 	return events
 }
 
-func writeFixture(t *testing.T) {
+// writeFixture archives a data folder as a clean stop or a kill leaves it.
+func writeFixture(t *testing.T, killed bool) {
 	sink := fixtureSink(t)
 	sink.Respond(func(r testkit.Request) testkit.Reply {
 		if r.URL.Path == "/rejected" {
@@ -124,11 +125,21 @@ func writeFixture(t *testing.T) {
 
 	listing, err := json.Marshal(content.readFrom(t, d))
 	storageOK(t, err)
-	d.Stop()
+	path := fixturePath(t, d)
+	if killed {
+		d.Kill()
+		storageOK(t, os.Remove(d.Socket))
+		path = strings.Replace(path, ".zip", "-killed.zip", 1)
+	} else {
+		d.Stop()
+	}
+	if _, err := os.Stat(path); err == nil {
+		return
+	}
 	d.WriteFile(filepath.Join(d.DataDir, "content.json"), string(listing))
 
 	storageOK(t, os.MkdirAll("testdata", 0o755))
-	file, err := os.OpenFile(fixturePath(t, d), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	storageOK(t, err)
 	archive := zip.NewWriter(file)
 	storageOK(t, archive.AddFS(os.DirFS(d.DataDir)))
@@ -143,22 +154,29 @@ func fixturePath(t *testing.T, d *testkit.Daemon) string {
 	return filepath.Join("testdata", "format-"+strings.TrimSpace(string(format))+".zip")
 }
 
+func fixtures(t *testing.T) []string {
+	paths, err := filepath.Glob("testdata/format-*.zip")
+	storageOK(t, err)
+	return paths
+}
+
 func TestEveryDiskFormatOpens(t *testing.T) {
 	t.Parallel()
 	if *makeFixture {
-		t.Run("make", writeFixture)
+		t.Run("make", func(t *testing.T) { writeFixture(t, false) })
+		t.Run("make-killed", func(t *testing.T) { writeFixture(t, true) })
 	}
-	paths, err := filepath.Glob("testdata/format-*.zip")
-	storageOK(t, err)
+	paths := fixtures(t)
 	if present := fixturePath(t, testkit.Start(t, "")); !slices.Contains(paths, present) {
 		t.Fatalf("there is no %s; docs/disk-format.md says how to make it", present)
 	}
 	for _, path := range paths {
-		t.Run(filepath.Base(path), func(t *testing.T) { openFixture(t, path) })
+		t.Run(filepath.Base(path), func(t *testing.T) { openFixture(t, path, nil) })
 	}
 }
 
-func openFixture(t *testing.T, path string) {
+// openFixture reads and delivers all of a fixture. If fill is set, the disk is full until it has been read.
+func openFixture(t *testing.T, path string, fill func() (free func()), options ...testkit.Option) {
 	archive, err := zip.OpenReader(path)
 	storageOK(t, err)
 	defer archive.Close()
@@ -168,8 +186,12 @@ func openFixture(t *testing.T, path string) {
 	storageOK(t, json.Unmarshal(listing, &want))
 
 	sink := fixtureSink(t)
-	d := testkit.NewDaemon(t, fixtureConfig)
+	d := testkit.NewDaemon(t, fixtureConfig, options...)
 	storageOK(t, os.CopyFS(d.DataDir, archive))
+	free := func() {}
+	if fill != nil {
+		free = fill()
+	}
 	d.Start()
 	if got := want.readFrom(t, d); !reflect.DeepEqual(got, want) || len(got.Dead) != 2 || len(got.Records) != 2 {
 		t.Fatalf("the fixture holds\n%+v\nbut reads as\n%+v", want, got)
@@ -177,6 +199,11 @@ func openFixture(t *testing.T, path string) {
 	if status := d.MustCtl("status", "keyed.2"); !strings.Contains(status, "state: stopped") {
 		t.Errorf("the stopped subqueue has\n%s", status)
 	}
+
+	d.Crash()
+	free()
+	d.WaitCount("keyed", 209)
+	testkit.EventuallyEqual(t, "/readyz", http.StatusOK, func() int { return d.Get("/readyz").Status })
 
 	// New events join the old, and each key's go to the subqueue that has its earlier ones.
 	d.Admin(http.MethodPost, "/queues/keyed", strings.Join(userEvents(210, 10), "\n")).Want(http.StatusAccepted)

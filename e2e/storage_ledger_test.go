@@ -48,9 +48,13 @@ func newLedger(t *testing.T, size, rejectEvery int) *ledger {
 	return l
 }
 
+// ledgerBatch is the max_items of a ledger's queue.
+const ledgerBatch = 200
+
 // config has one queue, q, with more keys.
 func (l *ledger) config(keys string) string {
-	return fmt.Sprintf("queues:\n  - {id: q, url: %q, max_items: 200, retry: {min: 10ms, max: 50ms}, %s}\n", l.url, keys)
+	return fmt.Sprintf("queues:\n  - {id: q, url: %q, max_items: %d, retry: {min: 10ms, max: 50ms}, %s}\n",
+		l.url, ledgerBatch, keys)
 }
 
 var ledgerNoise = func() string {
@@ -120,7 +124,8 @@ func (l *ledger) publish(d *testkit.Daemon, count int) testkit.Response {
 func (l *ledger) fill(d *testkit.Daemon) (r testkit.Response) {
 	for _, count := range []int{100, 10, 1} {
 		for r.Status = http.StatusAccepted; r.Status == http.StatusAccepted; {
-			if r = l.publish(d, count); l.acks.Load()*int64(l.size) > 100<<20 {
+			r = l.publish(d, count)
+			if l.acks.Load()*int64(l.size) > 100<<20 {
 				l.t.Fatal("there is no end to the room")
 			}
 		}
@@ -145,7 +150,8 @@ func (l *ledger) drain(d *testkit.Daemon) (sum tally) {
 	for it, err := range ctl.Decode[ctl.Item](storageClient(l.t, d).DeadLetters(l.t.Context(), "q", nil, 0)) {
 		storageOK(l.t, err)
 		n := l.number(it.Body())
-		if dead[n] = true; !l.rejects(n) || it.Status != http.StatusBadRequest {
+		dead[n] = true
+		if !l.rejects(n) || it.Status != http.StatusBadRequest {
 			l.t.Errorf("event %d is a dead letter: %d %s", n, it.Status, it.Reason)
 		}
 	}

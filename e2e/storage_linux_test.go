@@ -14,7 +14,8 @@ import (
 
 func wantDiskFull(t *testing.T, r testkit.Response) {
 	t.Helper()
-	if r.Want(http.StatusServiceUnavailable, "the disk is full"); r.Header.Get("Retry-After") == "" {
+	r.Want(http.StatusServiceUnavailable, "the disk is full")
+	if r.Header.Get("Retry-After") == "" {
 		t.Error("the refusal has no Retry-After")
 	}
 }
@@ -44,8 +45,7 @@ func TestADiskThatWeFilledDrains(t *testing.T) {
 		l.down.Store(false)
 		d.WaitCount("q", 0)
 		l.awaitIntake(d)
-		// One subqueue may have stored its part of a request that the other had no room for.
-		if sum := l.drain(d); sum.Lost+sum.Duplicates > 0 || sum.Dead == 0 {
+		if sum := l.wantExact(d); sum.Dead == 0 {
 			t.Fatalf("%+v", sum)
 		}
 	})
@@ -114,9 +114,11 @@ func TestAnUnwritableFolderIsRefused(t *testing.T) {
 		binary, err := os.ReadFile(testkit.Bin(t, "hubd")) // The original may lie under root's home.
 		storageOK(t, err)
 		storageOK(t, os.Chmod(d.WriteFile("hubd", string(binary)), 0o755))
-		testkit.WithWrapper(testkit.Need(t, "setpriv"), fmt.Sprint("--reuid=", nobody), fmt.Sprint("--regid=", nobody), "--clear-groups",
-			"--pdeathsig=keep", "sh", "-c", `exec ./hubd "$@"`)(d)
-		storageOK(t, filepath.WalkDir(d.Dir, func(path string, _ fs.DirEntry, _ error) error { return os.Chown(path, nobody, nobody) }))
+		testkit.WithWrapper(testkit.Need(t, "setpriv"), fmt.Sprint("--reuid=", nobody), fmt.Sprint("--regid=", nobody),
+			"--clear-groups", "--pdeathsig=keep", "sh", "-c", `exec ./hubd "$@"`)(d)
+		storageOK(t, filepath.WalkDir(d.Dir, func(path string, _ fs.DirEntry, _ error) error {
+			return os.Chown(path, nobody, nobody)
+		}))
 	}
 	for _, dir := range []string{spool, filepath.Join(spool, "q")} {
 		storageOK(t, os.Chmod(dir, 0o500))
@@ -126,6 +128,8 @@ func TestAnUnwritableFolderIsRefused(t *testing.T) {
 
 	d.Start()
 	storageOK(t, os.Chmod(filepath.Join(spool, "q"), 0o500))
+	// The journal takes events until it finds that it cannot pass them on, and keeps those.
+	testkit.Eventually(t, "a refusal", func() bool { return l.publish(d, 5000).Status != http.StatusAccepted })
 	l.publish(d, 1).Want(http.StatusServiceUnavailable, "permission denied")
 	storageOK(t, os.Chmod(filepath.Join(spool, "q"), 0o700))
 	l.awaitIntake(d)
@@ -148,9 +152,10 @@ func TestDescriptorsDoNotGrowWithTheBacklog(t *testing.T) {
 			}
 			return n
 		}
-		// A subqueue has its tail open, and for a moment what it syncs, reads or lists.
+		// A subqueue has open only what it is reading or copying at the moment.
 		for range testkit.Size(4, 200) {
-			if l.publish(d, max(2, 400_000/size)).Want(http.StatusAccepted); held() > 8 {
+			l.publish(d, max(2, 400_000/size)).Want(http.StatusAccepted)
+			if held() > 8 {
 				t.Fatalf("%d descriptors with %d events of %d bytes", held(), l.acks.Load(), size)
 			}
 		}

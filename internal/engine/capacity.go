@@ -11,8 +11,8 @@ import (
 	"github.com/bulkhub/bulkhub/queue"
 )
 
-// blockFraming is about what a log adds to a block's payload.
-const blockFraming = 44
+// blockFraming is about the most that a log adds to a block's payload.
+const blockFraming = 128
 
 // reserveCapacity checks max_size in every queue that has one, and keeps other
 // writers from taking the room until unlock.

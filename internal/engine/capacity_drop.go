@@ -56,8 +56,8 @@ func (s *dropSource) insertInto(sources []*dropSource) ([]*dropSource, error) {
 	if s.dead {
 		logs = []queue.Log{s.sub.queue.deadLog()}
 	}
-	i, oldest, err := oldestOf(logs)
-	if i < 0 || err != nil {
+	oldest, found, err := oldestArrival(logs)
+	if !found || err != nil {
 		return sources, err
 	}
 	s.oldest = oldest
@@ -68,21 +68,20 @@ func (s *dropSource) insertInto(sources []*dropSource) ([]*dropSource, error) {
 	return slices.Insert(sources, at, s), nil
 }
 
-// oldestOf returns the index of the log whose first item arrived first, and that time. It is -1 if all are empty.
-func oldestOf(logs []queue.Log) (index int, arrived int64, err error) {
-	index = -1
-	for i, log := range logs {
+// oldestArrival returns the earliest arrival time among the logs' first items.
+func oldestArrival(logs []queue.Log) (arrived int64, found bool, err error) {
+	for _, log := range logs {
 		for it, err := range queue.Items(log, 0) {
 			if err != nil {
-				return -1, 0, err
+				return 0, false, err
 			}
-			if index < 0 || it.Time < arrived {
-				index, arrived = i, it.Time
+			if !found || it.Time < arrived {
+				arrived, found = it.Time, true
 			}
 			break
 		}
 	}
-	return index, arrived, nil
+	return arrived, found, nil
 }
 
 // dropOldest takes so many steps, each from the source whose first item is the oldest.
@@ -117,27 +116,45 @@ func syncDrops(sources []*dropSource) error {
 // drop removes about so many bytes of the oldest waiting items, or of the first dead letters.
 // With 0 bytes, it syncs what it has removed instead, and so gives the storage back.
 func (w *worker) drop(dead bool, bytes uint64) error {
-	dropFrom := func(b *queue.Backlog) error {
-		if bytes == 0 {
-			_, err := b.Settle(nil, true)
-			return err
+	if dead {
+		return w.withDead(func(b *queue.Backlog) error { return w.dropFrom([]*queue.Backlog{b}, true, bytes) })
+	}
+	backlogs, err := w.backlogs()
+	if err != nil {
+		return err
+	}
+	return w.dropFrom(backlogs, false, bytes)
+}
+
+func (w *worker) dropFrom(backlogs []*queue.Backlog, dead bool, bytes uint64) (err error) {
+	if bytes == 0 {
+		for _, b := range backlogs {
+			_, failure := b.Settle(nil, true)
+			err = cmp.Or(err, failure)
 		}
-		items, err := b.Peek(nil, queue.Mark{}, queue.Mark{Items: page.Items, Bytes: bytes})
+		return err
+	}
+	var from *queue.Backlog
+	var items []queue.Item
+	for _, b := range backlogs {
+		first, err := b.Peek(nil, queue.Mark{}, queue.Mark{Items: page.Items, Bytes: bytes})
 		if err != nil {
 			return err
 		}
-		dropped, err := b.Settle(queue.Spans(items), false)
-		if !dead { // A dead letter is already counted as rejected.
-			w.queue.count.dropped.Add(dropped.Items)
+		if len(first) > 0 && (from == nil || first[0].Time < items[0].Time) {
+			from, items = b, first
 		}
-		w.warnDrop.Do(func() {
-			w.logger.Warn("the queue is at its max_size and drops its oldest items",
-				"dead_letters", dead, "dropped", w.queue.count.dropped.Load())
-		})
-		return err
 	}
-	if dead {
-		return w.withDead(dropFrom)
+	if from == nil {
+		return nil
 	}
-	return dropFrom(w.Backlog)
+	dropped, err := from.Settle(queue.Spans(items), false)
+	if !dead { // A dead letter is already counted as rejected.
+		w.queue.count.dropped.Add(dropped.Items)
+	}
+	w.warnDrop.Do(func() {
+		w.logger.Warn("the queue is at its max_size and drops its oldest items",
+			"dead_letters", dead, "dropped", w.queue.count.dropped.Load())
+	})
+	return err
 }

@@ -51,7 +51,7 @@ func (r *rig) smallLog() smallLog {
 	s := smallLog{starts: []int{int(storedSize(summarySize))}}
 	for range 3 {
 		s.events = append(s.events, r.add(r.events(2)...)...)
-		s.starts = append(s.starts, s.starts[0]+int(r.log.Size()))
+		s.starts = append(s.starts, int(r.log.Size()))
 	}
 	r.close()
 	s.stopped, s.name = r.snapshot(), r.segments()[0]

@@ -29,6 +29,7 @@ type log struct {
 	dir     string
 	volume  *volume
 	size    atomic.Int64 // of the segments, the entries and the appends in progress
+	owed    atomic.Int64 // the part of size that is not in segments
 	limit   atomic.Int64
 	handles int     // guarded by Backend.mu
 	change  *change // its appends in the group that is being written; only the journal's writer uses it
@@ -108,7 +109,13 @@ func (l *log) Watch(watcher func([]queue.Stored)) {
 }
 
 // Size implements queue.Log. A block in the journal counts for what it would take up in a segment.
-func (l *log) Size() int64 { return l.size.Load() }
+func (l *log) Size() int64 {
+	size := l.size.Load()
+	if owed := l.owed.Load(); owed > 0 { // Each segment has a summary, and all but the last are at least half full.
+		size += (2*owed/l.segmentSize() + 1) * storedSize(summarySize)
+	}
+	return size
+}
 
 // Limit implements queue.Log.
 func (l *log) Limit(bytes int64) { l.limit.Store(bytes) }
@@ -116,6 +123,7 @@ func (l *log) Limit(bytes int64) { l.limit.Store(bytes) }
 // charge counts bytes that are in the journal, or on their way there.
 func (l *log) charge(bytes int64) {
 	l.size.Add(bytes)
+	l.owed.Add(bytes)
 	l.volume.owed.Add(bytes)
 }
 

@@ -63,7 +63,7 @@ func TestAFailedSyncIsRefusedAndCutOff(t *testing.T) {
 		}
 		broken.Store(false)
 		testkit.Eventually(t, "the disk to be ready", func() bool { return r.backend.Ready() == nil })
-		if grown := r.log.Size() - size; grown > storedSize(summarySize) {
+		if grown := r.log.Size() - size; grown > 0 {
 			t.Fatalf("the refused appends count for %d bytes", grown)
 		}
 		events = append(events, r.add(r.events(30)...)...)
