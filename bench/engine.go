@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/url"
 	"os"
-	"os/exec"
 	"slices"
 	"time"
 )
@@ -25,61 +24,27 @@ func init() {
 		return l
 	}
 	for _, sc := range []scenario{
-		{name: "latency", about: "publish to arrival, at 1,000 events a second", run: latency},
-		{name: "elasticsearch", base: "bulk", about: "bulk as format elasticsearch, to a stand-in that answers at once", run: withQueue(elasticsearch).run},
+		{
+			name: "latency", about: "publish to arrival, at 1,000 events a second",
+			run: func(t *trial) error { return measureLatency(t, latencyLoad) },
+		},
+		{
+			name: "elasticsearch", base: "bulk", about: "bulk as format elasticsearch, to a stand-in that answers at once",
+			run: withQueue(elasticsearch).run,
+		},
 		{name: "concurrency-8", base: "bulk", about: "bulk over 8 subqueues", run: withQueue(ndjson + ", concurrency: 8").run},
 		{name: "slow-dest-1", about: "a destination that takes 50 ms, one subqueue", run: slow(1).run},
 		{name: "slow-dest-8", base: "slow-dest-1", about: "the same, 8 subqueues", run: slow(8).run},
-		{name: "slow-sync", peers: true, base: "bulk", about: "bulk with every sync 5 ms slower (needs strace)", run: slowSync},
+		{
+			name: "slow-sync", peers: true, base: "bulk", about: "bulk with every sync 5 ms slower (needs strace)",
+			run: withSlowSync(bulkLoad, 5*time.Millisecond),
+		},
 		{name: "idle", about: "1,000 idle queues, when new and after an event each", run: idle},
 		{name: "backlog-10gb", optional: true, about: "fill 10 GB of events, restart, count, drain", run: hugeBacklog},
 	} {
 		sc.group = "engine"
 		register(sc)
 	}
-}
-
-func latency(t *trial) error {
-	// With this many connections a stall shows in the events that it delays, rather than pausing the load.
-	p, err := load{conns: 64, requests: 10000, perRequest: 1, eventSize: 350, pace: time.Millisecond}.begin(t)
-	if err != nil {
-		return err
-	}
-	arrivals := t.sink.keepArrivals()
-	if err := p.measure(t); err != nil || t.result.Lost > 0 {
-		return err
-	}
-	delays := make([]time.Duration, len(arrivals))
-	for n, arrived := range arrivals {
-		delays[n] = arrived.Sub(p.sent[n])
-	}
-	t.figure("p50", millis(quantile(delays, 0.5)), "ms")
-	t.figure("p99", millis(quantile(delays, 0.99)), "ms")
-	t.figure("max", millis(quantile(delays, 1)), "ms")
-	return nil
-}
-
-func slowSync(t *trial) error {
-	const delay, calls = 5 * time.Millisecond, "fsync,fdatasync,syncfs"
-	if _, err := exec.LookPath("strace"); err != nil {
-		return fmt.Errorf("%w: strace is not installed", errSkip)
-	}
-	// With -D the program stays our own child, and with seccomp its other calls run at full speed.
-	t.wrapper = []string{
-		"strace", "-D", "-f", "-qq", "--seccomp-bpf", "-o", os.DevNull, "-e", "signal=none",
-		"-e", "trace=" + calls, "-e", fmt.Sprintf("inject=%s:delay_exit=%d", calls, delay.Microseconds()),
-	}
-	p, err := bulkLoad.begin(t)
-	if err != nil {
-		return err
-	}
-	if err := p.measure(t); err != nil {
-		return err
-	}
-	if fastest := slices.Min(p.took); t.target.name == hubd && fastest < delay {
-		return fmt.Errorf("an answer came after %v, so it cannot have waited for a slowed sync", fastest)
-	}
-	return nil
 }
 
 func idle(t *trial) error {
@@ -128,7 +93,7 @@ func hugeBacklog(t *trial) error {
 		return err
 	}
 	filling := time.Since(p.began)
-	t.daemon.stop(os.Kill) // the harder start: nothing was tidied
+	t.daemon.stop(os.Kill) // the harder start: the journal is full
 	t.figure("fill", filling.Seconds(), "s")
 	t.figure("fill peak", mebibytes(t.daemon.peak), "MiB")
 	t.figure("disk", mebibytes(t.daemon.diskUse()), "MiB")

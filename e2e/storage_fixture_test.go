@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -175,6 +174,31 @@ func TestEveryDiskFormatOpens(t *testing.T) {
 	}
 }
 
+func asJSON(t *testing.T, v any) (decoded any) {
+	text, err := json.Marshal(v)
+	storageOK(t, err)
+	storageOK(t, json.Unmarshal(text, &decoded))
+	return decoded
+}
+
+// holdsAll reports whether two JSON values are equal, but for fields that a later release has added to got.
+func holdsAll(got, want any) bool {
+	switch want := want.(type) {
+	case map[string]any:
+		fields, _ := got.(map[string]any)
+		for name, value := range want {
+			if !holdsAll(fields[name], value) {
+				return false
+			}
+		}
+		return true
+	case []any:
+		elements, _ := got.([]any)
+		return slices.EqualFunc(elements, want, holdsAll)
+	}
+	return got == want
+}
+
 // openFixture reads and delivers all of a fixture. If fill is set, the disk is full until it has been read.
 func openFixture(t *testing.T, path string, fill func() (free func()), options ...testkit.Option) {
 	archive, err := zip.OpenReader(path)
@@ -193,7 +217,8 @@ func openFixture(t *testing.T, path string, fill func() (free func()), options .
 		free = fill()
 	}
 	d.Start()
-	if got := want.readFrom(t, d); !reflect.DeepEqual(got, want) || len(got.Dead) != 2 || len(got.Records) != 2 {
+	got := want.readFrom(t, d)
+	if !holdsAll(asJSON(t, got), asJSON(t, want)) || len(got.Dead) != 2 || len(got.Records) != 2 {
 		t.Fatalf("the fixture holds\n%+v\nbut reads as\n%+v", want, got)
 	}
 	if status := d.MustCtl("status", "keyed.2"); !strings.Contains(status, "state: stopped") {

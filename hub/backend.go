@@ -7,14 +7,20 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/bulkhub/bulkhub/internal/base/vfs"
 	"github.com/bulkhub/bulkhub/internal/cluster"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/queue/disk"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
+// fileSystem is the real one, but in the benchmark's build with a slow disk.
+var fileSystem vfs.FS = vfs.OS{}
+
 func (h *Hub) openBackend(config *schema.Config) (queue.Backend, error) {
-	local, err := disk.Open(disk.Options{Dir: config.DataDir, NoSync: !config.Fsync, Logger: h.opts.Logger, Synced: h.monitor.Synced})
+	local, err := disk.Open(disk.Options{
+		Dir: config.DataDir, NoSync: !config.Fsync, Logger: h.opts.Logger, Synced: h.monitor.Synced, FS: fileSystem,
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -16,6 +16,8 @@ const (
 	blockTarget = 256 << 10
 	// itemOverhead is charged against blockTarget for each item, so that tiny ones are bounded too.
 	itemOverhead = 16
+	// fewItems is the most items that a block keeps in decoded form.
+	fewItems = 16
 	// compressFrom is the size under which compression gains too little.
 	compressFrom = 1 << 10
 	// maxFraming is more than a block ever holds beside its items' data: a
@@ -53,9 +55,10 @@ type Block struct {
 	Period Period
 
 	compressOnce sync.Once
-	compressed   *Block       // what Compressed returns
-	original     *Block       // the block that this one was compressed from, if that is in memory
-	cachedBy     atomic.Int32 // how many caches hold the block
+	compressed   *Block                 // what Compressed returns
+	original     *Block                 // the block that this one was compressed from, if that is in memory
+	decoded      atomic.Pointer[[]Item] // its items, placed from 0, once several backlogs have asked
+	cachedBy     atomic.Int32           // how many caches hold the block
 }
 
 // Encode packs items into blocks, copying their data. It does not compress them.
@@ -211,6 +214,27 @@ func (b *Block) unpacked() (*Block, error) {
 
 // AppendItems appends the block's items to dst. Their data stays valid for as long as it is used.
 func (s Stored) AppendItems(dst []Item) ([]Item, error) {
+	if s.Amount.Items > fewItems || s.cachedBy.Load() < 2 {
+		return s.decode(dst)
+	}
+	// A small block that many backlogs read is decoded once, and they share its items' Meta.
+	items := s.decoded.Load()
+	if items == nil {
+		decoded, err := Stored{Block: s.Block}.decode(make([]Item, 0, s.Amount.Items))
+		if err != nil {
+			return dst, err
+		}
+		items = &decoded
+		s.decoded.Store(items)
+	}
+	for _, it := range *items {
+		it.At = it.At.Add(s.At)
+		dst = append(dst, it)
+	}
+	return dst, nil
+}
+
+func (s Stored) decode(dst []Item) ([]Item, error) {
 	plain, err := s.unpacked()
 	if err != nil {
 		return dst, err

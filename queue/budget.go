@@ -19,8 +19,8 @@ import (
 // The budget only counts. Blocks are left to the garbage collector, so an item's
 // data is valid for as long as anything refers to it.
 const (
-	cacheBudget        = 24 << 20
-	backlogCacheBudget = 16 << 20
+	cacheBudget        = 16 << 20
+	backlogCacheBudget = 12 << 20
 
 	// The nth batch in flight may take batchBudget/n, and at least minShare. So 100 take about 100 MiB at worst.
 	batchBudget = 24 << 20

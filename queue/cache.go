@@ -21,7 +21,9 @@ type cache struct {
 	held   int64
 }
 
-func weight(b *Block) int64 { return int64(cap(b.Payload)) + blockOverhead }
+func weight(b *Block) int64 {
+	return int64(cap(b.Payload)) + blockOverhead + int64(min(b.Amount.Items, fewItems))*itemSize
+}
 
 func (c *cache) enabled() bool {
 	c.mu.Lock()

@@ -76,3 +76,36 @@ func FuzzCursor(f *testing.F) {
 		}
 	})
 }
+
+func TestCursorKeepsManyScatteredItemsSmall(t *testing.T) {
+	const size = 20_000
+	r := rand.New(rand.NewPCG(1, 1))
+	span := func(from, to int) queue.Span { return queue.Span{From: markOf(from), To: markOf(to)} }
+	settled := make([]bool, size)
+	c, mirror := new(queue.Cursor), new(queue.Cursor)
+	for round := range 40 {
+		before := c.Clone()
+		for range 200 {
+			from := r.IntN(size)
+			to := min(size, from+1+r.IntN(2)*r.IntN(2)*r.IntN(round/30*400+1))
+			c.Settle(span(from, to))
+			for i := from; i < to; i++ {
+				settled[i] = true
+			}
+		}
+		news := slices.Collect(c.Since(before))
+		for _, s := range news {
+			mirror.Settle(s)
+		}
+		back, data := recode(t, c)
+		spans := slices.Collect(back.Spans())
+		if len(news) > 200 || !slices.Equal(spans, slices.Collect(mirror.Spans())) || c.EncodedSize() > 10*len(spans)+1 {
+			t.Fatalf("%d of %d spans are new; they take %d bytes", len(news), len(spans), len(data))
+		}
+		for i, want := range settled {
+			if c.Covers(uint64(i), uint64(i+1)) != want {
+				t.Fatalf("in round %d, item %d is settled: %v", round, i, !want)
+			}
+		}
+	}
+}

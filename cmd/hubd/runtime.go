@@ -14,7 +14,7 @@ const (
 	// the heap is small, and waste memory once it is large. So it collects at
 	// leastGoal, or later if the heap is large: after it has grown by a percentage
 	// of what is live, or of the part with pointers, which is what a collection costs.
-	leastGoal     = 68 << 20
+	leastGoal     = 44 << 20
 	liveGrowth    = 40
 	pointerGrowth = 300
 	// leastHeap is the size that the runtime takes any smaller heap for.

@@ -32,9 +32,19 @@ type Transaction struct {
 	Origin Origin
 
 	parts   []part
+	buffers *buffers
 	byQueue map[*Queue]int // indexes parts, from the second Add on
 	others  []queue.Append // to logs that belong to no queue
 }
+
+// buffers is the memory that a Transaction borrows, which would be much of the cost of a wide fan-out.
+type buffers struct {
+	parts   []part
+	lists   [][]*queue.Block // for the parts' blocks
+	appends []queue.Append
+}
+
+var transactionBuffers = sync.Pool{New: func() any { return new(buffers) }}
 
 // part is one queue's items, partitioned by the layout that the queue had when it joined.
 type part struct {
@@ -49,7 +59,10 @@ type part struct {
 // and keeps none of them. Nothing is stored yet. No queue may be given twice.
 func (t *Transaction) Add(items []queue.Item, queues ...*Queue) error {
 	t.indexParts()
-	t.parts = slices.Grow(t.parts, max(0, len(queues)-len(t.parts)))
+	if t.buffers == nil {
+		t.buffers = transactionBuffers.Get().(*buffers)
+		t.parts = t.buffers.parts
+	}
 	var whole []*queue.Block // encoded once for all the queues that have one subqueue
 	for _, q := range queues {
 		p, err := t.partFor(q)
@@ -98,6 +111,9 @@ func (t *Transaction) partFor(q *Queue) (*part, error) {
 	if err != nil {
 		return nil, err
 	}
+	first := len(t.buffers.lists)
+	t.buffers.lists = append(t.buffers.lists, make([][]*queue.Block, len(p.subs))...)
+	p.blocks = slices.Clip(t.buffers.lists[first:])
 	t.parts = append(t.parts, p)
 	return &t.parts[len(t.parts)-1], nil
 }
@@ -113,7 +129,7 @@ func (q *Queue) newPart() (part, error) {
 	for _, sub := range subs {
 		sub.writers.Add(1)
 	}
-	return part{q, q.storage, q.keyPartitions, subs, make([][]*queue.Block, len(subs))}, nil
+	return part{q, q.storage, q.keyPartitions, subs, nil}, nil
 }
 
 var partitionBuffers = sync.Pool{New: func() any { return new([][]queue.Item) }}
@@ -164,6 +180,13 @@ func (t *Transaction) Abort() {
 			sub.writers.Add(-1)
 		}
 	}
+	if b := t.buffers; b != nil {
+		clear(t.parts)
+		clear(b.lists)
+		clear(b.appends)
+		*b = buffers{t.parts[:0], b.lists[:0], b.appends[:0]}
+		transactionBuffers.Put(b)
+	}
 	*t = Transaction{Origin: t.Origin}
 }
 
@@ -213,7 +236,7 @@ func (t *Transaction) store(backend queue.Backend) error {
 		return err
 	}
 	write := queue.Write{
-		Appends: make([]queue.Append, 0, len(t.parts)+len(t.others)),
+		Appends: t.buffers.appends[:0],
 		// These leave another log at once, so they may be what frees a full disk.
 		Reserved: t.Origin == Replayed || t.Origin == Moved,
 	}
@@ -226,6 +249,7 @@ func (t *Transaction) store(backend queue.Backend) error {
 		}
 	}
 	write.Appends = append(write.Appends, t.others...)
+	t.buffers.appends = write.Appends
 	commit := queue.Submit(backend, write)
 	unlock()
 	_, err = commit.Wait()

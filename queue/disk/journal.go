@@ -53,16 +53,17 @@ type journal struct {
 	changed  bool         // a clean stop has something to do
 	buffer   []byte
 
-	mu        sync.Mutex
-	full      []*journalFile // the files in use, but for the head, oldest first
-	free      []*diskFile
-	caughtUp  sync.Cond // signalled after each checkpoint
-	rounds    uint64    // counts the checkpoints that have ended
-	pending   []*request
-	groupDone chan struct{} // of the group that pending will become
-	failure   error         // why the last publisher was refused, until one succeeds
-	stopping  bool          // only the last checkpoint is still to come
-	closed    bool
+	mu          sync.Mutex
+	full        []*journalFile // the files in use, but for the head, oldest first
+	free        []*diskFile
+	caughtUp    sync.Cond // signalled after each checkpoint
+	rounds      uint64    // counts the checkpoints that have ended
+	pending     []*request
+	pendingSize int64         // about the bytes of their blocks
+	groupDone   chan struct{} // of the group that pending will become
+	failure     error         // why the last publisher was refused, until one succeeds
+	stopping    bool          // only the last checkpoint is still to come
+	closed      bool
 }
 
 func openJournal(b *Backend) (*journal, error) {

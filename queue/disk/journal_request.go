@@ -51,6 +51,9 @@ func (j *journal) submit(r *request) {
 	}
 	r.done = j.groupDone
 	j.pending = append(j.pending, r)
+	if len(r.appends) > 0 {
+		j.pendingSize += r.appends[0].size
+	}
 	first := len(j.pending) == 1
 	j.mu.Unlock()
 	if first {

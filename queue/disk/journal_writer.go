@@ -41,10 +41,14 @@ func (w *writer) run() {
 
 // takeGroup lets the publishers that are ready to run join the group, and then takes it. It never sleeps.
 func (w *writer) takeGroup() (requests []*request, done chan struct{}, closed bool) {
-	const maxYields = 16
+	const (
+		maxYields = 16
+		// The time to sync this much goes on its bytes, so company would save nothing.
+		largeGroup = 128 << 10
+	)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for seen, yields := 0, 0; len(w.pending) > seen && yields < maxYields; yields++ {
+	for seen, yields := 0, 0; len(w.pending) > seen && w.pendingSize < largeGroup && yields < maxYields; yields++ {
 		seen = len(w.pending)
 		w.mu.Unlock()
 		runtime.Gosched()
@@ -52,6 +56,7 @@ func (w *writer) takeGroup() (requests []*request, done chan struct{}, closed bo
 	}
 	requests, done = w.pending, w.groupDone
 	w.pending, w.groupDone = make([]*request, 0, len(requests)), make(chan struct{})
+	w.pendingSize = 0
 	return requests, done, w.closed
 }
 

@@ -147,17 +147,22 @@ func (l *log) dropEntriesLocked(from, to uint64) {
 		e.file.needed.Add(-e.storedSize())
 	}
 	l.charge(-size)
-	switch {
-	case stop-first == len(l.entries):
-		l.entries = nil
-		l.setFailureLocked(nil)
-	case first == 0:
+	if first == 0 && stop < len(l.entries)/2 { // Too many are left to move them all.
 		clear(l.entries[:stop])
 		l.entries = l.entries[stop:]
-	default:
-		l.entries = slices.Delete(l.entries, first, stop)
+		return
+	}
+	l.entries = slices.Delete(l.entries, first, stop)
+	if len(l.entries) == 0 {
+		l.setFailureLocked(nil)
+		if cap(l.entries) > keptEntries {
+			l.entries = nil
+		}
 	}
 }
+
+// keptEntries is the most room for entries that an empty log keeps.
+const keptEntries = 1024
 
 // setFailureLocked starts, or with nil ends, the refusal of publishers whose items could not be copied.
 func (l *log) setFailureLocked(err error) {

@@ -1,0 +1,7 @@
+//go:build slowdisk
+
+package hub
+
+import "github.com/bulkhub/bulkhub/bench/slowdisk"
+
+func init() { fileSystem = new(slowdisk.FS) }
