@@ -1,6 +1,7 @@
 package main
 
 import (
+	"math"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -36,33 +37,54 @@ func tuneRuntime() {
 	}
 }
 
+// paceCollector sets the collector's pace anew after each collection.
 func paceCollector() {
 	collected := make(chan struct{}, 1)
-	await := func() { runtime.AddCleanup(new(*int), func(c chan struct{}) { c <- struct{}{} }, collected) }
-	for percent := 0; ; {
-		if want := growthPercent(); 10*want < 9*percent || 9*want > 10*percent { // A change stops the world.
-			percent = want
-			debug.SetGCPercent(percent)
+	watchForCollection := func() { runtime.AddCleanup(new(*int), func(c chan struct{}) { c <- struct{}{} }, collected) }
+	var current pace
+	for {
+		if want := wantedPace(); differs(want.percent, current.percent) || differs(want.limit, current.limit) {
+			current = want
+			current.set()
 		}
-		await()
+		watchForCollection()
 		select {
 		case <-collected:
 		case <-time.After(quiet):
 			// At Go's own pace, the next burst soon causes a collection and so ends the rest.
-			percent = 100
-			debug.SetGCPercent(percent)
+			current = pace{percent: 100, limit: math.MaxInt64}
+			current.set()
 			debug.FreeOSMemory()
 			<-collected
-			await()
+			watchForCollection()
 			<-collected
 		}
 	}
 }
 
-func growthPercent() int {
-	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/heap:bytes"}}
-	metrics.Read(heap)
-	live := int64(max(leastHeap, heap[0].Value.Uint64()))
-	pointers := min(live, int64(heap[1].Value.Uint64()))
-	return int(max(100*leastGoal/live-100, liveGrowth, pointerGrowth*pointers/live))
+// pace says when the collector runs. The percentage suits the heap that was live when it was chosen.
+// The limit, in bytes, keeps it from multiplying a heap that has grown since.
+type pace struct{ percent, limit int64 }
+
+func (p pace) set() {
+	debug.SetGCPercent(int(p.percent))
+	debug.SetMemoryLimit(p.limit)
+}
+
+// differs ignores a small difference, since a change of pace stops the world.
+func differs(a, b int64) bool { return min(a, b) < max(a, b)/10*9 }
+
+func wantedPace() pace {
+	samples := []metrics.Sample{
+		{Name: "/gc/heap/live:bytes"},
+		{Name: "/gc/scan/heap:bytes"},
+		{Name: "/memory/classes/heap/stacks:bytes"},
+	}
+	metrics.Read(samples)
+	live := int64(max(leastHeap, samples[0].Value.Uint64()))
+	pointers := min(live, int64(samples[1].Value.Uint64()))
+	stacks := int64(samples[2].Value.Uint64())
+	percent := max(100*leastGoal/live-100, liveGrowth, pointerGrowth*pointers/live)
+	goal := live + live*percent/100
+	return pace{percent, goal + goal/3 + stacks}
 }
