@@ -32,7 +32,10 @@ func init() {
 			name: "elasticsearch", base: "bulk", about: "bulk as format elasticsearch, to a stand-in that answers at once",
 			run: withQueue(elasticsearch).run,
 		},
-		{name: "concurrency-8", base: "bulk", about: "bulk over 8 subqueues", run: withQueue(ndjson + ", concurrency: 8").run},
+		{
+			name: "concurrency-8", base: "bulk", about: "bulk over 8 subqueues",
+			run: withQueue(ndjson + ", concurrency: 8").run,
+		},
 		{name: "slow-dest-1", about: "a destination that takes 50 ms, one subqueue", run: slow(1).run},
 		{name: "slow-dest-8", base: "slow-dest-1", about: "the same, 8 subqueues", run: slow(8).run},
 		{

@@ -109,7 +109,9 @@ func (d *scratchDisk) freeze() (thaw func()) {
 	const freezeCall, thawCall = 0xc0045877, 0xc0045878 // FIFREEZE, FITHAW
 	root := d.openRoot()
 	storageOK(d.t, unix.IoctlSetInt(int(root.Fd()), freezeCall, 0))
-	thaw = sync.OnceFunc(func() { storageOK(d.t, errors.Join(unix.IoctlSetInt(int(root.Fd()), thawCall, 0), root.Close())) })
+	thaw = sync.OnceFunc(func() {
+		storageOK(d.t, errors.Join(unix.IoctlSetInt(int(root.Fd()), thawCall, 0), root.Close()))
+	})
 	d.t.Cleanup(thaw)
 	return thaw
 }

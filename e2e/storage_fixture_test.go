@@ -20,7 +20,8 @@ import (
 
 var makeFixture = flag.Bool("make-fixture", false, "add the missing fixtures of the present disk format")
 
-// fixtureAddr is in the callbacks that the fixtures store, so it cannot change. It lies below the ports that the kernel hands out.
+// fixtureAddr is in the callbacks that the fixtures store, so it cannot change.
+// It lies below the ports that the kernel hands out.
 const fixtureAddr = "127.0.0.1:27431"
 
 const fixtureConfig = `
@@ -56,7 +57,8 @@ func (c fixtureContent) readFrom(t *testing.T, d *testkit.Daemon) fixtureContent
 	for _, name := range []string{"keyed", "keyed.2", "keyed.3", "inbox.shop", c.Subscription} {
 		c.Waiting[name] = fixtureLines[ctl.Item](t, d, "head", name, "-n", "1000")
 	}
-	c.Dead, c.Records = fixtureLines[ctl.Item](t, d, "dead", "list", "rejected"), fixtureLines[ctl.Record](t, d, "inbox", "list")
+	c.Dead = fixtureLines[ctl.Item](t, d, "dead", "list", "rejected")
+	c.Records = fixtureLines[ctl.Record](t, d, "inbox", "list")
 	return c
 }
 
@@ -77,7 +79,8 @@ func fixtureSink(t *testing.T) *testkit.Sink {
 
 func userEvents(first, n int) (events []string) {
 	for i := first; i < first+n; i++ {
-		events = append(events, fmt.Sprintf(`{"user":"u%d","n":%d,"text":"naïve, and much the same in each event"}`, i%10, i))
+		const format = `{"user":"u%d","n":%d,"text":"naïve, and much the same in each event"}`
+		events = append(events, fmt.Sprintf(format, i%10, i))
 	}
 	return events
 }
@@ -111,7 +114,8 @@ func writeFixture(t *testing.T, killed bool) {
 
 	var content fixtureContent
 	post("/endpoint", `{"type":"deploy","tags":["prod","eu"]}`, http.StatusOK).JSON(&content.Endpoint)
-	post("/subscription", `{"type":"deploy","handler":{"name":"pass-through","config":{"callback":"http://`+fixtureAddr+`/callback"}}}`, http.StatusOK).JSON(&content.Subscription)
+	handler := `{"name":"pass-through","config":{"callback":"http://` + fixtureAddr + `/callback"}}`
+	post("/subscription", `{"type":"deploy","handler":`+handler+`}`, http.StatusOK).JSON(&content.Subscription)
 	post("/publish/"+content.Endpoint, `{"version":1}`, http.StatusNoContent)
 
 	for n := range 3 {
@@ -119,7 +123,8 @@ func writeFixture(t *testing.T, killed bool) {
 	}
 	d.MustCtl("inbox", "delete", "2")
 
-	d.MustCtl("websub", "add", "--topic", "advice", "--callback", "http://"+fixtureAddr+"/websub", "--secret", "fixture", "--expires", "2200-01-01T00:00:00Z")
+	d.MustCtl("websub", "add", "--topic", "advice", "--callback", "http://"+fixtureAddr+"/websub",
+		"--secret", "fixture", "--expires", "2200-01-01T00:00:00Z")
 	post("/topics?topic=advice", `"Sync first."`, http.StatusNoContent)
 
 	listing, err := json.Marshal(content.readFrom(t, d))
@@ -250,9 +255,12 @@ func openFixture(t *testing.T, path string, fill func() (free func()), options .
 	d.MustCtl("dead", "replay", "rejected", "--all")
 	d.MustCtl("drain")
 	delivered := func(path string) (requests []testkit.Request) {
-		return slices.DeleteFunc(sink.Requests(), func(r testkit.Request) bool { return r.URL.Path != path || r.Status != http.StatusOK })
+		return slices.DeleteFunc(sink.Requests(), func(r testkit.Request) bool {
+			return r.URL.Path != path || r.Status != http.StatusOK
+		})
 	}
 	testkit.Eventually(t, "the WebSub update", func() bool { return len(delivered("/websub")) > 0 })
+	const signature = "sha256=f0384c3fee06c55f8d0617462ffb015cfac51a516ca436a55d3c8f3fd1cbd02a"
 	for _, c := range []struct {
 		path, first, header, value string
 		lines                      int
@@ -261,14 +269,15 @@ func openFixture(t *testing.T, path string, fill func() (free func()), options .
 		{"/rejected", "first", "Content-Type", "application/octet-stream", 2},
 		{"/callback", `{"version":1}`, "X-Hookhub-Tags", "prod,eu", 2},
 		{"/forward", `{"order":0}`, "X-Shop-Event", "paid", 3},
-		{"/websub", `"Sync first."`, "X-Hub-Signature", "sha256=f0384c3fee06c55f8d0617462ffb015cfac51a516ca436a55d3c8f3fd1cbd02a", 1},
+		{"/websub", `"Sync first."`, "X-Hub-Signature", signature, 1},
 	} {
 		requests, lines := delivered(c.path), 0
 		for _, r := range requests {
 			lines += len(r.Lines())
 		}
 		if lines != c.lines || !strings.HasPrefix(requests[0].Body, c.first) || requests[0].Header.Get(c.header) != c.value {
-			t.Errorf("%s got %d lines, want %d, with %s: %s\n%.1000s", c.path, lines, c.lines, c.header, c.value, fmt.Sprint(requests))
+			t.Errorf("%s got %d lines, want %d, with %s: %s\n%.1000s",
+				c.path, lines, c.lines, c.header, c.value, fmt.Sprint(requests))
 		}
 	}
 	if logs := d.Logs(); strings.Contains(logs, "damage") || strings.Contains(logs, "repaired") {

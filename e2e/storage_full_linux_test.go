@@ -102,7 +102,8 @@ func TestALowerCapFreesAFullDisk(t *testing.T) {
 	l.down.Store(true)
 	d := testkit.Start(t, l.config("max_size: 1GiB, when_full: drop_oldest"), disk.dataDir())
 	wantDiskFull(t, l.fill(d))
-	if status := d.MustCtl("status"); !strings.Contains(status, "the disk is full") || !strings.Contains(status, "max_size") {
+	status := d.MustCtl("status")
+	if !strings.Contains(status, "the disk is full") || !strings.Contains(status, "max_size") {
 		t.Errorf("the status names neither the full disk nor the cap that exceeds it:\n%s", status)
 	}
 	d.Reload(l.config("max_size: 1MiB, when_full: drop_oldest"))

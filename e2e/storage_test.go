@@ -64,17 +64,21 @@ func TestWhatACrashLeavesIsRepaired(t *testing.T) {
 func TestDamageCostsOneBlockOfOneQueue(t *testing.T) {
 	t.Parallel()
 	sink, other := testkit.NewSink(t), testkit.NewSink(t)
-	d := testkit.Start(t, fmt.Sprintf("queues: [{id: q, url: %q, max_items: 9, min_items: 9}, {id: other, url: %q, max_items: 9, min_items: 9}]", sink.URL, other.URL))
+	d := testkit.Start(t, fmt.Sprintf("queues: [{id: q, url: %q, max_items: 9, min_items: 9}, "+
+		"{id: other, url: %q, max_items: 9, min_items: 9}]", sink.URL, other.URL))
 	events := testkit.Events(0, 6)
 	for block := range slices.Chunk(events, 2) {
 		d.Publish("q", block...)
 		d.Publish("other", block...)
 	}
 	d.Stop()
-	rewriteStored(t, storedSegments(t, d, "q")[0], func(s string) string { return strings.Replace(s, `{"n":3}`, `{"n":7}`, 1) })
+	rewriteStored(t, storedSegments(t, d, "q")[0], func(s string) string {
+		return strings.Replace(s, `{"n":3}`, `{"n":7}`, 1)
+	})
 	d.Start()
 	d.MustCtl("drain")
-	if got := sink.Lines(); !slices.Equal(got, slices.Concat(events[:2], events[4:])) || !slices.Equal(other.Lines(), events) {
+	got := sink.Lines()
+	if !slices.Equal(got, slices.Concat(events[:2], events[4:])) || !slices.Equal(other.Lines(), events) {
 		t.Fatalf("delivered %v and %v", got, other.Lines())
 	}
 	if status, _ := storageStatus(t, d, "q"); status.Counters.Damaged != 2 || status.Counters.Delivered != 4 {
@@ -122,7 +126,8 @@ func TestTheLastEventWaitsForNoOther(t *testing.T) {
 	sink := testkit.NewSink(t)
 	sink.Script(testkit.Reply{Status: http.StatusServiceUnavailable})
 	// Both waits outlast the second after which an idle log and its loop come to rest.
-	d := testkit.Start(t, fmt.Sprintf("queues: [{id: q, url: %q, max_items: 9, min_items: 9, max_interval: 1200ms, retry: {min: 2s, max: 2s}}]", sink.URL))
+	d := testkit.Start(t, fmt.Sprintf("queues: [{id: q, url: %q, max_items: 9, min_items: 9, "+
+		"max_interval: 1200ms, retry: {min: 2s, max: 2s}}]", sink.URL))
 	d.Publish("q", `{"n":1}`)
 	d.Crash()
 	if got := sink.WaitLines(1); got[0] != `{"n":1}` {
@@ -169,7 +174,8 @@ func TestDeadLettersCountTowardsMaxSize(t *testing.T) {
 	t.Parallel()
 	l := newLedger(t, 1000, 0)
 	l.down.Store(true)
-	d := testkit.Start(t, fmt.Sprintf("queues: [{id: q, url: %q, max_size: 1MiB, retry: {min: 1ms, max: 1ms, max_age: 1ms}}]", l.url))
+	d := testkit.Start(t, fmt.Sprintf("queues: [{id: q, url: %q, max_size: 1MiB, "+
+		"retry: {min: 1ms, max: 1ms, max_age: 1ms}}]", l.url))
 	testkit.Eventually(t, "dead letters alone to fill the queue", func() bool {
 		l.fill(d)
 		status, _ := storageStatus(t, d, "q")

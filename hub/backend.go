@@ -49,18 +49,21 @@ func (h *Hub) joinCluster(config *schema.Config, local *disk.Backend) (*cluster.
 	}
 	if stranded != nil {
 		return nil, fmt.Errorf("cluster: %s holds a local backlog, which a cluster would never deliver: %s; "+
-			"start without the cluster section and empty it with hubctl (drain, dead purge, inbox delete), or choose another data_dir",
+			"start without the cluster section and empty it with hubctl (drain, dead purge, inbox delete), "+
+			"or choose another data_dir",
 			config.DataDir, strings.Join(stranded, ", "))
 	}
 	c := config.Cluster
 	shared, err := cluster.Open(h.stopping, cluster.Options{
-		URLs: c.NATS, Name: c.Name, Replicas: c.Replicas, CredentialsFile: c.CredentialsFile, Logger: h.opts.Logger, Synced: h.monitor.Synced,
+		URLs: c.NATS, Name: c.Name, Replicas: c.Replicas, CredentialsFile: c.CredentialsFile,
+		Logger: h.opts.Logger, Synced: h.monitor.Synced,
 	})
 	if err != nil {
 		return nil, err
 	}
 	if err := h.moveRegistrations(local, shared); err != nil {
-		return nil, errors.Join(fmt.Errorf("cluster: cannot move the registrations in %s: %w", config.DataDir, err), shared.Close())
+		err = fmt.Errorf("cluster: cannot move the registrations in %s: %w", config.DataDir, err)
+		return nil, errors.Join(err, shared.Close())
 	}
 	return shared, nil
 }
@@ -80,7 +83,8 @@ func waitingLogs(b queue.Backend) (found []string, err error) {
 			return nil, err
 		}
 		waiting, err := queue.Waiting(log)
-		if err = errors.Join(err, log.Close()); err != nil {
+		err = errors.Join(err, log.Close())
+		if err != nil {
 			return nil, err
 		}
 		if waiting.Items > 0 {

@@ -25,7 +25,8 @@ func (l *memoryLog) add(items []queue.Item) {
 	place(items, l.end)
 	var added []queue.Stored
 	for _, b := range queue.Encode(items) {
-		added, l.blocks = append(added, queue.Stored{At: l.end, Block: b}), append(l.blocks, queue.Stored{At: l.end, Block: readBack(b)})
+		added = append(added, queue.Stored{At: l.end, Block: b})
+		l.blocks = append(l.blocks, queue.Stored{At: l.end, Block: readBack(b)})
 		l.end = l.end.Add(b.Amount)
 	}
 	if l.watcher != nil {
@@ -46,7 +47,8 @@ func (l *memoryLog) SaveCursor(c *queue.Cursor, _ bool) error {
 
 func (l *memoryLog) Scan(from uint64) iter.Seq2[queue.Stored, error] {
 	return func(yield func(queue.Stored, error) bool) {
-		if l.scans++; l.scanErr != nil {
+		l.scans++
+		if l.scanErr != nil {
 			yield(queue.Stored{}, l.scanErr)
 			return
 		}
@@ -172,7 +174,8 @@ func TestBacklogLosesNothingToErrors(t *testing.T) {
 		t.Fatalf("a failed read gave %v and lost %+v", err, lost)
 	}
 	log.scanErr = nil
-	if _, err := b.Settle(queue.Spans(items[:2]), true); !errors.Is(err, failure) || !errors.Is(b.SetMode(queue.Stopped), failure) {
+	_, err := b.Settle(queue.Spans(items[:2]), true)
+	if !errors.Is(err, failure) || !errors.Is(b.SetMode(queue.Stopped), failure) {
 		t.Fatalf("a failed save gave %v", err)
 	}
 	wantItems(t, peek(t, b, queue.Mark{}, everything), items[2:])

@@ -48,12 +48,14 @@ func TestCursorAgreesWithASetOfItems(t *testing.T) {
 			if r.IntN(2) == 0 {
 				c, _ = recode(t, c)
 			}
-			if total = total.Add(fresh); c.Settled() != total || c.End() != end || c.Mode != queue.OneByOne {
+			total = total.Add(fresh)
+			if c.Settled() != total || c.End() != end || c.Mode != queue.OneByOne {
 				t.Fatalf("the cursor is %+v, want %+v up to %+v", c, total, end)
 			}
 			for i := range size {
 				next := i + slices.Index(settled[i:], false)
-				if got := c.Skip(markOf(i)); got != markOf(next) || !c.Covers(uint64(i), uint64(next)) || c.Covers(uint64(i), uint64(next+1)) {
+				got := c.Skip(markOf(i))
+				if got != markOf(next) || !c.Covers(uint64(i), uint64(next)) || c.Covers(uint64(i), uint64(next+1)) {
 					t.Fatalf("from %d the cursor %+v skips to %+v, want %d", i, c, got, next)
 				}
 			}
@@ -71,7 +73,8 @@ func FuzzCursor(f *testing.F) {
 			return
 		}
 		back, _ := recode(t, &c)
-		if back.Mode != c.Mode || back.End() != c.End() || back.Settled() != c.Settled() || c.Settled().Sub(c.End()) != (queue.Mark{}) {
+		if back.Mode != c.Mode || back.End() != c.End() || back.Settled() != c.Settled() ||
+			c.Settled().Sub(c.End()) != (queue.Mark{}) {
 			t.Fatalf("%+v reads back as %+v", c, back)
 		}
 	})

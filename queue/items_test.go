@@ -82,7 +82,8 @@ func wantItems(t testing.TB, got, want []queue.Item) {
 	}
 	for i, g := range got {
 		w := want[i]
-		if g.ID != w.ID || g.Time != w.Time || g.At != w.At || g.Kind != w.Kind || string(g.Data) != string(w.Data) || !reflect.DeepEqual(g.Meta, w.Meta) {
+		if g.ID != w.ID || g.Time != w.Time || g.At != w.At || g.Kind != w.Kind ||
+			string(g.Data) != string(w.Data) || !reflect.DeepEqual(g.Meta, w.Meta) {
 			t.Fatalf("item %d is %.300s, want %.300s", i, fmt.Sprint(g), fmt.Sprint(w))
 		}
 	}

@@ -37,7 +37,8 @@ type watchedLog struct {
 func (l *watchedLog) Scan(from uint64) iter.Seq2[queue.Stored, error] {
 	return func(yield func(queue.Stored, error) bool) {
 		for block, err := range l.memoryLog.Scan(from) {
-			if l.read++; !yield(block, err) {
+			l.read++
+			if !yield(block, err) {
 				return
 			}
 		}
@@ -69,7 +70,8 @@ func TestReadingAheadChangesNoResult(t *testing.T) {
 			log, blocks := longBacklog()
 			var lost, want queue.Mark
 			for _, i := range []int{12 + r.IntN(8), r.IntN(12)} {
-				if want, blocks[i] = want.Add(amountOf(blocks[i])), nil; r.IntN(2) == 0 {
+				want, blocks[i] = want.Add(amountOf(blocks[i])), nil
+				if r.IntN(2) == 0 {
 					log.blocks = slices.Delete(log.blocks, i, i+1)
 				} else {
 					log.blocks[i].Payload = []byte{0xff}
@@ -78,11 +80,13 @@ func TestReadingAheadChangesNoResult(t *testing.T) {
 			b := openBacklog(t, log, &lost)
 			for waiting := slices.Concat(blocks...); b.Waiting().Items > 0; synctest.Wait() {
 				b.Cache(r.IntN(8) > 0)
-				if log.scanErr = nil; r.IntN(4) == 0 {
+				log.scanErr = nil
+				if r.IntN(4) == 0 {
 					log.scanErr = failure
 				}
 				got, err := b.Peek(nil, queue.Mark{}, queue.Mark{Items: 1000, Bytes: batchBytes + r.Uint64N(batchBytes)})
-				if wantItems(t, got, waiting[:len(got)]); err != nil && !errors.Is(err, failure) {
+				wantItems(t, got, waiting[:len(got)])
+				if err != nil && !errors.Is(err, failure) {
 					t.Fatal(err)
 				}
 				done := got[:r.IntN(len(got)+1)] // The rest is sent again.

@@ -61,7 +61,8 @@ func makeRoom(parts []*part, mayDrop bool) error {
 	return nil
 }
 
-// compressIfCrowded compresses the blocks of a queue that is filling up, since max_size counts bytes as they are stored.
+// compressIfCrowded compresses the blocks of a queue that is filling up,
+// since max_size counts bytes as they are stored.
 func (p *part) compressIfCrowded() {
 	if p.queue.size()+p.size() <= p.storage.MaxSize/16 {
 		return

@@ -128,7 +128,7 @@ func (j *journal) endRound() {
 	j.caughtUp.Broadcast()
 }
 
-// awaitCheckpoints holds a publisher back while the journal is too long. Files that are pinned do
+// awaitCheckpoints holds an append back while the journal is too long. Files that are pinned do
 // not count: the logs that pin them refuse publishers, so those cannot grow.
 func (j *journal) awaitCheckpoints() {
 	j.mu.Lock()

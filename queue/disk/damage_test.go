@@ -108,12 +108,13 @@ func TestWhatAPowerCutLeavesAfterTheLastBlockOfFormat1(t *testing.T) {
 	zeros := func(n int) string { return strings.Repeat("\x00", n) }
 	next := segmentName(4)
 	unfinished := storedIn(1, queue.Stored{At: s.end(), Block: blocksOf(r.events(60)...)[0]})
+	endsInZeros := unfinished[:512-len(s.bytes)] + zeros(len(s.bytes)+len(unfinished)-512)
 	for name, left := range map[string]files{
 		"one zero":                   {s.name: s.bytes + zeros(1)},
 		"a page of zeros":            {s.name: s.bytes + zeros(4096)},
 		"more zeros than a window":   {s.name: s.bytes + zeros(3*windowSize)},
 		"half a header, then zeros":  {s.name: s.bytes + s.bytes[:20] + zeros(4096)},
-		"a block that ends in zeros": {s.name: s.bytes + unfinished[:512-len(s.bytes)] + zeros(len(s.bytes)+len(unfinished)-512)},
+		"a block that ends in zeros": {s.name: s.bytes + endsInZeros},
 		"half a block, then zeros":   {s.name: s.bytes + unfinished[:100] + zeros(4096)},
 		"an empty segment":           {next: ""},
 		"two empty segments":         {next: "", segmentName(9): ""},
@@ -136,7 +137,8 @@ func TestZerosInWhatWasSyncedAreDamage(t *testing.T) {
 	s := r.smallLogInFormat1()
 	r.restore(s.stopped, files{s.name: s.bytes[:len(s.bytes)-20] + strings.Repeat("\x00", 20)})
 	r.open()
-	if r.wantWorking(s.events[:4], 2); r.keptAside() == "" {
+	r.wantWorking(s.events[:4], 2)
+	if r.keptAside() == "" {
 		t.Fatal("nothing was kept aside")
 	}
 }

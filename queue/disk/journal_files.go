@@ -103,7 +103,8 @@ func (j *journal) makeRoom(frame int64, c class) error {
 		}
 	}
 	need := frame + pageSize + j.reserve(c)
-	if j.head != nil && !j.headIsFull() && j.growHead(need) == nil {
+	// A checkpoint does not close a full head, or each one could call for the next.
+	if j.head != nil && (c == checkpointing || !j.headIsFull()) && j.growHead(need) == nil {
 		return nil
 	}
 	err := j.startFile(need, c)

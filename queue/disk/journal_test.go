@@ -20,7 +20,8 @@ import (
 
 // holding returns the names of the files that hold a text.
 func (f files) holding(text string) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(f)), func(name string) bool { return !strings.Contains(f[name], text) })
+	names := slices.Sorted(maps.Keys(f))
+	return slices.DeleteFunc(names, func(name string) bool { return !strings.Contains(f[name], text) })
 }
 
 // smallJournal is a data folder as a kill left it, with three groups of two events, each on a page of its own.
@@ -110,7 +111,8 @@ func TestAFanOutIsInTheJournalOnce(t *testing.T) {
 	var write queue.Write
 	blocks := blocksOf("for everyone")
 	for i := range 200 {
-		write.Appends = append(write.Appends, queue.Append{Log: r.openLog(queue.LogOptions{Name: fmt.Sprint(i)}), Blocks: blocks})
+		log := r.openLog(queue.LogOptions{Name: fmt.Sprint(i)})
+		write.Appends = append(write.Appends, queue.Append{Log: log, Blocks: blocks})
 	}
 	_, err := r.backend.Write(write).Wait()
 	check(t, err)
@@ -189,7 +191,8 @@ func TestAPathThatFailsOrHangsStopsOnlyItsOwnPublishers(t *testing.T) {
 			for err == nil {
 				event := queuetest.Noise(len(both), 9000)
 				blocks := blocksOf(event)
-				_, err = r.backend.Write(queue.Write{Appends: []queue.Append{{Log: r.log, Blocks: blocks}, {Log: far, Blocks: blocks}}}).Wait()
+				appends := []queue.Append{{Log: r.log, Blocks: blocks}, {Log: far, Blocks: blocks}}
+				_, err = r.backend.Write(queue.Write{Appends: appends}).Wait()
 				if err == nil {
 					both = append(both, event)
 				}
@@ -248,7 +251,8 @@ func TestAScanOfAPeriodReadsOnlyItsSegments(t *testing.T) {
 		check(t, err)
 	}
 	var read []uint64
-	for block, err := range r.log.(queue.PeriodScanner).ScanPeriod(0, queue.Period{Earliest: int64(2 * time.Hour), Latest: int64(3 * time.Hour)}) {
+	period := queue.Period{Earliest: int64(2 * time.Hour), Latest: int64(3 * time.Hour)}
+	for block, err := range r.log.(queue.PeriodScanner).ScanPeriod(0, period) {
 		check(t, err)
 		read = append(read, block.At.Items)
 	}

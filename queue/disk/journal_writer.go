@@ -259,7 +259,8 @@ func (l *log) replaceEntriesLocked(copies []entry) {
 	}
 }
 
-// diskMeter tells whether the disk is what limits publishers. If so, compression pays even for items that leave at once.
+// diskMeter tells whether the disk is what limits publishers.
+// If so, compression pays even for items that leave at once.
 type diskMeter struct {
 	bytes, seconds float64 // of recent large groups, fading
 }

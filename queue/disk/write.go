@@ -21,10 +21,10 @@ func (h *handle) Append(blocks []*queue.Block) queue.Commit {
 
 // Write implements queue.Writer. The whole Write is in one frame of the journal.
 func (b *Backend) Write(w queue.Write) queue.Commit {
+	b.journal.awaitCheckpoints()
 	if w.Reserved {
 		return &reservedCommit{backend: b, write: w, first: b.start(w)}
 	}
-	b.journal.awaitCheckpoints()
 	return b.start(w)
 }
 

@@ -42,7 +42,8 @@ func appendsInOrder(s *site) {
 	}
 	s.wantWaiting(log, want...)
 	s.restart()
-	if log = s.log("q"); log.End() != (queue.Mark{Items: 200, Bytes: 600}) {
+	log = s.log("q")
+	if log.End() != (queue.Mark{Items: 200, Bytes: 600}) {
 		s.Fatalf("after a restart the log ends at %v", log.End())
 	}
 	s.wantWaiting(log, want...)
@@ -83,7 +84,8 @@ func scanFromAnywhere(s *site) {
 	for _, from := range []uint64{3*blocks - 1, 100, 0, 33, 34, 140, 3 * blocks, 3*blocks + 7} {
 		next := min(from/3*3, 3*blocks)
 		for block, err := range log.Scan(from) {
-			if s.must(err); block.At.Items != next {
+			s.must(err)
+			if block.At.Items != next {
 				s.Fatalf("a scan from %d gave a block at %d, want %d", from, block.At.Items, next)
 			}
 			next = block.End().Items
@@ -123,7 +125,8 @@ func watchLog(s *site) {
 		s.Fatalf("the watcher saw the end at %v", end)
 	}
 	log.Watch(nil)
-	if Append(s, log, "c"); len(heard) > 0 {
+	Append(s, log, "c")
+	if len(heard) > 0 {
 		s.Fatal("a watcher was called after it was cleared")
 	}
 }
@@ -162,14 +165,17 @@ func (s *site) fill(log queue.Log) (marks []queue.Mark) {
 func storageGivenBack(s *site) {
 	log := s.heldLog("q")
 	marks := s.fill(log)
-	if s.settle(log, marks[0], marks[24]); log.Size() > 1<<20 {
+	s.settle(log, marks[0], marks[24])
+	if log.Size() > 1<<20 {
 		s.Fatalf("a quarter of 2 MiB takes up %d bytes", log.Size())
 	}
-	if s.settle(log, marks[0], marks[32]); log.Size() > 1<<10 {
+	s.settle(log, marks[0], marks[32])
+	if log.Size() > 1<<10 {
 		s.Fatalf("a drained log takes up %d bytes", log.Size())
 	}
 	s.restart()
-	if log = s.log("q"); Append(s, log, "next") != marks[32] {
+	log = s.log("q")
+	if Append(s, log, "next") != marks[32] {
 		s.Fatalf("the numbering did not survive: the log ends at %v, after %v", log.End(), marks[32])
 	}
 	s.wantWaiting(log, "next")
@@ -179,7 +185,8 @@ func holeGivenBack(s *site) {
 	log := s.heldLog(".inbox")
 	marks := s.fill(log)
 	s.settle(log, marks[1], marks[16])
-	if s.settle(log, marks[1], marks[31]); log.Size() > 1<<20 {
+	s.settle(log, marks[1], marks[31])
+	if log.Size() > 1<<20 {
 		s.Fatalf("two items of 64 KiB take up %d bytes", log.Size())
 	}
 	s.restart()
@@ -195,7 +202,8 @@ func listAndRemove(s *site) {
 		for _, stored := range logs {
 			got = append(got, stored.Name)
 		}
-		if slices.Sort(got); !slices.Equal(got, want) {
+		slices.Sort(got)
+		if !slices.Equal(got, want) {
 			s.Fatalf("the logs are %q, want %q", got, want)
 		}
 	}
@@ -245,7 +253,9 @@ func backlogModel(s *site) {
 	for range 3 {
 		log := s.heldLog("q")
 		log.Limit(256 << 10)
-		backlog, err := queue.OpenBacklog(log, queue.BacklogEvents{Damaged: func(lost queue.Mark) { s.Errorf("%v counted as damage", lost) }})
+		backlog, err := queue.OpenBacklog(log, queue.BacklogEvents{
+			Damaged: func(lost queue.Mark) { s.Errorf("%v counted as damage", lost) },
+		})
 		s.must(err)
 		for range 50 {
 			backlog.Cache(random.IntN(2) == 0)

@@ -63,7 +63,9 @@ func watchKeys(s *site) {
 	put("a/1", []byte("one"))
 	put("b/1", []byte("other"))
 	var seen []string
-	stop, err := s.WatchKeys("a/", func(key string, value []byte) { seen = append(seen, fmt.Sprintf("%s=%s %t", key, value, value != nil)) })
+	stop, err := s.WatchKeys("a/", func(key string, value []byte) {
+		seen = append(seen, fmt.Sprintf("%s=%s %t", key, value, value != nil))
+	})
 	s.must(err)
 	put("a/2", []byte("two"))
 	put("b/2", []byte("other"))
@@ -73,7 +75,8 @@ func watchKeys(s *site) {
 		s.Fatalf("saw %q, want %q", seen, want)
 	}
 	stop()
-	if put("a/3", []byte("late")); len(seen) > len(want) {
+	put("a/3", []byte("late"))
+	if len(seen) > len(want) {
 		s.Fatalf("saw %q after stop", seen)
 	}
 }
@@ -103,8 +106,9 @@ func CheckCalls(t testing.TB, holder, caller queue.Leases) {
 			t.Fatalf("a call of %d bytes got %d back (%v)", len(request), len(reply), err)
 		}
 	}
-	if _, err := caller.Call(t.Context(), "job", []byte("fail")); !fault.Is(err, fault.Conflict) || err.Error() != "not\nnow" {
-		t.Fatalf("a fault arrived as %v", err)
+	_, refusal := caller.Call(t.Context(), "job", []byte("fail"))
+	if !fault.Is(refusal, fault.Conflict) || refusal.Error() != "not\nnow" {
+		t.Fatalf("a fault arrived as %v", refusal)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() {

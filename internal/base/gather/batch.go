@@ -30,7 +30,8 @@ func Cut(batch []byte) (part, rest []byte, err error) {
 		size = size*10 + int(c-'0')
 	}
 	if digits <= 0 || size > len(batch)-digits-1 {
-		return nil, nil, fault.New(fault.Invalid, "each part of a batch must be its length in decimal, a line feed, and that many bytes")
+		return nil, nil, fault.New(fault.Invalid,
+			"each part of a batch must be its length in decimal, a line feed, and that many bytes")
 	}
 	rest = batch[digits+1:]
 	return rest[:size:size], rest[size:], nil

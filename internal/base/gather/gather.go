@@ -19,9 +19,9 @@ const (
 	batchBytes = 240 << 10
 	// maxWorkers is how many batches of one queue may be on their way.
 	maxWorkers = 4
-	// youth is how long a batch's callers may overlook a cancellation. Most
+	// plainWait is how long a batch's callers may overlook a cancellation. Most
 	// batches are stored by then, and waiting on two channels costs far more than on one.
-	youth = 25 * time.Millisecond
+	plainWait = 25 * time.Millisecond
 )
 
 // ErrClosed is the result of a call that comes too late.
@@ -40,11 +40,11 @@ type Gatherer struct {
 	workers sync.WaitGroup
 
 	mu     sync.Mutex
-	lanes  map[string]*lane // of the queues that have a worker
+	queues map[string]*pendingQueue // of the queues that have a worker
 	closed bool
 }
 
-type lane struct {
+type pendingQueue struct {
 	pending []*batch // the last may still grow
 	workers int
 }
@@ -55,9 +55,9 @@ type batch struct {
 	waiting int                // callers
 	cancel  context.CancelFunc // set once a worker has it
 
-	oldAt    time.Time
-	youthful chan struct{} // closed at oldAt, or after done if that is sooner
-	ageing   *time.Timer
+	plainWaitEnd  time.Time
+	plainWaitOver chan struct{} // closed at plainWaitEnd, or after done if that is sooner
+	timer         *time.Timer
 
 	finished atomic.Bool // as done, but read without a lock
 	done     chan struct{}
@@ -65,18 +65,22 @@ type batch struct {
 }
 
 func newBatch(buffer *[]byte) *batch {
-	b := &batch{buffer: buffer, oldAt: time.Now().Add(youth), youthful: make(chan struct{}), done: make(chan struct{})}
+	b := &batch{
+		buffer: buffer, done: make(chan struct{}),
+		plainWaitEnd: time.Now().Add(plainWait), plainWaitOver: make(chan struct{}),
+	}
 	if buffer == nil {
 		b.buffer = buffers.Get().(*[]byte)
 	}
-	b.ageing = time.AfterFunc(youth, func() { close(b.youthful) })
+	b.timer = time.AfterFunc(plainWait, func() { close(b.plainWaitOver) })
 	return b
 }
 
 // wait reports whether the batch was done before the context.
 func (b *batch) wait(ctx context.Context) bool {
-	if deadline, ok := ctx.Deadline(); !ok || deadline.After(b.oldAt) {
-		if <-b.youthful; b.finished.Load() {
+	if deadline, ok := ctx.Deadline(); !ok || deadline.After(b.plainWaitEnd) {
+		<-b.plainWaitOver
+		if b.finished.Load() {
 			return true
 		}
 	}
@@ -91,8 +95,8 @@ func (b *batch) wait(ctx context.Context) bool {
 func (b *batch) finish() {
 	b.finished.Store(true)
 	close(b.done)
-	if b.ageing.Stop() {
-		close(b.youthful)
+	if b.timer.Stop() {
+		close(b.plainWaitOver)
 	}
 }
 
@@ -100,7 +104,7 @@ var buffers = sync.Pool{New: func() any { return new(make([]byte, 0, batchBytes)
 
 // New returns a Gatherer, which has no goroutine while it is idle.
 func New(store Store) *Gatherer {
-	g := &Gatherer{store: store, lanes: map[string]*lane{}}
+	g := &Gatherer{store: store, queues: map[string]*pendingQueue{}}
 	g.closing, g.close = context.WithCancelCause(context.Background())
 	return g
 }
@@ -136,10 +140,10 @@ func (g *Gatherer) join(queue string, data []byte) (b *batch, part int) {
 	if g.closed {
 		return nil, 0
 	}
-	l := g.lanes[queue]
+	l := g.queues[queue]
 	if l == nil {
-		l = new(lane)
-		g.lanes[queue] = l
+		l = new(pendingQueue)
+		g.queues[queue] = l
 	}
 	if n := len(l.pending); n > 0 {
 		b = l.pending[n-1]
@@ -164,24 +168,25 @@ func (g *Gatherer) join(queue string, data []byte) (b *batch, part int) {
 func (g *Gatherer) leave(queue string, b *batch) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if b.waiting--; b.waiting > 0 {
+	b.waiting--
+	if b.waiting > 0 {
 		return
 	}
 	if b.cancel != nil {
 		b.cancel()
 		return
 	}
-	l := g.lanes[queue]
+	l := g.queues[queue]
 	l.pending = slices.DeleteFunc(l.pending, func(other *batch) bool { return other == b })
 }
 
-func (g *Gatherer) work(queue string, l *lane) {
+func (g *Gatherer) work(queue string, l *pendingQueue) {
 	for {
 		ctx, b := g.take(queue, l)
 		if b == nil {
 			return
 		}
-		g.settle(ctx, queue, b, *b.buffer, 0, b.parts)
+		g.storeParts(ctx, queue, b, *b.buffer, 0, b.parts)
 		b.cancel()
 		if cap(*b.buffer) == batchBytes {
 			*b.buffer = (*b.buffer)[:0]
@@ -192,12 +197,13 @@ func (g *Gatherer) work(queue string, l *lane) {
 }
 
 // take returns the next batch, or retires the worker.
-func (g *Gatherer) take(queue string, l *lane) (ctx context.Context, b *batch) {
+func (g *Gatherer) take(queue string, l *pendingQueue) (ctx context.Context, b *batch) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if len(l.pending) == 0 {
-		if l.workers--; l.workers == 0 {
-			delete(g.lanes, queue)
+		l.workers--
+		if l.workers == 0 {
+			delete(g.queues, queue)
 		}
 		return nil, nil
 	}
@@ -207,17 +213,17 @@ func (g *Gatherer) take(queue string, l *lane) (ctx context.Context, b *batch) {
 	return ctx, b
 }
 
-// settle stores the n parts of b from first on, which are in data. What is too
+// storeParts stores the n parts of b from first on, which are in data. What is too
 // large goes in halves, so that only a part that is too large by itself fails.
-func (g *Gatherer) settle(ctx context.Context, queue string, b *batch, data []byte, first, n int) {
+func (g *Gatherer) storeParts(ctx context.Context, queue string, b *batch, data []byte, first, n int) {
 	receipt, err := g.store(ctx, queue, data)
 	if n > 1 && fault.Is(err, fault.TooLarge) {
 		rest := data
 		for range n / 2 {
 			_, rest, _ = Cut(rest) // Append wrote it.
 		}
-		g.settle(ctx, queue, b, data[:len(data)-len(rest)], first, n/2)
-		g.settle(ctx, queue, b, rest, first+n/2, n-n/2)
+		g.storeParts(ctx, queue, b, data[:len(data)-len(rest)], first, n/2)
+		g.storeParts(ctx, queue, b, rest, first+n/2, n-n/2)
 		return
 	}
 	if b.errs == nil && (err != nil || len(receipt.Refused) > 0) {

@@ -78,8 +78,8 @@ func TestCallsShareABatchButNotTheirResults(t *testing.T) {
 			}
 			close(s.gate)
 			synctest.Wait()
-			if fmt.Sprint(s.batches) != c.batches || fmt.Sprint(errs) != c.errs || len(g.lanes) > 0 {
-				t.Errorf("%s: stored %v with %v, and kept %d lanes", c.parts, s.batches, errs, len(g.lanes))
+			if fmt.Sprint(s.batches) != c.batches || fmt.Sprint(errs) != c.errs || len(g.queues) > 0 {
+				t.Errorf("%s: stored %v with %v, and kept %d queues", c.parts, s.batches, errs, len(g.queues))
 			}
 		})
 	}
@@ -94,12 +94,12 @@ func TestABatchLastsAsLongAsACallerWaits(t *testing.T) {
 		publishInTurn(first, g, "in flight")
 		dropped := publishInTurn(second, g, "pending")
 		cancelSecond()
-		time.Sleep(youth)
+		time.Sleep(plainWait)
 		synctest.Wait()
 		publishInTurn(first, g, "shares")
 		kept := publishInTurn(t.Context(), g, "waits")
 		cancelFirst()
-		time.Sleep(youth)
+		time.Sleep(plainWait)
 		synctest.Wait()
 		close(s.gate)
 		synctest.Wait()
@@ -115,7 +115,8 @@ func TestAShortDeadlineIsKept(t *testing.T) {
 		defer g.Close()
 		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
-		if err := g.Publish(ctx, "q", nil); !errors.Is(err, context.DeadlineExceeded) || time.Since(began) != time.Millisecond {
+		err := g.Publish(ctx, "q", nil)
+		if !errors.Is(err, context.DeadlineExceeded) || time.Since(began) != time.Millisecond {
 			t.Errorf("got %v after %v", err, time.Since(began))
 		}
 	})
@@ -140,7 +141,8 @@ func FuzzCut(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if parts, err := partsOf(Append(Append(nil, data), data)); err != nil || !slices.Equal(parts, []string{string(data), string(data)}) {
+		parts, err := partsOf(Append(Append(nil, data), data))
+		if err != nil || !slices.Equal(parts, []string{string(data), string(data)}) {
 			t.Fatalf("got %q, %v", parts, err)
 		}
 		if part, rest, err := Cut(data); err == nil {

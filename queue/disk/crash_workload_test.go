@@ -1,0 +1,253 @@
+package disk
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/bulkhub/bulkhub/internal/base/durable"
+	"github.com/bulkhub/bulkhub/queue"
+	"github.com/bulkhub/bulkhub/queue/queuetest"
+)
+
+// The workload's logs. "live" is delivered at once, "down" never, "slow" in scattered parts and partly to its
+// dead letters, and "brief" is emptied, removed and made again. "old" starts in format 1, with a torn end.
+var crashLogs = []string{"live", "down", "slow", "slow/dead", "brief", "old"}
+
+// fate is what is known of one event in one log.
+type fate int
+
+const (
+	mayWait  fate = iota // Its write was not acknowledged, or its settling is not known to be durable.
+	mustWait             // It was acknowledged.
+	mustNot              // It was settled with a sync, or its write was refused before a later one succeeded.
+)
+
+type placed struct{ log, event string }
+
+// promises is what the back end has told its callers so far.
+type promises struct {
+	fates map[placed]fate
+	// unanswered has the writes that were not acknowledged. Of each, all must wait or none.
+	unanswered [][]placed
+	// moves has the events that leave "slow" for its dead letters. Each must be in exactly one of the two.
+	moves []string
+}
+
+func (p promises) clone() promises {
+	return promises{maps.Clone(p.fates), slices.Clone(p.unanswered), slices.Clone(p.moves)}
+}
+
+// workload is a seeded run of everything that a Backend does, on journal files so small that they turn over often.
+type workload struct {
+	*testing.T
+	fs       *crashFS
+	random   *rand.Rand
+	backend  *Backend
+	logs     map[string]queue.Log
+	backlogs map[string]*queue.Backlog
+	made     int
+
+	mu sync.Mutex
+	promises
+}
+
+func crashOptions(dir string, logs *transcript) Options {
+	return Options{Dir: dir, Logger: slog.New(slog.NewTextHandler(logs, nil)), tick: time.Hour, fileSize: 32 << 10}
+}
+
+func newWorkload(t *testing.T, seed uint64) *workload {
+	w := &workload{T: t, random: rand.New(rand.NewPCG(seed, 0)), promises: promises{fates: map[placed]fate{}}}
+	dir := t.TempDir()
+	old := (&rig{T: t}).smallLogInFormat1()
+	writeFiles(t, dir, files{"format": "1\n"})
+	writeFiles(t, QueueFolder(dir)+"/old", old.killed)
+	writeFiles(t, QueueFolder(dir)+"/old", files{old.name: old.bytes + old.bytes[:50]})
+	for _, event := range old.events {
+		w.fates[placed{"old", event}] = mustWait
+	}
+	store, err := openStore(durable.Files{FS: hookedFS{}}, dir+"/store.db", false)
+	check(t, err)
+	check(t, store.db.Close())
+	w.fs = newCrashFS(dir)
+	return w
+}
+
+func (w *workload) promise(change func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	change()
+}
+
+// persist repeats a step that an injected failure may hit.
+func (w *workload) persist(step func() error) {
+	w.Helper()
+	var err error
+	for range 20 {
+		err = step()
+		if err == nil {
+			return
+		}
+	}
+	w.Fatal(err)
+}
+
+func (w *workload) open() {
+	w.persist(func() (err error) {
+		opts := crashOptions(w.fs.root, new(transcript))
+		opts.FS = w.fs
+		w.backend, err = Open(opts)
+		return err
+	})
+	w.logs, w.backlogs = map[string]queue.Log{}, map[string]*queue.Backlog{}
+	for _, name := range crashLogs {
+		w.openLog(name)
+	}
+}
+
+func (w *workload) openLog(name string) {
+	w.persist(func() (err error) {
+		w.logs[name], err = w.backend.OpenLog(queue.LogOptions{Name: name})
+		return err
+	})
+	w.backlogs[name], _ = queue.OpenBacklog(w.logs[name], queue.BacklogEvents{
+		Damaged: func(lost queue.Mark) { w.Errorf("%s lost %+v while it ran", name, lost) },
+	})
+}
+
+// close stops cleanly, or else as a kill does: with no checkpoint.
+func (w *workload) close(clean bool) {
+	for _, log := range w.logs {
+		_ = log.Close()
+	}
+	if !clean {
+		w.backend.journal.writeMu.Lock()
+		w.backend.journal.changed = false
+		w.backend.journal.writeMu.Unlock()
+	}
+	_ = w.backend.Close()
+}
+
+func (w *workload) run(steps int) {
+	w.open()
+	for i := range steps {
+		switch n := w.random.IntN(20); {
+		case i == steps/2 || i == 3*steps/4:
+			w.close(i == steps/2)
+			w.open()
+		case n < 10:
+			w.publish()
+		case n < 13:
+			w.deliver("live", 1)
+		case n < 15:
+			w.deliver([]string{"slow", "old"}[n%2], 3)
+		case n < 17:
+			w.reject()
+		case n < 19:
+			w.remove("brief")
+		default:
+			w.backend.journal.retryFailures()
+		}
+	}
+	w.close(true)
+}
+
+// publish writes two events to several logs.
+func (w *workload) publish() {
+	var blocks []*queue.Block
+	var events []string
+	for range 2 {
+		w.made++
+		size := []int{10, 10, 900, 5000, 14_000}[w.random.IntN(5)]
+		events = append(events, fmt.Sprintf("%d:%s", w.made, queuetest.Noise(w.made, size)))
+		blocks = append(blocks, blocksOf(events[len(events)-1])...)
+	}
+	var write queue.Write
+	var parts []placed
+	for _, name := range []string{"live", "down", "slow", "brief", "old"} {
+		if name == "down" || w.random.IntN(3) > 0 {
+			write.Appends = append(write.Appends, queue.Append{Log: w.logs[name], Blocks: blocks})
+			parts = append(parts, placed{name, events[0]}, placed{name, events[1]})
+		}
+	}
+	w.promise(func() {
+		w.unanswered = append(w.unanswered, parts)
+		w.expect(parts, mayWait)
+	})
+	if _, err := w.backend.Write(write).Wait(); err != nil {
+		return
+	}
+	w.promise(func() {
+		for _, refused := range w.unanswered {
+			w.expect(refused, mustNot)
+		}
+		w.unanswered = nil
+		w.expect(parts, mustWait)
+	})
+}
+
+func (w *workload) expect(parts []placed, f fate) {
+	for _, p := range parts {
+		w.fates[p] = f
+	}
+}
+
+// pick returns about one in so many of a log's waiting items.
+func (w *workload) pick(name string, oneIn int) (items []queue.Item, parts []placed) {
+	all, err := w.backlogs[name].Peek(nil, queue.Mark{}, queue.Mark{Items: 1 << 30, Bytes: 1 << 40})
+	check(w, err)
+	for _, it := range all {
+		p := placed{name, string(it.Data)}
+		if f, known := w.fates[p]; !known || f == mustNot {
+			w.Fatalf("%s has %.10q, which should not wait", name, it.Data)
+		}
+		// A refused write that a restart has brought back is left alone, so that it can be checked as a whole.
+		if w.fates[p] == mustWait && w.random.IntN(oneIn) == 0 {
+			items, parts = append(items, it), append(parts, p)
+		}
+	}
+	return items, parts
+}
+
+func (w *workload) deliver(name string, oneIn int) {
+	items, parts := w.pick(name, oneIn)
+	sync := w.random.IntN(3) == 0
+	w.promise(func() { w.expect(parts, mayWait) })
+	if _, err := w.backlogs[name].Settle(queue.Spans(items), sync); err == nil && sync {
+		w.promise(func() { w.expect(parts, mustNot) })
+	}
+}
+
+// reject moves an item to the dead letters.
+func (w *workload) reject() {
+	items, parts := w.pick("slow", 1)
+	if len(items) == 0 {
+		return
+	}
+	event := parts[0].event
+	dead := []placed{{"slow/dead", event}}
+	w.promise(func() {
+		w.moves = append(w.moves, event)
+		w.expect(append(dead, parts[0]), mayWait)
+	})
+	to := queue.Append{Log: w.logs["slow/dead"], Blocks: blocksOf(event)}
+	if _, err := w.backlogs["slow"].Move(w.backend, queue.Spans(items[:1]), to); err == nil {
+		w.promise(func() {
+			w.expect(parts[:1], mustNot)
+			w.expect(dead, mustWait)
+		})
+	}
+}
+
+func (w *workload) remove(name string) {
+	w.deliver(name, 1)
+	if err := w.logs[name].Remove(); !errors.Is(err, queue.ErrNotEmpty) {
+		w.openLog(name)
+	}
+}
