@@ -140,7 +140,7 @@ func (o *output) record(r ctl.Record) error {
 	}
 	o.line("method: %s", r.Method)
 	o.line("path: %s", r.Path)
-	o.line("query: %s", redact.URL("?" + r.Query)[1:])
+	o.line("query: %s", redact.Query(r.Query))
 	o.line("referrer: %s", header.Get("Referer"))
 	o.line("headers:")
 	for _, name := range slices.Sorted(maps.Keys(header)) {

@@ -26,7 +26,7 @@ func (v view) ofEach(records []store.Record) []ctl.Record {
 func (v view) of(r *store.Record) ctl.Record {
 	header, query := http.Header(r.Meta.Header), r.Meta.Query
 	if v.masked {
-		header, query = redact.Header(header), redact.URL("?" + query)[1:]
+		header, query = redact.Header(header), redact.Query(query)
 	}
 	shown := ctl.Record{
 		ID: r.Number, Sender: r.Meta.Sender, Method: r.Meta.Method, Path: r.Meta.Path, Query: query,

@@ -104,7 +104,7 @@ func (h *holder) summary() ctl.WebSub {
 func (h *holder) describe(s *subscriber) ctl.Subscriber {
 	sub, settings := s.subscription, h.settings.Load()
 	return ctl.Subscriber{
-		ID: s.id, Topic: redact.URL(sub.Topic), Callback: redact.URL(sub.Callback), Signature: settings.signature(sub),
+		ID: s.id, Topic: redact.CallbackURL(sub.Topic), Callback: redact.CallbackURL(sub.Callback), Signature: settings.signature(sub),
 		Created: sub.Created, Expires: sub.Expires, Waiting: len(s.waiting()),
 		Error: s.failure, FetchError: s.topic.failure, Warning: s.topic.state.warning(settings.URL),
 	}
@@ -124,7 +124,7 @@ func (s *subscriber) matches(q ctl.SubscriberQuery) bool {
 
 // mentions looks only at what is shown of a subscriber, so that a search cannot spell out a masked credential.
 func (s *subscriber) mentions(text string) bool {
-	shown := s.id + "\n" + redact.URL(s.subscription.Topic) + "\n" + redact.URL(s.subscription.Callback)
+	shown := s.id + "\n" + redact.CallbackURL(s.subscription.Topic) + "\n" + redact.CallbackURL(s.subscription.Callback)
 	return strings.Contains(strings.ToLower(shown), strings.ToLower(text))
 }
 
