@@ -53,7 +53,7 @@ func ctlSearch(t *trial) error {
 		}
 		took = time.Since(began)
 		t.figure(search[0], millis(took), "ms")
-		t.figure("finding", 100*float64(found)/float64(events), "%")
+		t.figure(search[0]+" found", 100*float64(found)/float64(events), "%")
 	}
 	t.record(events, took)
 	return nil

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/bulkhub/bulkhub/queue"
@@ -37,12 +38,24 @@ func (w *worker) retain(items []queue.Item) {
 	})
 	log, err := w.queue.retainedLog()
 	if err == nil {
-		_, err = log.Append(queue.Encode(copies)).Wait()
+		_, err = log.Append(compressAll(queue.Encode(copies))).Wait()
 	}
 	if err != nil && w.lastRetainWarning.Load() < now-int64(time.Minute) {
 		w.lastRetainWarning.Store(now)
 		w.logger.Warn("cannot retain delivered items, so they cannot be resent", "error", err)
 	}
+}
+
+// compressAll compresses blocks side by side. Retained items stay, so storage would
+// compress them anyway, but one block after another while the next batch waits.
+func compressAll(blocks []*queue.Block) []*queue.Block {
+	var others sync.WaitGroup
+	for i := 1; i < len(blocks); i++ {
+		others.Go(func() { blocks[i] = blocks[i].Compressed() })
+	}
+	blocks[0] = blocks[0].Compressed()
+	others.Wait()
+	return blocks
 }
 
 // withRetained lends the retained items' backlog, whose cursor belongs to the worker of the first subqueue.
