@@ -384,8 +384,8 @@ paths:
       security: []
       requestBody: {content: {"*/*": *bytes}}
       responses:
-        "200": {description: "The request is synced to disk. The body is empty, or Slack's challenge."}
-        "422": *later
+        "200": {description: "The request is synced to disk, or was a handshake. The body is empty, or a handshake's value."}
+        "503": *later
         default: *error
   /hooks/{sender}/{rest}:
     x-public-listen: true
@@ -399,15 +399,21 @@ paths:
       tags: [Inbox]
       operationId: listRecords
       summary: List a page of records
+      security: &workers [{inboxToken: []}, {adminToken: []}]
       parameters:
         - &sender {name: sender, in: query, schema: {type: string}}
+        - &recordWhere {name: where, in: query, description: A condition on the record's event., schema: {type: string}}
+        - &recordMatch {name: match, in: query, description: Text in the body., schema: {type: string}}
+        - &recordSince {name: since, in: query, description: "RFC 3339, a date, or an age such as 2h.", schema: {type: string}}
+        - &recordUntil {name: until, in: query, description: Like since., schema: {type: string}}
+        - &recordDelivered {name: delivered, in: query, description: Retained records in place of waiting ones., schema: {type: boolean}}
         - {name: after, in: query, description: Only higher ids., schema: &int64 {type: integer, format: int64}}
         - {name: before, in: query, description: Only lower ids., schema: *int64}
         - &pageSize {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
         - {name: order, in: query, schema: {type: string, enum: [oldest, newest], default: oldest}}
         - &masked {name: masked, in: query, description: Mask credentials., schema: {type: boolean}}
         - &preview {name: preview, in: query, description: Cut each body to this many bytes., schema: {type: integer, minimum: 1}}
-      responses:
+      responses: &recordPage
         "200":
           description: A page of large records is shorter than the limit, so only an empty page is the end.
           content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Record"}}}}
@@ -417,7 +423,8 @@ paths:
       tags: [Inbox]
       operationId: getInbox
       summary: Count records
-      parameters: [*sender]
+      security: *workers
+      parameters: [*sender, *recordWhere, *recordMatch, *recordSince, *recordUntil, *recordDelivered]
       responses:
         "200": {description: What the inbox holds., content: {application/json: {schema: {$ref: "#/components/schemas/InboxSummary"}}}}
         default: *error
@@ -427,7 +434,8 @@ paths:
       tags: [Inbox]
       operationId: getRecord
       summary: Show a record
-      parameters: [*masked, *preview]
+      security: *workers
+      parameters: [*masked, *preview, *recordDelivered]
       responses:
         "200": {description: The record., content: {application/json: {schema: {$ref: "#/components/schemas/Record"}}}}
         default: *error
@@ -435,12 +443,35 @@ paths:
       tags: [Inbox]
       operationId: deleteRecord
       summary: Delete a record
+      security: *workers
+      parameters: [*recordDelivered]
       responses: *deleted
+  /api/inbox/claim:
+    post:
+      tags: [Inbox]
+      operationId: claimRecords
+      summary: Claim the oldest unclaimed records
+      security: *workers
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Claim"}}}}
+      responses: *recordPage
+  /api/inbox/{id}/renew:
+    parameters: [{name: id, in: path, required: true, schema: *int64}]
+    post:
+      tags: [Inbox]
+      operationId: renewClaim
+      summary: Renew a claim, or give it up
+      security: *workers
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Renewal"}}}}
+      responses:
+        "200": {description: The claim's new end., content: {application/json: {schema: {$ref: "#/components/schemas/Renewed"}}}}
+        default: *error
   /api/inbox/delete:
     post:
       tags: [Inbox]
       operationId: deleteRecords
       summary: Delete records
+      security: *workers
+      parameters: &recordProgress [{name: progress, in: query, description: Stream the count so far as NDJSON., schema: {type: boolean}}]
       requestBody: &records {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/RecordSelection"}}}}
       responses: &count
         "200": {description: How many there were., content: {application/json: {schema: {$ref: "#/components/schemas/Count"}}}}
@@ -450,6 +481,7 @@ paths:
       tags: [Inbox]
       operationId: replayRecords
       summary: Publish and forward records again
+      parameters: *recordProgress
       requestBody: *records
       responses:
         "200": {description: "How many a queue took, and how many none did.", content: {application/json: {schema: {$ref: "#/components/schemas/Replayed"}}}}
@@ -478,6 +510,7 @@ paths:
                 hub.callback: {type: string}
                 hub.secret: {type: string, maxLength: 199}
                 hub.lease_seconds: {type: integer}
+                hub.verify_token: {type: string, maxLength: 1024}
                 hub.url: *strings
       responses:
         "202": {description: "The request is stored, and will be verified."}
@@ -523,6 +556,8 @@ paths:
       parameters:
         - {name: topic, in: query, schema: {type: string}}
         - {name: failing, in: query, description: Only those whose last delivery failed., schema: {type: boolean}}
+        - {name: topic_failing, in: query, description: "Only those whose topic's last fetch failed. With failing, either is enough.", schema: {type: boolean}}
+        - {name: match, in: query, description: "Text in the id, the topic or the callback.", schema: {type: string}}
         - {name: after, in: query, description: The `next` of the page before., schema: {type: string}}
         - *pageSize
       responses:
@@ -540,6 +575,9 @@ paths:
     parameters: [$ref: "#/components/parameters/Id"]
     get: {tags: [WebSub], operationId: getSubscriber, summary: Show a subscriber, responses: *subscriber}
     delete: {tags: [WebSub], operationId: deleteSubscriber, summary: End a subscription, responses: *subscriber}
+  /api/websub/subscribers/{id}/resend:
+    parameters: [$ref: "#/components/parameters/Id"]
+    post: {tags: [WebSub], operationId: resendToSubscriber, summary: Send the latest content again, responses: *subscriber}
 
   /api/queues:
     get:
@@ -780,6 +818,7 @@ paths:
       tags: [Queues]
       operationId: skipItem
       summary: Make a dead letter of the first item, which must have failed
+      parameters: [{name: id, in: query, description: Refuse unless this item is the first., schema: {type: string}}]
       responses:
         "200": {description: The item., content: {application/json: {schema: {$ref: "#/components/schemas/Item"}}}}
         default: *error
@@ -1014,6 +1053,8 @@ components:
         oldest: *time
         deferred: {type: integer, format: int64, description: The part of items that is retried apart from the rest.}
         deferred_error: {type: string}
+        items_diverted: {type: integer, format: int64, description: Sent items that the destination put in a failure store.}
+        dropped: {type: integer, format: int64, description: "What its node has dropped from the whole queue, on that node's first subqueue only."}
         head_failures: {type: integer, description: How often the first item has failed on its own account.}
         waits_for_min_items: {type: integer, description: "min_items, while fewer items than that wait."}
         stop_reason: {type: string, description: Set if the daemon stopped it by itself.}
@@ -1167,12 +1208,50 @@ components:
         size: {type: integer, description: "Of the whole body, also in a preview."}
         body: {type: string}
         body_base64: *base64
+        verified: {type: boolean}
+        claimed_until: *time
+        deleted: *time
     RecordSelection:
       type: object
-      description: Either ids, or all, which sender may narrow.
-      properties: {ids: {type: array, maxItems: 10000, items: *int64}, all: {type: boolean}, sender: {type: string}}
-    InboxSummary: {type: object, properties: {records: *int64, disk_bytes: *int64, max_size: *int64, senders: *strings}}
-    Replayed: {type: object, properties: {count: *int64, skipped: *int64}}
+      description: Ids, a term or all. The sender may narrow the last two.
+      properties:
+        ids: {type: array, maxItems: 10000, items: *int64}
+        all: {type: boolean}
+        sender: {type: string}
+        where: {type: string}
+        match: {type: string}
+        since: {type: string}
+        until: {type: string}
+        delivered: {type: boolean}
+        dry_run: {type: boolean}
+        bound: {type: string, description: From a dry run. It leaves out the records that arrived after that.}
+    InboxSummary:
+      type: object
+      properties: {records: *int64, disk_bytes: *int64, max_size: *int64, retain: {type: string}, senders: *strings}
+    Replayed:
+      type: object
+      properties:
+        count: *int64
+        skipped: *int64
+        examined: *int64
+        total: *int64
+        condition_errors: *int64
+        bound: {type: string}
+        warning: {type: string}
+    Claim:
+      type: object
+      properties:
+        sender: {type: string}
+        limit: {type: integer, minimum: 1, maximum: 1000, default: 1}
+        lease: {type: string, default: 30s, description: A duration of up to 24h.}
+        after: *int64
+    Renewal:
+      type: object
+      required: [claimed_until]
+      properties:
+        claimed_until: *time
+        lease: {type: string, default: 30s, description: From now. 0s gives the record up.}
+    Renewed: {type: object, properties: {claimed_until: *time}}
 
     WebSub:
       type: object
@@ -1182,6 +1261,7 @@ components:
         topics: *int64
         subscribers: *int64
         failing: *int64
+        failing_topics: *int64
         verifying: *int64
         fetching: *int64
         waiting: *int64
@@ -1198,10 +1278,12 @@ components:
         waiting: *int64
         error: {$ref: "#/components/schemas/Failure"}
         fetch_error: {$ref: "#/components/schemas/Failure"}
+        warning: {type: string}
     SubscriberPage:
       type: object
       properties: {subscribers: {type: array, items: {$ref: "#/components/schemas/Subscriber"}}, next: {type: string}}
     NewSubscriber:
       type: object
       required: [topic, callback]
-      properties: {topic: {type: string}, callback: {type: string}, secret: {type: string}, signature: *hash, expires: *time}
+      properties: {topic: {type: string}, callback: {type: string}, secret: {type: string}, signature: *hash,
+        expires: {type: string, description: "An RFC 3339 time, or never."}}
