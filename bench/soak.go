@@ -27,13 +27,16 @@ const (
 )
 
 func init() {
-	register(scenario{name: "soak", group: "soak", optional: true, about: "all features at once for 15 minutes, with reloads and outages; give it -rounds 1", run: runSoak})
+	register(scenario{
+		name: "soak", group: "soak", optional: true, run: runSoak,
+		about: "all features at once for 15 minutes, with reloads and outages; give it -rounds 1",
+	})
 }
 
 // soak is one daemon under every kind of work, at a steady pace.
 type soak struct {
 	*trial
-	books   *ledger
+	ledger  *ledger
 	site    string // the destinations, and WebSub's topic and subscribers
 	control *ctl.Client
 	client  *client.Client
@@ -59,7 +62,9 @@ queues:
 endpoints: [{id: in, type: in}]
 subscriptions:
   - {id: relay, type: in, handler: {name: pass-through, config: {callback: "TO", concurrency: WIDTH, RETRY}}}
-  - {id: script, type: in, handler: {name: transmogrify, config: {script: '` + soakScript("script") + `'}}}
+  - id: script
+    type: in
+    handler: {name: transmogrify, config: {script: '` + soakScript("script") + `'}}
 inbox:
   senders:
     kept: {forward: {url: "TO", RETRY}}
@@ -73,33 +78,39 @@ func soakScript(stream string) string {
 	return `function(sub_tags, pub_tags, data) { publish("scripted", [], {stream: "` + stream + `", n: data.n}) }`
 }
 
-func runSoak(t *trial) (err error) {
-	s := &soak{trial: t, books: newLedger(), samples: map[string][]float64{}}
-	length := time.Duration(t.scaled(int(soakLength)))
-	s.cycle = min(soakCycle, length)
-	site := httptest.NewServer(s.books.routes())
-	t.cleanup(site.Close)
+// start runs the destinations and the daemon, and gives each WebSub topic a subscriber that stays.
+func (s *soak) start() (err error) {
+	site := httptest.NewServer(s.ledger.routes())
+	s.cleanup(site.Close)
 	s.site = site.URL
 	s.http = &http.Client{Timeout: patience, Transport: &http.Transport{MaxIdleConnsPerHost: 16}}
-	t.cleanup(s.http.CloseIdleConnections)
-	if err := t.startHubd(s.config(0)); err != nil {
+	s.cleanup(s.http.CloseIdleConnections)
+	if err := s.startHubd(s.config(0)); err != nil {
 		return err
 	}
-	if s.control, err = ctl.New(ctl.Target{Socket: filepath.Join(t.daemon.dir, "data", "hubd.sock")}); err != nil {
+	s.control, err = ctl.New(ctl.Target{Socket: filepath.Join(s.daemon.dir, "data", "hubd.sock")})
+	if err != nil {
 		return err
 	}
-	t.cleanup(s.control.Close)
-	if s.client, err = client.New(client.Options{URL: "http://" + t.daemon.addr, Token: soakToken}); err != nil {
+	s.cleanup(s.control.Close)
+	s.client, err = client.New(client.Options{URL: "http://" + s.daemon.addr, Token: soakToken})
+	if err != nil {
 		return err
 	}
-	t.cleanup(s.client.Close)
+	s.cleanup(s.client.Close)
 	if err := errors.Join(s.subscribe("advice", "steady"), s.subscribe(s.site+"/feed", "steady")); err != nil {
 		return err
 	}
-	if err := t.daemon.Await(func() bool {
+	return s.daemon.Await(func() bool {
 		status, _ := s.control.WebSub(context.Background())
 		return status.Subscribers == 2
-	}); err != nil {
+	})
+}
+
+func runSoak(t *trial) error {
+	length := time.Duration(t.scaled(int(soakLength)))
+	s := &soak{trial: t, ledger: newLedger(), cycle: min(soakCycle, length), samples: map[string][]float64{}}
+	if err := s.start(); err != nil {
 		return err
 	}
 
@@ -107,32 +118,32 @@ func runSoak(t *trial) (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), length)
 	defer cancel()
 	group, ctx := errgroup.WithContext(ctx)
-	for _, c := range s.chores() {
-		group.Go(func() error { return c.repeat(ctx) })
+	for _, task := range s.tasks() {
+		group.Go(func() error { return task.repeat(ctx) })
 	}
 	if err := group.Wait(); err != nil {
 		return fmt.Errorf("%w\n%s", err, proc.Tail(t.daemon.Stderr.String(), 1000))
 	}
 	elapsed := time.Since(began)
-	err = s.settle()
+	err := s.settle()
 	s.reportLevels()
-	t.record(s.books.total(), elapsed)
+	t.record(s.ledger.total(), elapsed)
 	return err
 }
 
-// chore is a step that is taken at a steady pace. It is never interrupted, so that each request's outcome is known.
-type chore struct {
+// task is a step that is taken at a steady pace. It is never interrupted, so that each request's outcome is known.
+type task struct {
 	name  string
 	every time.Duration
 	step  func(round int) error
 }
 
-func (c chore) repeat(ctx context.Context) error {
-	tick := time.NewTicker(c.every)
+func (t task) repeat(ctx context.Context) error {
+	tick := time.NewTicker(t.every)
 	defer tick.Stop()
 	for round := 0; ctx.Err() == nil; round++ {
-		if err := c.step(round); err != nil {
-			return fmt.Errorf("%s, round %d: %w", c.name, round, err)
+		if err := t.step(round); err != nil {
+			return fmt.Errorf("%s, round %d: %w", t.name, round, err)
 		}
 		select {
 		case <-ctx.Done():
@@ -180,7 +191,10 @@ func (s *soak) sample(int) error {
 	if err != nil {
 		return err
 	}
-	measured := map[string]float64{"disk": float64(s.daemon.diskUse()), "series": float64(strings.Count(text, "\nbulkhub_"))}
+	measured := map[string]float64{
+		"disk":   float64(s.daemon.diskUse()),
+		"series": float64(strings.Count(text, "\nbulkhub_")),
+	}
 	for _, l := range levels {
 		value := measured[l.name]
 		if _, rest, found := strings.Cut(text, "\n"+l.metric+" "); found {
@@ -204,49 +218,67 @@ func (s *soak) reportLevels() {
 	}
 }
 
-// settle waits for all queues to empty, and checks the books.
+// settle waits for all queues to empty, and checks that every event is accounted for.
 func (s *soak) settle() error {
-	ctx := context.Background()
-	var all []ctl.Queue
+	var queues []ctl.Queue
 	var err error
-	var dropped int
 	proc.Poll(patience, func() bool {
-		err = errors.Join(s.work(0), s.tendDead(0))
+		queues, err = s.emptyQueues()
 		if err == nil {
-			all, err = s.control.Queues(ctx)
-		}
-		for _, q := range all {
-			if q.ID == "capped" {
-				dropped = int(q.Counters.Dropped)
-			}
-			for _, sub := range q.Subqueues {
-				if sub.Items+q.Dead > 0 {
-					err = errors.Join(err, fmt.Errorf("%s is stuck: %+v", sub.Name, sub))
-				}
-			}
-		}
-		if err == nil {
-			s.result.Lost, s.result.Dupes, err = s.books.audit(dropped)
+			s.result.Lost, s.result.Dupes, err = s.ledger.audit(droppedOf(queues))
 		}
 		return err == nil
 	})
-	var sum ctl.Counters
-	for _, q := range all {
+	s.figure("events", float64(s.ledger.total()), "")
+	s.figure("dropped", float64(droppedOf(queues)), "")
+	s.figure("queues left", float64(len(queues)), "")
+	return errors.Join(err, s.checkCounters(queues))
+}
+
+// emptyQueues deals with the inbox and the dead letters once more, and fails if a queue still holds anything.
+func (s *soak) emptyQueues() ([]ctl.Queue, error) {
+	if err := errors.Join(s.work(0), s.handleDead(0)); err != nil {
+		return nil, err
+	}
+	queues, err := s.control.Queues(context.Background())
+	for _, q := range queues {
+		for _, sub := range q.Subqueues {
+			if sub.Items+q.Dead > 0 {
+				err = errors.Join(err, fmt.Errorf("%s is stuck: %+v", sub.Name, sub))
+			}
+		}
+	}
+	return queues, err
+}
+
+// droppedOf returns how many items the queue with drop_oldest has dropped.
+func droppedOf(queues []ctl.Queue) int {
+	for _, q := range queues {
+		if q.ID == "capped" {
+			return int(q.Counters.Dropped)
+		}
+	}
+	return 0
+}
+
+// checkCounters compares the counters of empty queues with each other, and with the ledger.
+func (s *soak) checkCounters(queues []ctl.Queue) error {
+	var errs []error
+	var rejected, replayed uint64
+	for _, q := range queues {
 		c := q.Counters
 		if c.Published+c.Replayed != c.Delivered+c.Rejected+c.Removed+c.Dropped || c.Damaged > 0 {
-			err = errors.Join(err, fmt.Errorf("the counters of %s do not add up: %+v", q.ID, c))
+			errs = append(errs, fmt.Errorf("the counters of %s do not add up: %+v", q.ID, c))
 		}
-		if want, known := s.books.publishedTo(q.ID); known && c.Published != want {
-			err = errors.Join(err, fmt.Errorf("%s counts %d published, and %d were acknowledged", q.ID, c.Published, want))
+		if want, known := s.ledger.publishedTo(q.ID); known && c.Published != want {
+			errs = append(errs, fmt.Errorf("%s counts %d published, and %d were acknowledged", q.ID, c.Published, want))
 		}
-		sum.Rejected, sum.Replayed = sum.Rejected+c.Rejected, sum.Replayed+c.Replayed
+		rejected += c.Rejected
+		replayed += c.Replayed
 	}
-	if purged := s.books.purged; sum.Rejected != sum.Replayed+purged {
-		err = errors.Join(err, fmt.Errorf("%d were rejected, but %d replayed and %d purged", sum.Rejected, sum.Replayed, purged))
+	if purged := s.ledger.purged; rejected != replayed+purged {
+		errs = append(errs, fmt.Errorf("%d were rejected, but %d replayed and %d purged", rejected, replayed, purged))
 	}
-	s.figure("events", float64(s.books.total()), "")
-	s.figure("dropped", float64(dropped), "")
-	s.figure("dead letters", float64(sum.Rejected), "")
-	s.figure("queues left", float64(len(all)), "")
-	return err
+	s.figure("dead letters", float64(rejected), "")
+	return errors.Join(errs...)
 }

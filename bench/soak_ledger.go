@@ -27,24 +27,33 @@ func parseSoakEvent(line []byte) (e soakEvent) {
 	return e
 }
 
+func newSoakEvent(stream string, n int) string {
+	var trace [6]uint64 // so that the event does not compress away
+	for i := range trace {
+		trace[i] = rand.Uint64()
+	}
+	const format = `{"stream":%q,"n":%d,"key":%d,"trace":"%x","text":"GET /orders took longer than it should have"}`
+	return fmt.Sprintf(format, stream, n, n%soakKeys, trace)
+}
+
 // ledger is the soak's destination, and knows what has become of each event.
 type ledger struct {
-	down    atomic.Bool
-	edition atomic.Int64 // of the feed
+	down        atomic.Bool
+	feedVersion atomic.Int64 // of the feed
 
-	mu          sync.Mutex
-	settled     map[string][]bool // by stream: arrived, or purged
-	pardoned    map[soakEvent]bool
-	ids         map[soakEvent]string // the action lines of documents that are to come again
-	latest      [soakKeys]int
-	editionSeen int64
-	purged      uint64
-	dupes       int
-	fault       error // the first
+	mu              sync.Mutex
+	settled         map[string][]bool // by stream: arrived, or purged
+	replayed        map[soakEvent]bool
+	ids             map[soakEvent]string // the action lines of documents that are to come again
+	latest          [soakKeys]int
+	feedVersionSeen int64
+	purged          uint64
+	dupes           int
+	fault           error // the first
 }
 
 func newLedger() *ledger {
-	return &ledger{settled: map[string][]bool{}, pardoned: map[soakEvent]bool{}, ids: map[soakEvent]string{}}
+	return &ledger{settled: map[string][]bool{}, replayed: map[soakEvent]bool{}, ids: map[soakEvent]string{}}
 }
 
 // issue returns new events, named for the first stream.
@@ -53,8 +62,7 @@ func (l *ledger) issue(count int, streams ...string) (events []string) {
 	defer l.mu.Unlock()
 	for range count {
 		n := len(l.settled[streams[0]])
-		events = append(events, fmt.Sprintf(`{"stream":%q,"n":%d,"key":%d,"trace":"%x","text":"GET /orders took longer than it should have"}`,
-			streams[0], n, n%soakKeys, [6]uint64{rand.Uint64(), rand.Uint64(), rand.Uint64(), rand.Uint64(), rand.Uint64(), rand.Uint64()}))
+		events = append(events, newSoakEvent(streams[0], n))
 		for _, stream := range streams {
 			l.settled[stream] = append(l.settled[stream], false)
 		}
@@ -66,7 +74,7 @@ func (l *ledger) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /to/", l.receive)
 	mux.HandleFunc("GET /feed", func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprintf(w, `{"stream":"feed","n":%d}`, l.edition.Load())
+		fmt.Fprintf(w, `{"stream":"feed","n":%d}`, l.feedVersion.Load())
 	})
 	mux.HandleFunc("GET /subscriber/", func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.WriteString(w, r.FormValue("hub.challenge"))
@@ -147,20 +155,20 @@ func documentID(action []byte) string {
 }
 
 func (l *ledger) rejects(e soakEvent) bool {
-	if e.N%1001 != 7 || e.Stream != "plain" && e.Stream != "search" && e.Stream != "door" {
+	if e.N%1001 != 7 || e.Stream != "plain" && e.Stream != "search" && e.Stream != "actions" {
 		return false
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return !l.pardoned[e]
+	return !l.replayed[e]
 }
 
-// pardon reports whether a dead letter is to be replayed. If not, it is written off.
-func (l *ledger) pardon(e soakEvent) bool {
+// chooseReplay reports whether a dead letter is to be replayed. If not, it counts as purged.
+func (l *ledger) chooseReplay(e soakEvent) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if e.N%2 == 0 {
-		l.pardoned[e] = true
+		l.replayed[e] = true
 		return true
 	}
 	l.settled[e.Stream][e.N] = true
@@ -172,29 +180,37 @@ func (l *ledger) arrive(id string, events ...soakEvent) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, e := range events {
-		var fault error
-		switch settled, earlier := l.settled[e.Stream], l.ids[e]; {
-		case e.Stream == "feed":
-			l.editionSeen = int64(e.N)
-		case e.N >= len(settled):
-			fault = fmt.Errorf("%v was never published", e)
-		case earlier != "" && earlier != id:
-			fault = fmt.Errorf("%v came as %s and then as %s", e, earlier, id)
-		case settled[e.N]:
-			l.dupes++
-		default:
-			settled[e.N] = true
-			if latest := &l.latest[e.N%soakKeys]; e.Stream == "keyed" {
-				if e.N < *latest {
-					fault = fmt.Errorf("%v came after %d, of the same key", e, *latest)
-				}
-				*latest = e.N
-			}
-		}
-		if l.fault == nil {
-			l.fault = fault
+		if err := l.record(id, e); l.fault == nil {
+			l.fault = err
 		}
 	}
+}
+
+// record notes that an event has arrived, under a document id if it has one.
+func (l *ledger) record(id string, e soakEvent) error {
+	settled, earlier := l.settled[e.Stream], l.ids[e]
+	switch {
+	case e.Stream == "feed":
+		l.feedVersionSeen = int64(e.N)
+		return nil
+	case e.N >= len(settled):
+		return fmt.Errorf("%v was never published", e)
+	case earlier != "" && earlier != id:
+		return fmt.Errorf("%v came as %s and then as %s", e, earlier, id)
+	case settled[e.N]:
+		l.dupes++
+		return nil
+	}
+	settled[e.N] = true
+	if e.Stream != "keyed" {
+		return nil
+	}
+	previous := l.latest[e.N%soakKeys]
+	l.latest[e.N%soakKeys] = e.N
+	if e.N < previous {
+		return fmt.Errorf("%v came after %d, of the same key", e, previous)
+	}
+	return nil
 }
 
 // audit requires that all has arrived, but for as many as the capped queue says that it dropped.
@@ -212,11 +228,12 @@ func (l *ledger) audit(dropped int) (lost, dupes int, err error) {
 			missing -= dropped // Some may have been in flight, and so have arrived too.
 		}
 		if missing > 0 {
-			lost, err = lost+missing, errors.Join(err, fmt.Errorf("%s lacks %d events", stream, missing))
+			lost += missing
+			err = errors.Join(err, fmt.Errorf("%s lacks %d events", stream, missing))
 		}
 	}
-	if l.editionSeen != l.edition.Load() {
-		err = errors.Join(err, fmt.Errorf("the feed is at %d, and its subscriber at %d", l.edition.Load(), l.editionSeen))
+	if version := l.feedVersion.Load(); l.feedVersionSeen != version {
+		err = errors.Join(err, fmt.Errorf("the feed is at %d, and its subscriber at %d", version, l.feedVersionSeen))
 	}
 	return lost, l.dupes, errors.Join(err, l.fault)
 }
@@ -226,7 +243,7 @@ func (l *ledger) publishedTo(queue string) (events uint64, known bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	streams, known := map[string][]string{
-		"plain": {"plain", "client", "orphan"}, "search": {"search", "door"}, "keyed": {"keyed"}, "capped": {"capped"},
+		"plain": {"plain", "client", "orphan"}, "search": {"search", "actions"}, "keyed": {"keyed"}, "capped": {"capped"},
 		"relay": {"relay"}, "script": {"script"}, "inbox.kept": {"forward"},
 	}[queue]
 	for _, stream := range streams {
