@@ -20,17 +20,25 @@ data_dir: ./hub-data              # paths are relative to this file
 # auth:
 #   publish_token: ${HUB_PUBLISH_TOKEN}
 #   admin_token: ${file:/run/secrets/hub-admin-token}
+#   tokens:                       # each can do less; see docs/access.md
+#     - {name: team-a, token: "${TEAM_A_TOKEN}", can: [publish], ids: ["team-a-*"]}
+#     - {name: prometheus, token: "${SCRAPE_TOKEN}", can: [metrics]}
 
 queues:
   # JSON documents for Elasticsearch or OpenSearch:
   #   curl -d '{"message":"hello"}' http://127.0.0.1:7000/queues/logs
   - id: logs
-    url: http://127.0.0.1:9200
+    url: http://127.0.0.1:9200    # or a list of the cluster's nodes
     format: elasticsearch
-    index: logs-%Y.%m.%d
-    concurrency: 2                # requests in flight; 1 keeps the order of all items
-    max_size: 10GiB               # when it is reached, publishers get 503
+    index: logs-%Y.%m.%d          # logs-{{service}}-%Y.%m.%d takes a field's value
+    concurrency: 2                # requests in flight
+    max_size: 10GiB               # when it is reached, publishers are asked to wait
     subscribe: {type: deploy}     # also takes what the endpoint below receives
+    # where: level != "debug"     # these three apply before anything is stored
+    # remove: [user.password]
+    # set: {env: production}
+    # time_field: "@timestamp"    # the date in index comes from this field
+    # retain: 48h                 # keeps what was delivered, for hubctl resend
     # compression: gzip
     # username: bulkhub
     # password: ${ELASTIC_PASSWORD}
