@@ -10,36 +10,67 @@ import (
 	"testing"
 
 	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
 
 	"github.com/bulkhub/bulkhub/internal/testkit"
 	"github.com/bulkhub/bulkhub/internal/testkit/proc"
 )
 
-// browser is a tab of a Chromium with an empty profile. A script's error or a
-// breach of the content security policy fails the test.
-type browser struct {
-	t   *testing.T
-	ctx context.Context
-}
+// The widths of a tab, in pixels. A phone's has a touch screen.
+const (
+	desktopWidth = 1280
+	phoneWidth   = 360
+)
 
-func newBrowser(t *testing.T) browser {
+// chromium is a browser with an empty profile, which a test shares with its subtests.
+type chromium struct{ ctx context.Context }
+
+func startChromium(t *testing.T) chromium {
 	t.Helper()
-	ctx, cancelAllocator := chromedp.NewExecAllocator(context.Background(), slices.Concat(chromedp.DefaultExecAllocatorOptions[:], []chromedp.ExecAllocatorOption{
-		chromedp.ExecPath(testkit.Need(t, "chromium")), chromedp.UserDataDir(testkit.TempDir(t)), chromedp.DisableGPU, chromedp.WindowSize(1280, 900),
-		chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
-		chromedp.Flag("no-proxy-server", true), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
-	})...)
+	options := slices.Concat(chromedp.DefaultExecAllocatorOptions[:], []chromedp.ExecAllocatorOption{
+		chromedp.ExecPath(testkit.Need(t, "chromium")),
+		chromedp.UserDataDir(testkit.TempDir(t)),
+		chromedp.DisableGPU,
+		chromedp.Flag("no-sandbox", os.Geteuid() == 0),
+		chromedp.Flag("disable-quic", true),
+		chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("no-proxy-server", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+		chromedp.Env("TZ=Asia/Tokyo"), // A time that is taken for UTC by mistake is then far off.
+	})
+	ctx, cancelAllocator := chromedp.NewExecAllocator(context.Background(), options...)
 	t.Cleanup(cancelAllocator)
 	ctx, cancel := chromedp.NewContext(ctx)
+	t.Cleanup(cancel)
 	if err := chromedp.Do(ctx); err != nil {
+		t.Fatal(err)
+	}
+	return chromium{ctx}
+}
+
+// tab is a window of the browser. A script's error or a breach of the content security policy fails its test.
+type tab struct {
+	t     *testing.T
+	ctx   context.Context
+	width int64
+}
+
+func (c chromium) newTab(t *testing.T, width int64) tab {
+	t.Helper()
+	ctx, cancel := chromedp.NewContext(c.ctx, chromedp.WithNewWindow(true))
+	if err := chromedp.Do(ctx); err != nil {
+		cancel()
 		t.Fatal(err)
 	}
 	messages, done := chromedp.Console(ctx), make(chan struct{})
 	go func() {
 		defer close(done)
 		for message, err := range messages {
-			if err == nil && (message.Type == chromedp.ConsoleException || strings.Contains(message.Text, "Content Security Policy")) {
+			if err != nil {
+				continue
+			}
+			if message.Type == chromedp.ConsoleException || strings.Contains(message.Text, "Content Security Policy") {
 				t.Errorf("the browser reports %s, at %s:%d", message.Text, message.URL, message.Line+1)
 			}
 		}
@@ -48,31 +79,47 @@ func newBrowser(t *testing.T) browser {
 		cancel()
 		<-done
 	})
-	return browser{t, ctx}
+	b := tab{t, ctx, width}
+	_, err := chromedp.Call(ctx, emulation.SetFocusEmulationEnabled,
+		emulation.SetFocusEmulationEnabledParams{Enabled: true})
+	b.check(err)
+	if width == phoneWidth {
+		b.do(chromedp.EmulateViewport(width, 760, chromedp.EmulateTouch))
+	} else {
+		b.do(chromedp.EmulateViewport(width, 760))
+	}
+	return b
 }
 
-func inBrowser[T any](b browser, action chromedp.Action[T]) (T, error) {
+func (b tab) check(err error) {
+	b.t.Helper()
+	if err != nil {
+		b.t.Fatal(err)
+	}
+}
+
+func inTab[T any](b tab, action chromedp.Action[T]) (T, error) {
 	ctx, cancel := context.WithTimeout(b.ctx, proc.Patience)
 	defer cancel()
 	return chromedp.Run(ctx, action)
 }
 
-func (b browser) do(steps ...chromedp.Action[chromedp.Void]) {
+func (b tab) do(steps ...chromedp.Action[chromedp.Void]) {
 	b.t.Helper()
-	if _, err := inBrowser(b, chromedp.Steps(steps...)); err != nil {
-		b.t.Fatal(err)
-	}
+	_, err := inTab(b, chromedp.Steps(steps...))
+	b.check(err)
 }
 
-func (b browser) open(url string) {
+func (b tab) open(url string) {
 	b.t.Helper()
 	b.do(chromedp.Navigate("about:blank"), chromedp.Navigate(url))
 }
 
 // eval returns the value of an expression or a promise, as a string.
-func (b browser) eval(expression string) string {
+func (b tab) eval(expression string) string {
 	b.t.Helper()
-	value, err := inBrowser(b, chromedp.Evaluate[string]("Promise.resolve("+expression+").then(String)", chromedp.EvalAwaitPromise))
+	script := "Promise.resolve(" + expression + ").then(String)"
+	value, err := inTab(b, chromedp.Evaluate[string](script, chromedp.EvalAwaitPromise))
 	if err != nil {
 		b.t.Fatalf("%s: %v", expression, err)
 	}
@@ -80,67 +127,102 @@ func (b browser) eval(expression string) string {
 }
 
 // until waits for an expression to be true, across reloads of the page.
-func (b browser) until(expression string) {
+func (b tab) until(expression string) {
 	b.t.Helper()
-	if !proc.Poll(proc.Patience, func() bool {
-		ok, err := inBrowser(b, chromedp.Evaluate[bool]("Boolean("+expression+")"))
+	isTrue := func() bool {
+		ok, err := inTab(b, chromedp.Evaluate[bool]("Boolean("+expression+")"))
 		return ok && err == nil
-	}) {
-		b.t.Fatalf("gave up waiting for %s, on a page that says:\n%s", expression, b.eval("document.body.innerText"))
+	}
+	if !proc.Poll(proc.Patience, isTrue) {
+		b.t.Fatalf("gave up waiting for %s, on a page that says:\n%.3000s", expression, b.eval("document.body.innerText"))
 	}
 }
 
 func visibleWith(selector, text string) string {
-	return fmt.Sprintf("[...document.querySelectorAll(%q)].find(e => e.checkVisibility() && e.innerText.includes(%q))", selector, text)
+	const find = "[...document.querySelectorAll(%q)].find(e => e.checkVisibility() && e.innerText.includes(%q))"
+	return fmt.Sprintf(find, selector, text)
 }
 
 // sees waits for a visible element with the text.
-func (b browser) sees(selector, text string) {
+func (b tab) sees(selector, text string) {
 	b.t.Helper()
 	b.until(visibleWith(selector, text))
 }
 
-// click clicks one in the same step as finding it, since the page is live.
-func (b browser) click(selector, text string) {
+// lacks waits until there is no such element.
+func (b tab) lacks(selector, text string) {
 	b.t.Helper()
-	b.until("(e => e && (e.click(), true))(" + visibleWith(selector, text) + ")")
+	b.until("!" + visibleWith(selector, text))
 }
 
-func (b browser) fill(selector, keys string) {
-	b.t.Helper()
-	b.do(chromedp.SendKeys(chromedp.CSS(selector), keys))
+// clickable finds an element that is enabled, once the page takes clicks.
+func clickable(selector, text string) string {
+	return visibleWith("body:not(.paused) :is("+selector+"):not([aria-disabled])", text)
 }
 
-// fits requires the page to need no sideways scrolling, on a desk and on a
-// phone. With BULKHUB_SCREENSHOTS=DIR it saves pictures there, light and dark.
-func (b browser) fits(name string) {
+// click clicks an element in the same step as finding it, since the page is live.
+func (b tab) click(selector, text string) {
 	b.t.Helper()
-	for _, width := range []int64{360, 1280} {
-		b.do(chromedp.EmulateViewport(width, 760))
-		if b.eval("document.documentElement.scrollWidth > innerWidth") != "false" {
-			b.t.Errorf("the page %s is wider than %d pixels", name, width)
-		}
-		if dir := os.Getenv("BULKHUB_SCREENSHOTS"); dir != "" {
-			for _, scheme := range []string{"dark", "light"} {
-				b.screenshot(filepath.Join(dir, fmt.Sprintf("%s-%d-%s.png", name, width, scheme)), scheme)
-			}
-		}
+	b.until("(e => e && (e.focus(), e.click(), true))(" + clickable(selector, text) + ")")
+}
+
+// press gives an element the focus, and presses Enter.
+func (b tab) press(selector, text string) {
+	b.t.Helper()
+	b.until("(e => e && (e.focus(), e === document.activeElement))(" + clickable(selector, text) + ")")
+	b.do(chromedp.KeyEvent("\r"))
+}
+
+// doubleClick double-clicks an element with the mouse or, on a phone, taps it twice.
+func (b tab) doubleClick(selector, text string) {
+	b.t.Helper()
+	b.until("(e => e && (e.scrollIntoView({block: 'center'}), true))(" + clickable(selector, text) + ")")
+	const middle = "(r => `${r.x + r.width / 2} ${r.y + r.height / 2}`)(%s.getBoundingClientRect())"
+	var x, y float64
+	_, err := fmt.Sscan(b.eval(fmt.Sprintf(middle, visibleWith(selector, text))), &x, &y)
+	b.check(err)
+	if b.width != phoneWidth {
+		b.do(chromedp.MouseClickXY(x, y), chromedp.MouseClickXY(x, y, chromedp.ClickCount(2)))
+		return
+	}
+	down := input.DispatchTouchEventParams{Type: "touchStart", TouchPoints: []*input.TouchPoint{{X: x, Y: y}}}
+	up := input.DispatchTouchEventParams{Type: "touchEnd", TouchPoints: []*input.TouchPoint{}}
+	for _, touch := range []input.DispatchTouchEventParams{down, up, down, up} {
+		_, err = chromedp.Call(b.ctx, input.DispatchTouchEvent, touch)
+		b.check(err)
 	}
 }
 
-func (b browser) screenshot(file, scheme string) {
+// fill types over what a field holds.
+func (b tab) fill(selector, keys string) {
+	b.t.Helper()
+	b.until("(e => e && (e.focus(), e.select(), true))(" + visibleWith(selector, "") + ")")
+	b.do(chromedp.KeyEvent(keys))
+}
+
+// fits requires the page to need no sideways scrolling. With
+// BULKHUB_SCREENSHOTS=DIR it saves pictures of it there, light and dark.
+func (b tab) fits(name string) {
+	b.t.Helper()
+	if b.eval(fmt.Sprint("document.documentElement.scrollWidth > ", b.width)) != "false" {
+		b.t.Errorf("the page %s is wider than %d pixels", name, b.width)
+	}
+	dir := os.Getenv("BULKHUB_SCREENSHOTS")
+	if dir == "" {
+		return
+	}
+	for _, scheme := range []string{"dark", "light"} {
+		b.screenshot(filepath.Join(dir, fmt.Sprintf("%s-%d-%s.png", name, b.width, scheme)), scheme)
+	}
+}
+
+func (b tab) screenshot(file, scheme string) {
 	b.t.Helper()
 	_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
 		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
 	})
-	var png []byte
-	if err == nil {
-		png, err = inBrowser(b, chromedp.FullScreenshot(100))
-	}
-	if err == nil {
-		err = os.WriteFile(file, png, 0o644)
-	}
-	if err != nil {
-		b.t.Fatal(err)
-	}
+	b.check(err)
+	png, err := inTab(b, chromedp.FullScreenshot(100))
+	b.check(err)
+	b.check(os.WriteFile(file, png, 0o644))
 }

@@ -1,264 +1,154 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
-	"slices"
 	"strings"
 	"testing"
 
-	"github.com/chromedp/chromedp"
-
+	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/testkit"
+	"github.com/bulkhub/bulkhub/internal/testkit/clustertest"
 )
 
-// hostileMarkup would run, or show as an element, if any page took it for markup.
-const hostileMarkup = `<script>window.hacked=1</script><img id=planted src=x onerror=window.hacked=1>`
-
-func (b browser) unharmed() {
-	b.t.Helper()
-	if b.eval(`window.hacked ?? document.querySelector('#planted, main script')`) != "null" {
-		b.t.Fatal("text became markup")
-	}
-}
-
-func TestDashboardFindsAFailingQueueAndReplaysADeadLetter(t *testing.T) {
+// TestDashboard runs each check in one browser: at a desk, on a phone, and against a cluster.
+func TestDashboard(t *testing.T) {
 	t.Parallel()
-	b, sink := newBrowser(t), testkit.NewSink(t)
-	d := testkit.Start(t, fmt.Sprintf("queues:\n  - {id: audit, url: %q}\n  - {id: logs, url: '%[1]s/?key=url-secret', concurrency: 2, retry: {min: 1h, max: 1h}}\n", sink.URL))
-	letter := `{"html":"` + hostileMarkup + `"}`
-	sink.SetReply(testkit.Reply{Status: http.StatusBadRequest, Body: "unmapped " + hostileMarkup})
-	d.Publish("logs", letter, `{"doomed":1}`)
-	d.WaitCount("logs", 0)
-	sink.SetReply(testkit.Reply{Status: http.StatusServiceUnavailable, Body: "shards are down " + hostileMarkup})
-	d.Publish("logs", testkit.Events(0, 30)...)
-
-	b.open(d.MustCtl("ui"))
-	b.sees("h1", "1 queue needs attention")
-	b.sees("tbody tr:first-child", "Failing")
-	if url := b.eval("location.href"); url != d.URL+"/ui/" {
-		t.Errorf("the address is %s", url)
+	browser, nats := startChromium(t), clustertest.Start(t)
+	checks := map[string]func(*testing.T, *dashboard){
+		"dead letters":  checkDeadLetters,
+		"items":         checkWaitingAndDeliveredItems,
+		"trouble":       checkTroubleIsShown,
+		"inbox":         checkInbox,
+		"registrations": checkRegistrations,
 	}
-	b.fits("overview")
-	b.click("a.alert", "HTTP 503: shards are down "+hostileMarkup)
-	b.sees("h1", "logs")
-	b.click("summary", `{"n":0}`)
-	b.sees("pre", `{"n":0}`)
-	b.click("summary", `{"html"`)
-	b.sees("details pre", letter)
-	b.unharmed()
-	b.fits("queue")
-	if strings.Contains(b.eval("document.body.outerHTML"), "url-secret") {
-		t.Error("the page shows a secret")
-	}
-
-	sink.SetStatus(http.StatusOK)
-	b.click(".heading button", "Retry now")
-	d.WaitCount("logs", 0)
-	b.click(".heading button", "Stop")
-	b.sees("h1", "Stopped")
-	b.click("details[open] button", "Replay")
-	b.sees(".toast", "Replayed 1 dead letter")
-	d.WaitCount("logs", 1)
-	b.click(".heading button", "Start")
-	if lines := sink.WaitLines(31); lines[30] != letter {
-		t.Errorf("the replay delivered %s", lines[30])
-	}
-
-	b.click("button", "Purge all")
-	b.sees("dialog", "Purge all dead letters")
-	b.fits("confirm")
-	b.click("dialog button", "Cancel")
-	b.until("!document.querySelector('dialog')")
-	if !strings.Contains(d.MustCtl("dead", "list", "logs"), "doomed") {
-		t.Fatal("a cancelled purge took effect")
-	}
-	b.click("button", "Purge all")
-	b.click("dialog button", "Purge")
-	b.sees("h3", "No dead letters")
-	b.sees("h1", "Healthy")
-
-	d.Stop()
-	b.sees("#banner", "hubd does not answer")
-	b.fits("offline")
-	d.Start()
-	b.sees("#pulse", "Live")
-}
-
-func TestDashboardShowsWebhooksWithoutTheirSecrets(t *testing.T) {
-	t.Parallel()
-	b, sink := newBrowser(t), testkit.NewSink(t)
-	d := testkit.Start(t, "")
-	b.open(d.MustCtl("ui"))
-	for tab, text := range map[string]string{
-		"Queues": "Add a queue", "Inbox": "The inbox is off", "Endpoints": "No endpoints", "Subscriptions": "No subscriptions", "WebSub": "The WebSub hub is off",
+	for _, setting := range []struct {
+		name  string
+		width int64
+		nats  string
+	}{
+		{"desktop", desktopWidth, ""},
+		{"phone", phoneWidth, ""},
+		{"cluster", desktopWidth, nats.URL},
 	} {
-		b.click("nav a", tab)
-		b.sees("h3", text)
-		b.fits("empty-" + strings.ToLower(tab))
-	}
-
-	config := "inbox: {}\nwebsub: {url: 'http://127.0.0.1/hub', topics: [news], allow_networks: [127.0.0.0/8]}\nqueues:\n"
-	for i := range 120 {
-		config += fmt.Sprintf("  - {id: q%03d, url: %q}\n", i, sink.URL)
-	}
-	d = testkit.Start(t, config)
-	var endpoint string
-	d.Admin("POST", "/endpoint", `{"type":"deploy","tags":["ci","prod"],"description":"`+hostileMarkup+`"}`).Want(200).JSON(&endpoint)
-	d.Admin("POST", "/subscription", `{"type":"deploy","tags":["prod"],"description":"Tell the chat","handler":{"name":"pass-through","config":{"callback":"`+sink.URL+`/chat?key=hush-hush"}}}`).Want(200)
-	d.Admin("POST", "/api/websub/subscribers", `{"topic":"news","callback":"`+sink.URL+`/reader?key=hush-hush","secret":"hush-hush"}`).Want(200)
-	for i := range 26 {
-		d.Post("/hooks/github?token=hush-hush", fmt.Sprintf("delivery %d: %s", i, hostileMarkup), "Authorization: Bearer hush-hush", "Cookie: id=hush-hush", "X-Event: push").Want(200)
-	}
-	check := func(name string) {
-		t.Helper()
-		if page := b.eval("document.body.outerHTML"); strings.Contains(page, "hush-hush") || strings.Contains(page, endpoint) {
-			t.Errorf("the page %s holds a secret:\n%s", name, page)
+		for name, check := range checks {
+			t.Run(setting.name+"/"+name, func(t *testing.T) {
+				t.Parallel()
+				check(t, &dashboard{tab: browser.newTab(t, setting.width), sink: testkit.NewSink(t), nats: setting.nats})
+			})
 		}
-		b.unharmed()
-		b.fits(name)
 	}
-
-	b.open(d.MustCtl("ui"))
-	b.sees(".pager", "1–50 of 121")
-	b.click("button", "Next")
-	b.sees(".pager", "51–100 of 121")
-	b.fill("input[type=search]", "q11")
-	b.until("document.querySelectorAll('tbody tr').length === 10")
-	check("many")
-
-	b.click("nav a", "Endpoints")
-	b.sees("td", hostileMarkup)
-	check("endpoints")
-	b.click("nav a", "Subscriptions")
-	b.sees("tr", "Tell the chat")
-	check("subscriptions")
-	b.click("nav a", "WebSub")
-	b.sees("td", "/reader?key=***")
-	check("websub")
-
-	b.click("nav a", "Inbox")
-	b.click("summary", "delivery 25:")
-	b.sees("dl", "Authorization")
-	b.sees("pre", "delivery 25: "+hostileMarkup)
-	check("inbox")
-	b.click("button", "Next")
-	b.click("summary", "delivery 0:")
-	b.click("details button", "Delete")
-	b.click("dialog button", "Delete")
-	b.sees(".heading", "25 records")
+	t.Run("cluster/nodes", func(t *testing.T) {
+		t.Parallel()
+		checkClusterNodes(t, &dashboard{tab: browser.newTab(t, phoneWidth), sink: testkit.NewSink(t), nats: nats.URL})
+	})
+	t.Run("sign in and out", func(t *testing.T) {
+		t.Parallel()
+		checkSignInAndOut(t, browser.newTab(t, phoneWidth))
+	})
 }
 
-func TestDashboardSignInAndOut(t *testing.T) {
-	t.Parallel()
-	b, sink := newBrowser(t), testkit.NewSink(t)
-	config := func(token string) string {
-		return fmt.Sprintf("auth: {admin_token: %s}\nqueues: [{id: logs, url: %q}]\n", token, sink.URL)
-	}
-	const first, second = "the-first-admin-token", "the-second-admin-token"
-	d := testkit.Start(t, config(first))
+// markupText would run, or show as an element, if any page took it for markup.
+const markupText = `<script>window.ran=1</script><img id=planted src=x onerror=window.ran=1>`
 
-	b.open(d.URL + "/ui/#signin=link.1.stale")
-	b.sees("#problem", "This link has expired")
-	b.fill("#token", "wrong\r")
-	b.sees("#problem", "That is not the admin token")
-	b.fits("signin")
-	b.open(d.URL + "/ui/#/queues/logs")
-	b.fill("#token", first+"\r")
-	b.sees("h1", "Healthy")
-	history, err := inBrowser(b, chromedp.NavigationEntries())
-	if err != nil {
-		t.Fatal(err)
-	}
-	kept := d.Logs() + b.eval("JSON.stringify([localStorage, sessionStorage, document.cookie])")
-	for _, entry := range history.Entries {
-		kept += entry.URL
-	}
-	if strings.Contains(kept, first) {
-		t.Errorf("the token was kept: %s", kept)
-	}
+// pageSecret is given wherever a credential goes, and no page may hold it.
+const pageSecret = "hush-hush"
 
-	// A page on another port gets the cookie, and has it sent with its own requests.
-	cookies := make(chan string, 1)
-	neighbour := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/ui/" {
-			cookies <- r.Header.Get("Cookie")
+// dashboard is a tab, the daemon that it shows, and that daemon's destination.
+type dashboard struct {
+	tab
+	hubd *testkit.Daemon
+	sink *testkit.Sink
+	// nats is the URL of the cluster's server, or empty for a lone daemon.
+	nats string
+	// preamble starts each of the daemon's configurations.
+	preamble string
+}
+
+// config completes a configuration, in which SINK stands for the destination's URL.
+func (d *dashboard) config(text string) string {
+	return d.preamble + strings.ReplaceAll(text, "SINK", d.sink.URL)
+}
+
+func (d *dashboard) start(config string) {
+	d.t.Helper()
+	d.preamble = "auth: {admin_token: " + clusterToken + "}\n"
+	if d.nats != "" {
+		d.preamble += fmt.Sprintf("cluster: {nats: [%q], name: %s, replicas: 1}\n", d.nats, rand.Text())
+	}
+	d.hubd = testkit.Start(d.t, d.config(config))
+}
+
+// call makes a request with the admin token, and requires the status.
+func (d *dashboard) call(method, path, body string, status int) testkit.Response {
+	d.t.Helper()
+	return testkit.Do(d.t, method, d.hubd.URL+path, body, "Authorization: Bearer "+clusterToken).Want(status)
+}
+
+func (d *dashboard) publish(queue string, events ...string) {
+	d.t.Helper()
+	d.call("POST", "/queues/"+queue, strings.Join(events, "\n"), http.StatusAccepted)
+}
+
+// awaitCounts waits until a queue has so many waiting items and dead letters.
+func (d *dashboard) awaitCounts(queue string, waiting, dead uint64) {
+	d.t.Helper()
+	testkit.EventuallyEqual(d.t, "the waiting and dead items of "+queue, [2]uint64{waiting, dead}, func() [2]uint64 {
+		var status ctl.Queue
+		d.call("GET", "/api/queues/"+queue, "", http.StatusOK).JSON(&status)
+		counts := [2]uint64{0, status.Dead}
+		for _, subqueue := range status.Subqueues {
+			counts[0] += subqueue.Items
 		}
-		_, _ = w.Write([]byte("<!doctype html>hello"))
-	}))
-	defer neighbour.Close()
-	b.open(neighbour.URL + "/ui/")
-	for _, path := range []string{"/api/subqueues/logs/stop", "/api/reload"} {
-		b.eval(fmt.Sprintf("fetch(%q, {method: 'POST', mode: 'no-cors', credentials: 'include'})", d.URL+path))
-	}
-	if status := d.MustCtl("status", "logs"); !strings.Contains(status, "state: running") || strings.Contains(d.Logs(), "reloaded") {
-		t.Errorf("another site gave an order:\n%s", status)
-	}
-	cookie := <-cookies
-	d.Get("/ui/", "Cookie: "+cookie).Want(200)
-	_, pass, _ := strings.Cut(cookie, "=")
-	d.Get("/api/queues", "Cookie: "+cookie, "Authorization: Bearer "+pass).Want(401)
-	d.Post("/ui/session", `{"link":"`+pass+`"}`).Want(401)
+		return counts
+	})
+}
 
-	b.open(d.URL + "/ui/")
-	b.sees("h1", "All is well")
-	d.Reload(config(second))
-	b.sees("#problem", "Your session has ended")
-	b.fill("#token", second+"\r")
-	b.sees("h1", "All is well")
-	b.click("button", "Sign out")
-	b.sees("h1", "Sign in")
-	if left := b.eval("localStorage.length"); left != "0" {
-		t.Errorf("%s values are left in the browser", left)
+// signIn follows the link that hubctl prints.
+func (d *dashboard) signIn() {
+	d.t.Helper()
+	d.open(d.hubd.MustCtl("ui"))
+	d.sees("#pulse", "Live")
+	if url := d.eval("location.href"); url != d.hubd.URL+"/ui/" {
+		d.t.Errorf("after signing in, the address is %s", url)
 	}
 }
 
-func TestDashboardAccess(t *testing.T) {
-	t.Parallel()
-	const config = "public_listen: 127.0.0.1:0\ninbox: {}\nauth: {admin_token: one-token-for-both, publish_token: only-for-publishing}\nqueues: [{id: logs, url: 'http://127.0.0.1:1'}]\n"
-	d, twin := testkit.Start(t, config), testkit.Start(t, config)
+// visit goes to an address such as /queues/logs, as a link would.
+func (d *dashboard) visit(address string) {
+	d.t.Helper()
+	d.eval(fmt.Sprintf("location.hash = %q", address))
+}
 
-	page := d.Get("/ui/").Want(401, "Sign in")
-	if policy := page.Header.Get("Content-Security-Policy"); !strings.Contains(policy, "default-src 'none'") || strings.Contains(policy, "unsafe") {
-		t.Errorf("the policy is %q", policy)
-	}
-	d.Get("/ui/", "Authorization: Bearer only-for-publishing").Want(401)
-	d.Admin("GET", "/ui/", "").Want(200, "Queues")
-	d.Get("/ui/app.html").Want(404)
-	d.Get("/ui/..%2fdashboard.go").Want(404)
-	testkit.Do(t, "GET", d.PublicURL+"/ui/", "").Want(404)
-	d.Post("/api/ui/link", "").Want(401)
-	d.Post("/ui/session", `{}`).Want(401)
-	d.Post("/ui/session", `{"token":"only-for-publishing"}`).Want(401)
-	d.Post("/ui/session", `token=x`).Want(400)
-	d.Post("/ui/session", `{"token":"one-token-for-both"}`, "Origin: http://127.0.0.1:1").Want(403)
+// search types into a field of the list's form, and presses Enter.
+func (d *dashboard) search(field, text string) {
+	d.t.Helper()
+	d.sees("form.search", "")
+	d.eval(visibleWith("button", "More filters") + "?.click()")
+	d.fill("input[name="+field+"]", text+"\r")
+}
 
-	remote := twin.CtlCommand("--server", strings.Replace(twin.URL, "127.0.0.1", "localhost", 1), "ui")
-	remote.Env = append(remote.Env, "HUB_TOKEN="+twin.Token())
-	at, link, _ := strings.Cut(strings.TrimSpace(remote.Run(t).Stdout), "/ui/#signin=")
-	if at != remote.Args[1] || strings.Contains(link, twin.Token()) {
-		t.Fatalf("the link is to %q, with %q", at, link)
-	}
-	d.Get("/api/queues", "Authorization: Bearer "+link).Want(401)
+// confirm requires the dialog to ask the question, says yes, and waits for the outcome.
+func (d *dashboard) confirm(question, outcome string) {
+	d.t.Helper()
+	d.sees("dialog h2", question)
+	d.click("dialog .primary", "")
+	d.sees(".toast", outcome)
+	d.lacks("dialog", "")
+}
 
-	// What one daemon issues, another with the same token honours, as the nodes of a cluster must.
-	var reply struct{ Session string }
-	d.Post("/ui/session", `{"link":"`+link+`"}`).Want(200).JSON(&reply)
-	session := "Authorization: Bearer " + reply.Session
-	twin.Get("/api/queues", session).Want(200, "logs")
-	d.Post("/api/subqueues/logs/stop", "", session, "Sec-Fetch-Site: same-site").Want(403)
-	d.Post("/ui/session", `{"link":"`+reply.Session+`"}`).Want(401)
-	for _, route := range []string{"GET /api/token", "POST /api/ui/link", "GET /endpoints", "GET /api/endpoints?reveal=true", "POST /subscription", "POST /queues/logs"} {
-		method, path, _ := strings.Cut(route, " ")
-		testkit.Do(t, method, d.URL+path, "", session).Want(403)
+// inspect checks what must hold for every page.
+func (d *dashboard) inspect(name string) {
+	d.t.Helper()
+	if d.eval(`window.ran ?? document.querySelector('#planted, main script')`) != "null" {
+		d.t.Errorf("on the page %s, text became markup", name)
 	}
-
-	d.Post("/hooks/ci", "x", "Authorization: Bearer hush-hush", "Cookie: id=hush-hush").Want(200)
-	d.Admin("GET", "/api/inbox", "").Want(200, "hush-hush")
-	var records []struct{ Headers http.Header }
-	d.Get("/api/inbox", session).Want(200).JSON(&records)
-	if got := slices.Concat(records[0].Headers["Authorization"], records[0].Headers["Cookie"]); !slices.Equal(got, []string{"***", "***"}) {
-		t.Errorf("a session is shown %q", got)
+	if strings.Contains(d.eval("document.body.outerHTML"), pageSecret) {
+		d.t.Errorf("the page %s holds a secret:\n%.3000s", name, d.eval("document.body.innerText"))
 	}
+	if d.nats != "" {
+		name = "cluster-" + name
+	}
+	d.fits(name)
 }

@@ -2,8 +2,6 @@
 // localStorage, which, unlike a cookie, no other port or site can use.
 
 const sessionKey = `bulkhub session ${location.pathname}`;
-const readPatience = 60_000;
-const maxStreamBytes = 16 << 20;
 
 // The daemon's clock less the browser's, to about a second.
 let skew = 0;
@@ -14,21 +12,32 @@ export const now = () => Date.now() + skew;
 // path`queues/${id}` escapes what is put in.
 export const path = (texts, ...values) => String.raw(texts, ...values.map(encodeURIComponent));
 
-async function send(method, url, body, headers) {
-  const signal = method === 'GET' ? AbortSignal.timeout(readPatience) : null;
-  const response = await fetch(url, { method, headers, signal, body: body && JSON.stringify(body), cache: 'no-store' }).catch(() => {
-    throw new Error('hubd does not answer');
-  });
-  if (response.ok) return response;
-  const refusal = await response.json().catch(() => ({}));
-  throw Object.assign(new Error(refusal.message ?? `the reply was HTTP ${response.status}`), { code: refusal.code });
+// withoutEmpty leaves out the fields that are unset, since the daemon refuses an empty term.
+export const withoutEmpty = (fields) => Object.fromEntries(Object.entries(fields).filter(([, value]) => value));
+
+export const query = (fields) => new URLSearchParams(withoutEmpty(fields)).toString();
+
+const errorFrom = ({ message, code }) => Object.assign(new Error(message), { code });
+
+function noAnswer() {
+  throw errorFrom({ message: 'hubd does not answer', code: 'no_answer' });
 }
 
-async function call(method, route, body) {
+async function send(method, url, { body, headers, signal } = {}) {
+  const options = { method, headers, signal, body: body && JSON.stringify(body), cache: 'no-store' };
+  const response = await fetch(url, options).catch(noAnswer);
+  if (response.ok) return response;
+  if (response.status === 502 || response.status === 504) noAnswer(); // A proxy speaks for the daemon.
+  const refusal = await response.json().catch(() => ({}));
+  throw errorFrom({ message: `the reply was HTTP ${response.status}`, ...refusal });
+}
+
+async function call(method, route, options) {
+  const headers = { Authorization: `Bearer ${localStorage.getItem(sessionKey)}` };
   try {
-    const response = await send(method, `../api/${route}`, body, { Authorization: `Bearer ${localStorage.getItem(sessionKey)}` });
-    const off = Date.parse(response.headers.get('Date')) + 500 - Date.now();
-    skew = Math.abs(off) > 3000 ? off : 0;
+    const response = await send(method, `../api/${route}`, { ...options, headers });
+    const difference = Date.parse(response.headers.get('Date')) + 500 - Date.now();
+    skew = Math.abs(difference) > 3000 ? difference : 0;
     return response;
   } catch (error) {
     if (error.code === 'unauthorized') await signOut('your session has ended; sign in again');
@@ -36,27 +45,61 @@ async function call(method, route, body) {
   }
 }
 
-export const get = async (route) => (await call('GET', route)).json();
+export async function get(route, signal) {
+  const response = await call('GET', route, { signal });
+  return response.json().catch(noAnswer);
+}
 
-export const post = async (route, body) => (await call('POST', route, body)).json();
+export async function post(route) {
+  const response = await call('POST', route);
+  return response.json().catch(noAnswer);
+}
 
-// ready is false only if the daemon itself says so.
-export const ready = () => send('GET', '../readyz').then(() => true, (error) => error.code !== 'unavailable');
+// ready is false only if the daemon itself says that it cannot store events.
+export function ready(signal) {
+  return send('GET', '../readyz', { signal }).then(() => true, (error) => error.code !== 'unavailable');
+}
 
-// stream reads a value a line. It gives up, with cut set, before huge items would stall the page.
-export async function stream(route) {
-  const reader = (await call('GET', route)).body.pipeThrough(new TextDecoderStream()).getReader();
-  let text = '';
-  for (let part; text.length < maxStreamBytes && !(part = await reader.read()).done;) text += part.value;
-  await reader.cancel();
-  const values = text.split('\n').slice(0, -1).map((line) => JSON.parse(line));
-  const end = values.at(-1)?.end ? values.pop() : null;
-  if (end?.error) throw new Error(end.error.message);
-  return { values, cut: !end };
+// readStream calls use with the value on each line, and returns the stream's closing line.
+async function readStream(response, use) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = '';
+  for (;;) {
+    const part = await reader.read().catch(noAnswer);
+    if (part.done) noAnswer();
+    const lines = (unfinished + part.value).split('\n');
+    unfinished = lines.pop();
+    for (const line of lines) {
+      const value = JSON.parse(line);
+      if (value.error) throw errorFrom(value.error);
+      if (value.end) return value;
+      use(value);
+    }
+  }
+}
+
+// getItems returns a page of a queue's items as {rows, next}.
+export async function getItems(route, signal) {
+  const rows = [];
+  const response = await call('GET', route, { signal });
+  const end = await readStream(response, (item) => rows.push(item));
+  return { rows, next: end.next };
+}
+
+// runCommand posts a selection, calls report with its progress, and returns its result.
+export async function runCommand(route, selection, signal, report) {
+  const response = await call('POST', `${route}?progress=true`, { body: selection, signal });
+  let result;
+  await readStream(response, (progress) => {
+    result = progress;
+    report(progress);
+  });
+  return result;
 }
 
 export async function signIn(proof) {
-  const { session } = await (await send('POST', 'session', proof)).json();
+  const response = await send('POST', 'session', { body: proof });
+  const { session } = await response.json();
   localStorage.setItem(sessionKey, session);
 }
 

@@ -1,67 +1,95 @@
-// One queue: why it is in trouble, its controls and its subqueues.
+// One queue: what is wrong with it, its controls, and a tab for each part of it.
 
-import { path, post } from './api.js';
-import { h, patch } from './dom.js';
-import { age, clip, failure, number } from './format.js';
-import { activity, isStopped } from './health.js';
-import { deadLetters, head } from './items.js';
-import { refresh } from './live.js';
-import { figures, reason } from './overview.js';
-import { action, empty, heading, panel, pill, table } from './widgets.js';
+import { attemptsTab } from './attempts.js';
+import { h } from './dom.js';
+import { diskUse, figures } from './figures.js';
+import { bytes, duration, number } from './format.js';
+import { refusalCounts } from './health.js';
+import { deadTab, deliveredTab, waitingTab } from './items.js';
+import { list, pagesOf } from './list.js';
+import { followQueues, followStatus } from './live.js';
+import { controls, subqueueList } from './subqueues.js';
+import { alert, empty, facts, heading, panel, pending, pill, queueAddress, subline, tabs } from './widgets.js';
 
-// controls returns the buttons that make sense for these subqueues, which are called name.
-function controls(name, subqueues) {
-  const button = (label, done, which, orderFor, kind) => {
-    const chosen = subqueues.filter((s) => s.state !== 'orphaned' && which(s));
-    return chosen.length > 0 && action(label, async () => {
-      await Promise.all(chosen.map((s) => post(path`subqueues/${s.name}/${orderFor(s)}`))).finally(refresh);
-      return `${done} \`${name}\``;
-    }, { kind });
-  };
+function nodeList({ nodes }) {
+  const state = (node) => (node.state === 'up'
+    ? pill({ tone: 'good', label: 'up' })
+    : pill({ tone: 'warn', label: `resting for ${duration(node.state_seconds ?? 0)}` }));
+  return nodes?.length > 0 && list({
+    title: 'Nodes of the destination',
+    pageParameter: 'nodes',
+    page: pagesOf({ value: nodes }),
+    columns: [
+      { title: 'Node', cell: (node) => [h('span.name', node.url), subline(node.error)], kind: 'fill' },
+      { title: 'State', cell: state, kind: 'tight' },
+    ],
+    keyOf: (node) => node.url,
+  });
+}
+
+function counters(queue) {
+  const { counters: counted, refusals } = queue;
+  const node = followStatus().value?.node;
+  const ifAny = (count) => count > 0 && number(count);
+  return panel(node ? `Counted by ${node} since it started` : 'Since hubd started', facts([
+    ['Published', number(counted.published)],
+    ['Delivered', number(counted.delivered)],
+    ['Rejected', ifAny(counted.rejected)],
+    ['Replayed', ifAny(counted.replayed)],
+    ['Removed', ifAny(counted.removed)],
+    ['Dropped', ifAny(counted.dropped)],
+    ['Damaged', ifAny(counted.damaged)],
+    ['Filtered out', ifAny(counted.filtered)],
+    ['Condition errors', ifAny(counted.condition_errors)],
+    ['Requests refused', refusals && refusalCounts(refusals)],
+  ]));
+}
+
+function storage(queue) {
+  const { retain_seconds: retain, retained_bytes: retained = 0 } = queue;
+  return panel('Storage',
+    facts([
+      ['This queue', bytes(queue.disk_bytes)],
+      ['Its limit', queue.max_size ? bytes(queue.max_size) : 'none'],
+      ['Delivered items', retain && `${bytes(retained)}, kept for ${duration(retain)}`],
+    ]),
+    queue.disk && diskUse(queue.disk));
+}
+
+function statusTab(queue) {
   return [
-    button('Start', 'Started', (s) => isStopped(s) || s.one_by_one, () => 'start', 'primary'),
-    button('Retry now', 'Retrying', (s) => s.error && !isStopped(s), (s) => (s.one_by_one ? 'start-one' : 'start')),
-    button('Stop', 'Stopped', (s) => !isStopped(s), () => 'stop'),
+    figures([queue], queue.id),
+    subqueueList(queue),
+    nodeList(queue),
+    h('div.pair', counters(queue), storage(queue)),
   ];
 }
 
-function state(s) {
-  if (s.state !== 'running') return pill('warn', s.state);
-  return s.error ? pill('bad', 'failing') : pill('good', s.one_by_one ? 'one by one' : 'running');
-}
+const queueTabs = [
+  { name: '', label: 'Status', draw: statusTab },
+  { name: 'waiting', label: 'Waiting', draw: waitingTab, count: 'items' },
+  { name: 'dead', label: 'Dead', draw: deadTab, count: 'dead' },
+  { name: 'delivered', label: 'Delivered', draw: deliveredTab, count: 'retained' },
+  { name: 'attempts', label: 'Attempts', draw: attemptsTab },
+];
 
-function subqueues(queue) {
-  const failed = queue.subqueues.filter((s) => s.last_error).sort((a, b) => new Date(b.last_error.time) - new Date(a.last_error.time))[0];
-  return panel('Subqueues', null,
-    table([
-      { title: 'Subqueue', cell: (s) => [h('span.name', s.name), h('span.sub', activity(s))], kind: 'wide' },
-      { title: 'State', cell: state },
-      queue.nodes.length > 0 && { title: 'Node', cell: (s) => s.node },
-      { title: 'Waiting', cell: (s) => number(s.items), kind: 'number' },
-      { title: 'Items sent', cell: (s) => number(s.item_sent), kind: 'number' },
-      { title: 'Requests failed', cell: (s) => number(s.requests_failed), kind: 'number' },
-      queue.subqueues.length > 1 && { title: '', cell: (s) => h('div.actions', controls(s.name, [s])), kind: 'number' },
-    ], queue.subqueues, (s) => s.name),
-    failed && !queue.health.quoted && h('div.inside',
-      h('p.muted', `Last error, ${age(failed.last_error.time)} ago on ${failed.name}`), h('pre', clip(failure(failed.last_error), 2000))));
-}
-
-export function queuePage(id) {
-  const top = h('div.stack');
-  const lists = [deadLetters(id), head()];
-  return {
-    content: [h('a.back', { href: '#/' }, '← All queues'), top, ...lists.map((list) => list.element)],
-    update(queues) {
-      const queue = queues.find((q) => q.id === id);
-      for (const list of lists) list.element.hidden = !queue;
-      if (!queue) return patch(top, h('div.card', empty(`There is no queue “${id}”`, 'A queue that is no longer configured goes once it is empty.')));
-      const { health } = queue;
-      patch(top,
-        heading([id, pill(health.tone, health.label)], [queue.url, queue.format].filter(Boolean).join(' · '), controls(id, queue.subqueues)),
-        h('div.alerts', health.reason && h(`div.alert.${health.tone}`, h('div.subject', h('strong', health.note)), h('p', reason(health, 2000)))),
-        figures([queue], id),
-        subqueues(queue));
-      for (const list of lists) list.update(queue);
-    },
-  };
+export function queuePage(id, tabName) {
+  const queues = followQueues();
+  if (!queues.value) return h('div.card', pending(queues));
+  const queue = queues.value.find((each) => each.id === id);
+  if (!queue) {
+    const advice = 'A queue that is no longer configured goes once it is empty.';
+    return h('div.card', empty(`There is no queue “${id}”`, advice));
+  }
+  const current = queueTabs.find((tab) => tab.name === tabName) ?? queueTabs[0];
+  const destination = [queue.url, queue.format].filter(Boolean).join(' · ');
+  const toAlert = (finding) => alert(finding, { href: finding.tab && queueAddress(id, finding.tab) });
+  return [
+    heading([h('span', id), pill(queue.health)], destination, controls(id, queue.subqueues)),
+    tabs('Parts of the queue', queueTabs.map((tab) => ({
+      label: tab.label, href: queueAddress(id, tab.name), count: queue[tab.count], current: tab === current,
+    }))),
+    current.draw === statusTab && h('div.alerts', queue.findings.map(toAlert)),
+    current.draw(queue),
+  ];
 }

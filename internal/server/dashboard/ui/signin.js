@@ -12,7 +12,8 @@ function complain(message) {
 async function enter(proof) {
   try {
     await signIn(proof);
-    if (!(await fetch('./')).ok) throw new Error('the browser did not keep the cookie; allow cookies for this address');
+    const page = await fetch('./');
+    if (!page.ok) throw new Error('the browser did not keep the cookie; allow cookies for this address');
     history.replaceState(null, '');
     location.reload();
   } catch (error) {

@@ -1,68 +1,117 @@
-// The WebSub hub and its subscribers, which the daemon filters and pages.
+// The WebSub hub and its subscribers, those in trouble first.
 
-import { get, now } from './api.js';
-import { h, patch } from './dom.js';
-import { bytes, clip, duration, failure, number, plural } from './format.js';
-import { empty, heading, pager, panel, pill, problem, searchBox, table, tile } from './widgets.js';
-
-const pageSize = 50;
+import { get, now, path, post, query } from './api.js';
+import { confirmButton } from './commands.js';
+import { h, prose } from './dom.js';
+import { follow, followRoute } from './follow.js';
+import { bytes, duration, failure, number, plural } from './format.js';
+import { list, pageSize } from './list.js';
+import { termsOf } from './search.js';
+import { code, empty, facts, heading, orDash, pending, pill, subline, tile } from './widgets.js';
 
 const turnOn = `websub:
   url: https://hub.example.org/hub
   topics: ["https://blog.example.org/*"]`;
 
-function status(s) {
-  const trouble = s.error ?? s.fetch_error;
-  if (!trouble) return pill('good', 'Healthy');
-  return [s.error ? pill('bad', 'Failing') : pill('warn', 'Fetch failed'), h('span.sub', { title: failure(trouble) }, clip(failure(trouble), 200))];
+const turnOnAdvice = 'It sends feeds to their subscribers. Add this to the configuration, with your own URLs, ' +
+  'then run `hubctl reload`.';
+
+const fields = [
+  { name: 'match', label: 'Text', placeholder: 'Part of an id, a callback or a topic' },
+  { name: 'show', label: 'Status', choices: [['', 'All'], ['failing', 'Failing only']] },
+];
+
+// hubFinding says what is wrong with the hub, if anything is.
+export function hubFinding({ failing, failing_topics: failingTopics }) {
+  const notes = [
+    failing > 0 && `${plural(failing, 'subscriber')} cannot be delivered to`,
+    failingTopics > 0 && `${plural(failingTopics, 'topic')} cannot be fetched`,
+  ].filter(Boolean);
+  return notes.length > 0 && { tone: 'bad', label: 'Failing', note: notes.join('; ') };
+}
+
+// loadPage goes through the failing subscribers, and then through the rest. A cursor is PART:ID.
+async function loadPage({ match, show }, cursor, signal) {
+  const ask = async (terms) => {
+    const page = await get(`websub/subscribers?${query({ match, limit: pageSize, ...terms })}`, signal);
+    return { rows: page.subscribers ?? [], next: page.next };
+  };
+  const [part, after] = cursor.split(':');
+  const inRest = part === 'rest';
+  const failing = inRest ? { rows: [] } : await ask({ failing: true, topic_failing: true, after });
+  if (failing.next) return { rows: failing.rows, next: `failing:${failing.next}` };
+  if (show === 'failing') return failing;
+  const rest = await ask({ after: inRest && after });
+  const healthy = rest.rows.filter((subscriber) => !subscriber.error && !subscriber.fetch_error);
+  return { rows: [...failing.rows, ...healthy], next: rest.next && `rest:${rest.next}` };
+}
+
+function statusCell({ error, fetch_error: fetchError, warning }) {
+  const trouble = (label, cause) => cause && [pill({ tone: 'bad', label }), h('code.quote', failure(cause))];
+  return [
+    trouble('Failing', error),
+    trouble('Topic cannot be fetched', fetchError),
+    !error && !fetchError && pill(warning ? { tone: 'warn', label: 'Warning' } : { tone: 'good', label: 'Healthy' }),
+    warning && subline(prose(warning)),
+  ];
+}
+
+function resendButton({ id, callback, topic }) {
+  return confirmButton('Resend', () => ({
+    title: 'Send the latest content again?',
+    content: facts([['To', code(callback)], ['Topic', code(topic)]]),
+    verb: 'Resend',
+    work: async () => {
+      const { waiting } = await post(path`websub/subscribers/${id}/resend`);
+      return waiting > 0 ? `Retrying the ${plural(waiting, 'update')} that it waits for` : 'Sent the latest content';
+    },
+  }));
 }
 
 // Strangers supply these URLs, so they are text and never links.
-const columns = [
-  { title: 'Callback and topic', cell: (s) => [h('span.name', clip(s.callback, 200)), h('span.sub', { title: s.topic }, s.topic)], kind: 'wide' },
-  { title: 'Status', cell: status, kind: 'wide' },
-  { title: 'Signature', cell: (s) => s.signature ?? 'none' },
-  { title: 'Waiting', cell: (s) => number(s.waiting), kind: 'number' },
-  { title: 'Lease ends', cell: (s) => `in ${duration((new Date(s.expires) - now()) / 1000)}`, kind: 'number' },
-];
+function subscriberCell({ id, callback, topic }) {
+  return [h('span.name', callback), subline(topic), subline(code(id))];
+}
 
-const summary = (hub) => [
-  heading('WebSub', hub.node ? `${hub.url} · run by node ${hub.node}` : hub.url),
-  h('div.tiles',
+const leaseCell = ({ expires }) => (expires ? `in ${duration((new Date(expires) - now()) / 1000)}` : 'never');
+
+function subscriberList() {
+  const terms = termsOf(fields);
+  const advice = 'They show here once they have confirmed. `hubctl websub add` carries one over from another hub.';
+  return list({
+    title: 'Subscribers',
+    fields,
+    page: (cursor) => follow('subscribers', `${query(terms)} ${cursor}`, (signal) => loadPage(terms, cursor, signal)),
+    columns: [
+      { title: 'Callback, topic and id', cell: subscriberCell, kind: 'wide' },
+      { title: 'Status', cell: statusCell, kind: 'medium' },
+      { title: 'Signature', cell: (subscriber) => subscriber.signature ?? 'none', kind: 'tight' },
+      { title: 'Waiting', cell: (subscriber) => orDash(subscriber.waiting), kind: 'number' },
+      { title: 'Lease ends', cell: leaseCell, kind: 'number' },
+      { title: '', cell: resendButton, kind: 'tight' },
+    ],
+    keyOf: (subscriber) => subscriber.id,
+    whenEmpty: empty('No subscribers', advice),
+  });
+}
+
+function tiles(hub) {
+  const failing = hub.failing + hub.failing_topics;
+  const failures = `${plural(hub.failing, 'subscriber')}, ${plural(hub.failing_topics, 'topic')}`;
+  return h('div.tiles',
     tile('Subscribers', number(hub.subscribers), `to ${plural(hub.topics, 'topic')}`),
-    tile('Failing', number(hub.failing), 'at their last delivery', hub.failing ? 'bad' : ''),
+    tile('Failing', number(failing), failures, failing ? 'bad' : ''),
     tile('Deliveries waiting', number(hub.waiting), `${bytes(hub.stored_bytes)} stored`),
-    tile('To verify', number(hub.verifying), `and ${plural(hub.fetching, 'topic')} to fetch`)),
-];
+    tile('To verify', number(hub.verifying), `and ${plural(hub.fetching, 'topic')} to fetch`));
+}
 
 export function websubPage() {
-  const top = h('div.stack', heading('WebSub'));
-  const list = h('div');
-  const topic = searchBox('Topic', { onchange: () => load([]) });
-  const failing = h('input', { type: 'checkbox', onchange: () => load([]) });
-  const filters = h('div.actions', h('label', failing, 'Failing only'), topic);
-  let shown = [];
-  let loads = 0;
-
-  // trail has the cursor of each page after the first.
-  async function load(trail) {
-    const turn = ++loads;
-    shown = trail;
-    const query = new URLSearchParams({ topic: topic.value.trim(), failing: failing.checked, after: trail.at(-1) ?? '', limit: pageSize });
-    try {
-      const [hub, { subscribers, next }] = await Promise.all([get('websub'), get(`websub/subscribers?${query}`)]);
-      if (turn !== loads) return;
-      const none = hub.subscribers ? empty('Nothing matches', 'A topic must be spelt in full.') : empty('No subscribers', 'They show here once they have subscribed and confirmed it. `hubctl websub add` carries one over from another hub.');
-      filters.hidden = hub.subscribers === 0;
-      patch(top, summary(hub));
-      patch(list, subscribers?.length ? table(columns, subscribers, (s) => s.id) : none,
-        Boolean(next || trail.length) && pager(`Page ${trail.length + 1}`, trail.length > 0 && (() => load(trail.slice(0, -1))), next && (() => load([...trail, next]))));
-    } catch (error) {
-      filters.hidden = error.code === 'not_found';
-      patch(list, filters.hidden ? empty('The WebSub hub is off', 'It sends feeds to their subscribers. Add this to the configuration, then run `hubctl reload`.', turnOn) : problem(error));
-    }
+  const feed = followRoute('websub');
+  const hub = feed.value;
+  if (!hub) {
+    const off = feed.error?.code === 'not_found';
+    const standIn = off ? empty('The WebSub hub is off', turnOnAdvice, turnOn) : pending(feed);
+    return [heading('WebSub'), h('div.card', standIn)];
   }
-
-  load([]);
-  return { content: [top, panel('Subscribers', filters, list)], update: () => load(shown) };
+  return [heading('WebSub', hub.node ? `${hub.url} · run by node ${hub.node}` : hub.url), tiles(hub), subscriberList()];
 }
