@@ -51,7 +51,8 @@ func verifySigV4(t *testing.T, r received, keyID, secret, service string) {
 	header := r.Header.Clone()
 	header.Set("Host", r.Host)
 	for name := range header {
-		if name = strings.ToLower(name); (name == "host" || strings.HasPrefix(name, "x-amz-")) && !slices.Contains(signed, name) {
+		name = strings.ToLower(name)
+		if (name == "host" || strings.HasPrefix(name, "x-amz-")) && !slices.Contains(signed, name) {
 			t.Errorf("%s is not signed", name)
 		}
 	}
@@ -130,7 +131,8 @@ func TestSigV4FollowsTheDefaultChain(t *testing.T) {
 	h := httpTo(t, d.URL, func(q *schema.Queue) { q.AWSSigV4 = "aws:amz:eu-west-1:es" })
 	wantOutcome(t, sendOne(t, h), batcher.Retry, 0, "no AWS credentials")
 	for _, id := range []string{"FIRST", "SECOND"} {
-		replaceFile(t, file, fmt.Appendf(nil, "[default]\naws_access_key_id=%s\naws_secret_access_key=key%[1]s\naws_session_token=token%[1]s\n", id))
+		const profile = "[default]\naws_access_key_id=%s\naws_secret_access_key=key%[1]s\naws_session_token=token%[1]s\n"
+		replaceFile(t, file, fmt.Appendf(nil, profile, id))
 		wantOutcome(t, sendOne(t, h), batcher.Retry, 403, "expired: ***")
 		verifySigV4(t, d.last(), id, "key"+id, "es")
 	}
@@ -147,7 +149,10 @@ func TestOAuth2(t *testing.T) {
 	})
 	from := func(tokenURL string, timeout time.Duration) *Sender {
 		return httpTo(t, d.URL, func(q *schema.Queue) {
-			q.Timeout, q.OAuth2 = timeout, &schema.OAuth2{TokenURL: tokenURL, ClientID: "id", ClientSecret: "client-secret", Scopes: []string{"a", "b"}}
+			q.Timeout = timeout
+			q.OAuth2 = &schema.OAuth2{
+				TokenURL: tokenURL, ClientID: "id", ClientSecret: "client-secret", Scopes: []string{"a", "b"},
+			}
 		})
 	}
 	h := from(issuer.URL, 0)
@@ -157,7 +162,8 @@ func TestOAuth2(t *testing.T) {
 	}{{200, "access-1"}, {403, "access-1"}, {401, "access-1"}, {200, "access-2"}} {
 		status.Store(step.status)
 		got := sendOne(t, h)
-		if sent := d.last().Header.Get("Authorization"); sent != "Bearer "+step.token || strings.Contains(got.Reason, "access-") {
+		sent := d.last().Header.Get("Authorization")
+		if sent != "Bearer "+step.token || strings.Contains(got.Reason, "access-") {
 			t.Errorf("step %d: sent %q and got %+v", i, sent, got)
 		}
 	}
@@ -194,7 +200,8 @@ func TestStandardWebhooksSignature(t *testing.T) {
 		}
 		ids[id] = true
 	}
-	if id := verifiedID(h.Do(t.Context(), Request{ID: "ours", Header: http.Header{"Webhook-Id": {"theirs"}}, Body: []byte("x")})); id != "ours" {
+	relayed := Request{ID: "ours", Header: http.Header{"Webhook-Id": {"theirs"}}, Body: []byte("x")}
+	if id := verifiedID(h.Do(t.Context(), relayed)); id != "ours" {
 		t.Errorf("signed as %s", id)
 	}
 }

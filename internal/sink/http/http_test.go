@@ -302,7 +302,10 @@ func TestHTTPReasonsAreFitToShow(t *testing.T) {
 	if user, password, _ := d.last().BasicAuth(); user != "ann" || password != "pass/word1" {
 		t.Errorf("logged in as %s:%s", user, password)
 	}
-	for _, bad := range []string{"word1", "8fk3mz0q", "query-secret", "header-secret", "0123456789abcdef", d.last().Header.Get("Authorization")[6:], "\x1b", "\n"} {
+	for _, bad := range []string{
+		"word1", "8fk3mz0q", "query-secret", "header-secret", "0123456789abcdef",
+		d.last().Header.Get("Authorization")[6:], "\x1b", "\n",
+	} {
 		if strings.Contains(got.Reason, bad) {
 			t.Errorf("%q is in %q", bad, got.Reason)
 		}
@@ -337,10 +340,12 @@ func TestHTTPDo(t *testing.T) {
 		"X-Both": {"request"}, "X-Mine": {"1", "2"}, "Host": {"old"}, "Connection": {"close"},
 		"Content-Length": {"99"}, "Content-Md5": {"of the plain body"}, "Authorization": {"Bearer relayed"},
 	}
-	wantOutcome(t, h.Do(t.Context(), Request{Method: "PUT", Query: "b=2", Header: header, Body: []byte("hello"), ID: "id1"}), batcher.Delivered, 200, "")
+	request := Request{Method: "PUT", Query: "b=2", Header: header, Body: []byte("hello"), ID: "id1"}
+	wantOutcome(t, h.Do(t.Context(), request), batcher.Delivered, 200, "")
 	r := d.last()
 	user, _, _ := r.BasicAuth()
-	got := fmt.Sprintln(r.Method, r.Host, r.RequestURI, r.Header["X-Both"], r.Header["X-Mine"], r.Close, r.Header.Get("Webhook-Id"), user, gunzip(t, r.body))
+	got := fmt.Sprintln(r.Method, r.Host, r.RequestURI, r.Header["X-Both"], r.Header["X-Mine"], r.Close,
+		r.Header.Get("Webhook-Id"), user, gunzip(t, r.body))
 	if want := "PUT virtual.test /p?own=a%20b&b=2 [queue] [1 2] false id1 ann hello\n"; got != want {
 		t.Errorf("got  %swant %s", got, want)
 	}
@@ -359,12 +364,13 @@ func TestHTTPDo(t *testing.T) {
 
 func TestHTTPDialing(t *testing.T) {
 	allowed, barred := newRecorder(t, nil), newRecorder(t, nil)
-	h, err := NewDialing(schema.DefaultQueue("q", ""), func(ctx context.Context, network, address string) (net.Conn, error) {
+	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
 		if address != allowed.Listener.Addr().String() {
 			return nil, errors.New("barred")
 		}
 		return new(net.Dialer).DialContext(ctx, network, address)
-	})
+	}
+	h, err := NewDialing(schema.DefaultQueue("q", ""), dial)
 	if err != nil {
 		t.Fatal(err)
 	}

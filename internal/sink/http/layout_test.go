@@ -24,19 +24,43 @@ func TestBodies(t *testing.T) {
 		uri, ctype string
 		body       string
 	}{
-		{"ndjson", "/in", schema.Queue{Preamble: "<", Postamble: ">"}, docs, 2, "/in", ndjson, "<{\"b\":1.0}\n{\"a\":\"\\u00e9\"}\n>"},
-		{"array", "/", schema.Queue{Format: schema.JSONArray, Preamble: `{"x":`, Postamble: "}"}, docs, 2, "/", "application/json", `{"x":[{"b":1.0},{"a":"\u00e9"}]}`},
-		{"array of one", "/", schema.Queue{Format: schema.JSONArray}, docs[:1], 1, "/", "application/json", `[{"b":1.0}]`},
-		{"bare item", "/", schema.Queue{Format: schema.JSONArray, MaxItems: 1}, docs, 1, "/", "application/json", `{"b":1.0}`},
-		{"custom", "/", schema.Queue{Format: schema.Custom, Separator: "--"}, itemsOfKind(queue.Raw, "\x00", "", "b\n"), 3, "/", "application/octet-stream", "\x00----b\n"},
 		{
-			"csv", "/", schema.Queue{Format: schema.Custom, Preamble: "h\n", Headers: http.Header{"Content-Type": {"Text/CSV; charset=utf-8"}}},
+			"ndjson", "/in", schema.Queue{Preamble: "<", Postamble: ">"},
+			docs, 2, "/in", ndjson, "<{\"b\":1.0}\n{\"a\":\"\\u00e9\"}\n>",
+		},
+		{
+			"array", "/", schema.Queue{Format: schema.JSONArray, Preamble: `{"x":`, Postamble: "}"},
+			docs, 2, "/", "application/json", `{"x":[{"b":1.0},{"a":"\u00e9"}]}`,
+		},
+		{"array of one", "/", schema.Queue{Format: schema.JSONArray}, docs[:1], 1, "/", "application/json", `[{"b":1.0}]`},
+		{
+			"bare item", "/", schema.Queue{Format: schema.JSONArray, MaxItems: 1},
+			docs, 1, "/", "application/json", `{"b":1.0}`,
+		},
+		{
+			"custom", "/", schema.Queue{Format: schema.Custom, Separator: "--"},
+			itemsOfKind(queue.Raw, "\x00", "", "b\n"), 3, "/", "application/octet-stream", "\x00----b\n",
+		},
+		{
+			"csv", "/",
+			schema.Queue{
+				Format: schema.Custom, Preamble: "h\n", Headers: http.Header{"Content-Type": {"Text/CSV; charset=utf-8"}},
+			},
 			itemsOfKind(queue.Raw, "a", "b\r\n"), 2, "/", "Text/CSV; charset=utf-8", "h\na\nb\r\n",
 		},
-		{"max_bytes met", "/", schema.Queue{Format: schema.JSONArray, MaxBytes: 5}, itemsOfKind(queue.JSON, "1", "2", "3"), 2, "/", "application/json", "[1,2]"},
-		{"max_bytes passed", "/", schema.Queue{Format: schema.JSONArray, MaxBytes: 4}, itemsOfKind(queue.JSON, "1", "2"), 1, "/", "application/json", "[1]"},
+		{
+			"max_bytes met", "/", schema.Queue{Format: schema.JSONArray, MaxBytes: 5},
+			itemsOfKind(queue.JSON, "1", "2", "3"), 2, "/", "application/json", "[1,2]",
+		},
+		{
+			"max_bytes passed", "/", schema.Queue{Format: schema.JSONArray, MaxBytes: 4},
+			itemsOfKind(queue.JSON, "1", "2"), 1, "/", "application/json", "[1]",
+		},
 		{"larger item alone", "/", schema.Queue{MaxBytes: 3}, docs, 1, "/", ndjson, "{\"b\":1.0}\n"},
-		{"raw JSON, up to a misfit", "/", schema.Queue{}, itemsOfKind(queue.Raw, "{}\r\n", "1", "no", "2"), 2, "/", ndjson, "{}\n1\n"},
+		{
+			"raw JSON, up to a misfit", "/", schema.Queue{},
+			itemsOfKind(queue.Raw, "{}\r\n", "1", "no", "2"), 2, "/", ndjson, "{}\n1\n",
+		},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			d := newRecorder(t, nil)

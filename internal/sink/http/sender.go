@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -245,10 +246,11 @@ func timedOut(ctx context.Context) bool { return errors.Is(context.Cause(ctx), e
 
 // explain words the error of a request that got no answer.
 func (s *Sender) explain(ctx context.Context, err error) string {
-	if timedOut(ctx) {
-		return fmt.Sprintf("no answer within the timeout of %v: %v", s.timeout, err)
+	if !timedOut(ctx) {
+		return err.Error()
 	}
-	return err.Error()
+	reason := fmt.Sprintf("no answer within the timeout of %v: %v", s.timeout, err)
+	return strings.TrimSuffix(reason, ": "+errTimeout.Error())
 }
 
 // suspectsConnection reports whether the host may have moved, leaving dead connections

@@ -47,7 +47,8 @@ func selfSigned(t *testing.T, name string) (certPEM, keyPEM []byte) {
 		t.Fatal(err)
 	}
 	key, _ := x509.MarshalPKCS8PrivateKey(private)
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}),
+		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})
 }
 
 func TestTLSFilesRotate(t *testing.T) {
@@ -63,7 +64,8 @@ func TestTLSFilesRotate(t *testing.T) {
 	defer server.Close()
 
 	wantOutcome(t, sendOne(t, httpTo(t, server.URL, nil)), batcher.Retry, 0, "certificate")
-	wantOutcome(t, sendOne(t, httpTo(t, server.URL, func(q *schema.Queue) { q.TLSVerify = false })), batcher.Delivered, 200, "")
+	unverified := httpTo(t, server.URL, func(q *schema.Queue) { q.TLSVerify = false })
+	wantOutcome(t, sendOne(t, unverified), batcher.Delivered, 200, "")
 
 	dir := t.TempDir()
 	caFile, certFile, keyFile := filepath.Join(dir, "ca"), filepath.Join(dir, "cert"), filepath.Join(dir, "key")
@@ -71,7 +73,9 @@ func TestTLSFilesRotate(t *testing.T) {
 	replaceFile(t, caFile, cert)
 	replaceFile(t, certFile, cert)
 	replaceFile(t, keyFile, key)
-	h := httpTo(t, server.URL, func(q *schema.Queue) { q.TLSCAFile, q.TLSCertFile, q.TLSKeyFile = caFile, certFile, keyFile })
+	h := httpTo(t, server.URL, func(q *schema.Queue) {
+		q.TLSCAFile, q.TLSCertFile, q.TLSKeyFile = caFile, certFile, keyFile
+	})
 	wantOutcome(t, sendOne(t, h), batcher.Retry, 0, "certificate")
 
 	cert, key = selfSigned(t, "second")
@@ -98,7 +102,9 @@ func TestConnectTimeoutBoundsTheHandshake(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer silent.Close()
-	h := httpTo(t, "https://"+silent.Addr().String(), func(q *schema.Queue) { q.Timeout, q.ConnectTimeout = 0, 20*time.Millisecond })
+	h := httpTo(t, "https://"+silent.Addr().String(), func(q *schema.Queue) {
+		q.Timeout, q.ConnectTimeout = 0, 20*time.Millisecond
+	})
 	wantOutcome(t, sendOne(t, h), batcher.Retry, 0, "timeout")
 }
 
@@ -116,10 +122,11 @@ func (c writeCounter) Write(b []byte) (int, error) {
 func TestBodiesLeaveInFewWrites(t *testing.T) {
 	d := newRecorder(t, nil)
 	var writes atomic.Int32
-	h, err := NewDialing(schema.DefaultQueue("q", d.URL), func(ctx context.Context, network, address string) (net.Conn, error) {
+	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
 		c, err := new(net.Dialer).DialContext(ctx, network, address)
 		return writeCounter{c, &writes}, err
-	})
+	}
+	h, err := NewDialing(schema.DefaultQueue("q", d.URL), dial)
 	if err != nil {
 		t.Fatal(err)
 	}
