@@ -7,13 +7,6 @@ import (
 	"github.com/bulkhub/bulkhub/queue"
 )
 
-// A Loop that keeps up with heavy traffic would send a request for each sync.
-// After a batch of busyBatch items or more, the next has gatherTime to fill.
-const (
-	busyBatch  = 16
-	gatherTime = 4 * time.Millisecond
-)
-
 // Steps say when to look again: at a time, at once, or never, which waits for a Wake.
 var (
 	atOnce = time.Time{}
@@ -203,7 +196,7 @@ func (d *dispatcher) sendMain(ctx context.Context, items []queue.Item, waiting q
 	d.dueBelow = max(d.dueBelow, a.end.Items)
 	d.gatherUntil = time.Time{}
 	if a.delivered >= busyBatch && uint64(len(a.items)) >= waiting.Items {
-		d.gatherUntil = a.began.Add(gatherTime)
+		d.gatherUntil = gatherTurns.next(a.began)
 	}
 	switch {
 	case a.unstored == 0 || a.mustWait:

@@ -39,6 +39,7 @@ type harness struct {
 
 func loopTest(t *testing.T, tune func(*schema.Queue), answer answerFunc, test func(*testing.T, *harness)) {
 	synctest.Test(t, func(t *testing.T) {
+		batcher.ForgetTurns()
 		config := schema.DefaultQueue("q", "http://127.0.0.1/")
 		config.MaxItems = 100
 		tune(&config)

@@ -6,10 +6,13 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/klauspost/compress/gzip"
+
+	"github.com/bulkhub/bulkhub/queue"
 )
 
 const (
@@ -73,6 +76,19 @@ func (b *Body) Add(data []byte) {
 	}
 	b.shared = append(b.shared, sharedBytes{len(b.Text), data})
 	b.sharedTotal += len(data)
+}
+
+// reserve makes room for the items that Add would copy, with so many bytes after each, up to a limit.
+// Growing by appends would allocate five times as much.
+func (b *Body) reserve(items []queue.Item, after, limit int) {
+	size := 0
+	for i := range items {
+		if n := len(items[i].Data); n < leastShared {
+			size += n
+		}
+		size += after
+	}
+	b.Text = slices.Grow(b.Text, min(size, limit))
 }
 
 // Len returns the size of the whole body.

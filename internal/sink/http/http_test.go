@@ -252,6 +252,15 @@ func TestHTTPConnections(t *testing.T) {
 	if peer(503) == peer(200) {
 		t.Error("a connection was reused after a failure")
 	}
+	kept := false
+	for range 5 {
+		status.Store(200)
+		sendOne(t, b)
+		kept = kept || peer(503) == peer(200)
+	}
+	if !kept {
+		t.Error("one sender's failure closed the connections that work for another")
+	}
 	_, _, _ = a.Close(), a.Close(), b.Close()
 	if c := httpTo(t, d.URL, nil); c.Transport() == a.Transport() {
 		t.Error("a pool outlived its senders")

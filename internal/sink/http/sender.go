@@ -234,8 +234,10 @@ func (s *Sender) exchange(outer context.Context, n *node, m *message) (result ba
 	if s.auth != nil && (result.Status == http.StatusUnauthorized || result.Status == http.StatusForbidden) {
 		s.auth.refused(req, result.Status)
 	}
-	if suspectsConnection(result.Outcome) && req.URL.Host == n.pool.host {
-		n.pool.reconnect()
+	if result.Verdict == batcher.Delivered {
+		n.pool.worked(s)
+	} else if suspectsConnection(result.Outcome) && req.URL.Host == n.pool.host {
+		n.pool.reconnect(s)
 	}
 	return result, nodeFailed
 }
@@ -254,7 +256,8 @@ func (s *Sender) explain(ctx context.Context, err error) string {
 }
 
 // suspectsConnection reports whether the host may have moved, leaving dead connections
-// or a wrong server behind. One that is merely busy is spared the handshakes.
+// or a wrong server behind. One that is merely busy is spared the handshakes, and
+// so is one whose 500 may be an item's fault, since it may be asked again at once.
 func suspectsConnection(o batcher.Outcome) bool {
-	return o.Verdict == batcher.Failed || o.Verdict == batcher.Retry && o.Status != http.StatusTooManyRequests
+	return o.Verdict == batcher.Retry && o.Status != http.StatusTooManyRequests
 }

@@ -13,8 +13,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/bulkhub/bulkhub/schema"
 )
 
@@ -44,13 +42,22 @@ type connPool struct {
 	connSettings
 	dial  DialFunc // nil: any address, through the environment's proxy
 	users int      // guarded by sharedPools
-	// reconnects keeps the senders that fail from closing the connections of those that work all the time.
-	reconnects rate.Sometimes
 
 	mu        sync.Mutex
 	transport *http.Transport
 	stamps    [3]fileStamp
+	// lastWorked is the latest success, and lastShared the latest by any other sender.
+	lastWorked, lastShared success
 }
+
+// success is a request that was delivered.
+type success struct {
+	by *Sender
+	at time.Time
+}
+
+// trustedFor is how long one sender's success shows that a pool's connections are good.
+const trustedFor = 20 * time.Second
 
 type fileStamp struct{ modified, size int64 }
 
@@ -65,7 +72,7 @@ func acquirePool(s connSettings, dial DialFunc) (*connPool, error) {
 	defer sharedPools.Unlock()
 	p := sharedPools.m[s]
 	if p == nil || dial != nil {
-		p = &connPool{connSettings: s, dial: dial, reconnects: rate.Sometimes{Interval: time.Second}}
+		p = &connPool{connSettings: s, dial: dial}
 		if _, err := p.current(); err != nil {
 			return nil, err
 		}
@@ -90,8 +97,28 @@ func (p *connPool) release() {
 	}
 }
 
-// reconnect makes the next request look the host up and connect anew.
-func (p *connPool) reconnect() { p.reconnects.Do(p.closeIdle) }
+func (p *connPool) worked(by *Sender) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.lastWorked.by != by {
+		p.lastShared = p.lastWorked
+	}
+	p.lastWorked = success{by, time.Now()}
+}
+
+// reconnect makes the next request look the host up and connect anew, unless the
+// connections work for another sender. Closing one can cost its request the answer.
+func (p *connPool) reconnect(failed *Sender) {
+	p.mu.Lock()
+	other := p.lastWorked
+	if other.by == failed {
+		other = p.lastShared
+	}
+	p.mu.Unlock()
+	if time.Since(other.at) > trustedFor {
+		p.closeIdle()
+	}
+}
 
 func (p *connPool) closeIdle() {
 	p.mu.Lock()
