@@ -199,8 +199,14 @@ func (a *attempt) countFailure(holdsUp bool) {
 }
 
 func (a *attempt) settleDelivered(items []queue.Item) {
+	if len(items) > 0 {
+		a.loop.store.Delivered(a.track.place, items)
+		a.countDelivered(items)
+	}
+}
+
+func (a *attempt) countDelivered(items []queue.Item) {
 	a.delivered = len(items)
-	a.loop.store.Delivered(a.track.place, items)
 	a.left(a.track.place, items)
 	a.Policy.noteDelivery()
 	a.track.forgetFailures()

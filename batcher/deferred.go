@@ -136,6 +136,11 @@ func (d *dispatcher) placeFor(o Outcome) Place {
 
 // moveTo moves items to the end of a deferred log.
 func (d *dispatcher) moveTo(from, to Place, items []queue.Item) error {
+	return d.moveBy(from, to, items, func() (Log, error) { return d.loop.store.Defer(from, to, items) })
+}
+
+// moveBy is moveTo with the call to the Store that does it.
+func (d *dispatcher) moveBy(from, to Place, items []queue.Item, move func() (Log, error)) error {
 	f := d.deferred
 	t := f.tracks()[to]
 	wasEmpty := t.isEmpty()
@@ -143,7 +148,7 @@ func (d *dispatcher) moveTo(from, to Place, items []queue.Item) error {
 	if t.log != nil {
 		added.From = t.log.End()
 	}
-	log, err := d.loop.store.Defer(from, to, items)
+	log, err := move()
 	if err != nil {
 		return err
 	}

@@ -182,6 +182,14 @@ func (h *harness) Defer(from, to batcher.Place, items []queue.Item) (batcher.Log
 	return &h.logs[to], nil
 }
 
+func (h *harness) Split(from, to batcher.Place, delivered, deferred []queue.Item) (batcher.Log, error) {
+	log, err := h.Defer(from, to, deferred)
+	if err == nil {
+		h.Delivered(from, delivered)
+	}
+	return log, err
+}
+
 func (h *harness) Gone(batcher.Outcome, string) {
 	h.change(func() { h.gone = true })
 	h.Configure(batcher.Settings{Mode: queue.Stopped})

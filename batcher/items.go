@@ -68,8 +68,8 @@ func (a *attempt) settleItems() {
 		}
 	}
 
-	// An item leaves its log before a later one of its key is deferred, and never after.
-	if len(s.delivered) > 0 {
+	// An item leaves its log no later than another of its key is deferred.
+	if len(s.dead) > 0 || !a.split(&s) {
 		a.settleDelivered(s.delivered)
 	}
 	if err := a.storeDead(a.track.place, s.dead); err != nil {
@@ -80,6 +80,28 @@ func (a *attempt) settleItems() {
 	for to, items := range s.deferred {
 		a.storeDeferred(Place(to), items)
 	}
+}
+
+// split settles the delivered items together with most of the deferred ones, and reports whether it could.
+func (a *attempt) split(s *sorting) bool {
+	to := FailedLog
+	if len(s.deferred[BlockedLog]) > len(s.deferred[FailedLog]) {
+		to = BlockedLog
+	}
+	splitter, ok := a.loop.store.(Splitter)
+	if !ok || len(s.delivered) == 0 || len(s.deferred[to]) == 0 {
+		return false
+	}
+	from := a.track.place
+	err := a.moveBy(from, to, s.deferred[to], func() (Log, error) {
+		return splitter.Split(from, to, s.delivered, s.deferred[to])
+	})
+	if err != nil {
+		return false
+	}
+	a.countDelivered(s.delivered)
+	s.deferred[to] = nil
+	return true
 }
 
 // keepUnstored follows a failure to store dead letters. Nothing is deferred then, as it could overtake them.

@@ -53,6 +53,13 @@ type Store interface {
 	Gone(cause Outcome, revision string)
 }
 
+// Splitter is a Store that can settle a mixed batch in one step. That is several times
+// cheaper than Delivered and Defer, as the first of those leaves a gap for each deferred item.
+type Splitter interface {
+	// Split is Delivered and then Defer. After an error it has settled nothing.
+	Split(from, to Place, delivered, deferred []queue.Item) (Log, error)
+}
+
 // page bounds the items that are read at once, other than for a batch.
 var page = queue.Mark{Items: 4096, Bytes: 1 << 20}
 

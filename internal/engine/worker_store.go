@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
+	"slices"
 
 	"github.com/bulkhub/bulkhub/batcher"
 	"github.com/bulkhub/bulkhub/queue"
@@ -33,30 +35,37 @@ func (s loopStore) backlogAt(place batcher.Place) *queue.Backlog {
 // Delivered implements batcher.Store.
 func (s loopStore) Delivered(from batcher.Place, items []queue.Item) {
 	s.retain(items)
-	s.queue.count.delivered.Add(s.settle(from, items))
-	if report := s.queue.engine.Delivered; report != nil {
+	s.countDelivered(items, s.settle(from, queue.Spans(items)))
+}
+
+func (s loopStore) countDelivered(items []queue.Item, settled uint64) {
+	s.queue.count.delivered.Add(settled)
+	if report := s.queue.engine.Delivered; report != nil && len(items) > 0 {
 		report(s.queue.id, items)
 	}
 }
 
 // Reject implements batcher.Store.
 func (s loopStore) Reject(from batcher.Place, items []queue.Item) error {
-	if _, err := s.submitMove(from, s.queue.deadLog(), items); err != nil {
+	spans := queue.Spans(items)
+	if _, err := s.submitMove(from, spans, s.queue.deadLog(), items); err != nil {
 		return err
 	}
-	s.queue.count.rejected.Add(s.settle(from, items))
+	s.queue.count.rejected.Add(s.settle(from, spans))
 	return nil
 }
 
 // Defer implements batcher.Store.
 func (s loopStore) Defer(from, to batcher.Place, items []queue.Item) (batcher.Log, error) {
+	return s.Split(from, to, nil, items)
+}
+
+// Split implements batcher.Splitter.
+func (s loopStore) Split(from, to batcher.Place, delivered, deferred []queue.Item) (batcher.Log, error) {
 	target, err := s.deferredLog(to)
 	if err != nil {
 		return nil, err
 	}
-	// Whoever counts the waiting items must not find these in both logs.
-	s.deferred.moveMu.Lock()
-	defer s.deferred.moveMu.Unlock()
 	if s.queue.engine.shared != nil {
 		// Appends are not fenced, so a node that may have lost the lease must not begin one.
 		if _, err := s.backlogAt(from).Settle(nil, false); errors.Is(err, queue.ErrLeaseLost) {
@@ -64,30 +73,54 @@ func (s loopStore) Defer(from, to batcher.Place, items []queue.Item) (batcher.Lo
 			return nil, err
 		}
 	}
-	err = target.receive(items, func() (queue.Mark, error) { return s.submitMove(from, target.log, items) })
+	s.retain(delivered)
+	spans := joinSpans(queue.Spans(delivered), queue.Spans(deferred))
+
+	// Whoever counts the waiting items must not find these in both logs.
+	s.deferred.moveMu.Lock()
+	defer s.deferred.moveMu.Unlock()
+	err = target.receive(deferred, func() (queue.Mark, error) { return s.submitMove(from, spans, target.log, deferred) })
 	if err != nil {
 		return nil, err
 	}
-	s.settle(from, items)
+	settled := s.settle(from, spans)
+	s.countDelivered(delivered, settled-min(settled, uint64(len(deferred))))
 	return target, nil
 }
 
+// joinSpans returns the spans of both lists in order, with those that touch made one.
+func joinSpans(a, b []queue.Span) []queue.Span {
+	all := append(a, b...)
+	slices.SortFunc(all, func(x, y queue.Span) int { return cmp.Compare(x.From.Items, y.From.Items) })
+	joined := all[:0]
+	for _, span := range all {
+		if n := len(joined); n > 0 && joined[n-1].To == span.From {
+			joined[n-1].To = span.To
+		} else {
+			joined = append(joined, span)
+		}
+	}
+	return joined
+}
+
 // submitMove stores items in another log, and returns the place of the first. On
-// one machine the same durable step takes them out of their own.
-func (s loopStore) submitMove(from batcher.Place, to queue.Log, items []queue.Item) (queue.Mark, error) {
+// one machine the same durable step settles the spans in the log that they come from.
+func (s loopStore) submitMove(
+	from batcher.Place, spans []queue.Span, to queue.Log, items []queue.Item,
+) (queue.Mark, error) {
 	source := s.sub.log
 	if from != batcher.MainLog {
 		source = s.deferred.get(from).log
 	}
 	return queue.Submit(s.queue.engine.Backend, queue.Write{
 		Appends:  []queue.Append{{Log: to, Blocks: queue.Encode(items)}},
-		Reserved: true, Source: source, Settled: queue.Spans(items),
+		Reserved: true, Source: source, Settled: spans,
 	}).Wait()
 }
 
-// settle returns how many of the items still waited.
-func (s loopStore) settle(from batcher.Place, items []queue.Item) uint64 {
-	settled, err := s.backlogAt(from).Settle(queue.Spans(items), from != batcher.MainLog)
+// settle returns how many items of the spans still waited.
+func (s loopStore) settle(from batcher.Place, spans []queue.Span) uint64 {
+	settled, err := s.backlogAt(from).Settle(spans, from != batcher.MainLog)
 	s.cursorSaved(err)
 	return settled.Items
 }
