@@ -48,7 +48,6 @@ func (l *layout) ContentType() string { return l.contentType }
 
 // WriteBody implements Format.
 func (l *layout) WriteBody(body *Body, items []queue.Item, maxBytes int) (taken int, misfit string) {
-	body.reserve(items, len(l.between)+1, maxBytes)
 	body.Text = append(body.Text, l.head...)
 	for i := range items {
 		data, misfit := l.bytesOf(&items[i])

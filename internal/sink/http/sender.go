@@ -20,6 +20,9 @@ import (
 	"github.com/bulkhub/bulkhub/schema"
 )
 
+// protocolFraming is about the size of a _bulk action line.
+const protocolFraming = 96
+
 // Sender sends to a queue's destination. Each call tries each node at most once.
 // It is safe for concurrent use, and holds no buffer between calls.
 type Sender struct {
@@ -28,6 +31,7 @@ type Sender struct {
 	protocol   Protocol    // nil if a reply's status says it all
 	bodyHeader http.Header // the format's Content-Type
 	maxBytes   int
+	framing    int // about what the format adds to each item
 	ceiling    bodyCeiling
 	header     http.Header // the configured ones
 	gzip       bool
@@ -73,8 +77,9 @@ func (s *Sender) configure(q *schema.Queue, dial DialFunc) (err error) {
 		}
 	}
 	s.secrets = append(s.secrets, tokensIn(s.header)...)
+	s.framing = protocolFraming
 	if s.protocol == nil {
-		s.format = newLayout(q, s.header.Get("Content-Type"))
+		s.format, s.framing = newLayout(q, s.header.Get("Content-Type")), len(q.Separator)+1
 	}
 	s.bodyHeader = http.Header{"Content-Type": {s.format.ContentType()}}
 
@@ -125,7 +130,9 @@ func (s *Sender) Send(ctx context.Context, items []queue.Item) batcher.Result {
 
 	body := newBody()
 	defer body.release()
-	taken, misfit := s.format.WriteBody(body, items, s.ceiling.limit(s.maxBytes))
+	maxBytes := s.ceiling.limit(s.maxBytes)
+	body.reserve(items, s.framing, maxBytes)
+	taken, misfit := s.format.WriteBody(body, items, maxBytes)
 	if misfit != "" {
 		return batcher.Result{Outcome: batcher.Outcome{Verdict: batcher.Rejected, Reason: misfit}, Taken: taken}
 	}
