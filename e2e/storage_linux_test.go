@@ -93,8 +93,10 @@ func TestClearingAQueueFreesAFullDisk(t *testing.T) {
 	l := newLedger(t, 4000, 0)
 	l.down.Store(true)
 	d := testkit.Start(t, l.config(""), newTmpfs(t, "2M").dataDir())
-	wantDiskFull(t, l.fill(d))
-	d.Get("/readyz").Want(http.StatusServiceUnavailable)
+	testkit.Eventually(t, "a full disk to fail /readyz", func() bool { // The journal gives some room back at first.
+		wantDiskFull(t, l.fill(d))
+		return d.Get("/readyz").Status == http.StatusServiceUnavailable
+	})
 	d.MustCtl("stop", "q")
 	d.MustCtl("clear", "q")
 	testkit.EventuallyEqual(t, "/readyz", http.StatusOK, func() int { return d.Get("/readyz").Status })
