@@ -218,6 +218,14 @@ func (d *Decoder) metaField(m *Meta, field byte) {
 		m.RecordID = d.Uvarint()
 	case fieldTopic:
 		m.Topic = string(d.Sized())
+	default:
+		d.deliveryField(m, field)
+	}
+}
+
+// deliveryField reads a field that says how an item's delivery has fared.
+func (d *Decoder) deliveryField(m *Meta, field byte) {
+	switch field {
 	case fieldQueued:
 		m.Queued = int64(d.Uvarint())
 	case fieldAttempts:

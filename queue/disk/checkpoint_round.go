@@ -50,11 +50,7 @@ func (j *journal) newRound(why occasion) *round {
 		r.deadline = time.Now().Add(stopTime)
 	}
 	for i, f := range r.full {
-		age := len(r.full) - 1 - i
-		// The newest file's last items are probably on their way.
-		cheap := f.needed.Load() == 0 || age > 0 && f.needed.Load() <= maxCarried
-		due := why != routine || r.short || age >= keptFiles || f.pinned || f.failed
-		if f != uncut && (cheap || due) {
+		if f != uncut && r.shouldRetire(f, len(r.full)-1-i) {
 			r.retiring[f] = true
 		}
 	}
@@ -62,6 +58,14 @@ func (j *journal) newRound(why occasion) *round {
 		return nil
 	}
 	return r
+}
+
+// shouldRetire reports whether a file, after which so many are full, is due or cheap to free.
+func (r *round) shouldRetire(f *journalFile, age int) bool {
+	due := r.why != routine || r.short || age >= keptFiles || f.pinned || f.failed
+	// The newest file's last items are probably on their way.
+	cheap := f.needed.Load() == 0 || age > 0 && f.needed.Load() <= maxCarried
+	return due || cheap
 }
 
 // saveLogs carries or copies each log that needs a retiring file.
@@ -92,23 +96,15 @@ func (r *round) saveLogs() {
 func (r *round) carry(l *log, lastResort bool) bool {
 	l.mu.Lock()
 	c, hasFolder := l.changeLocked(l.cursor.Clone()), l.hasFolder
-	var moving, left []entry
-	for _, e := range l.entries {
-		if r.retiring[e.file] {
-			moving = append(moving, e)
-		} else if len(left) == 0 || left[len(left)-1].file != e.file { // One for each file is enough.
-			left = append(left, e)
-		}
-	}
+	moving, left := r.divide(l.entries)
 	l.mu.Unlock()
 	if c.removed && !r.outlivesRemoval(l) {
 		r.markSaved(l, nil)
 		return true
 	}
 	size, cost := r.weigh(c, moving)
-	// A queue's own path is where its items are meant to be, and after a clean stop each folder stands by itself.
-	belongsInFolder := len(moving) > 0 && (l.options.Path != "" || r.why == stopping) || hasFolder && r.why == stopping
-	if cost > r.budget || !lastResort && !c.removed && (size > maxCarried || belongsInFolder) {
+	preferred := size <= maxCarried && !r.belongsInFolder(l, len(moving) > 0, hasFolder)
+	if cost > r.budget || !(preferred || lastResort || c.removed) {
 		return false
 	}
 	if !r.loadBlocks(c, moving) {
@@ -122,6 +118,27 @@ func (r *round) carry(l *log, lastResort bool) bool {
 	r.left[l] = left
 	r.budget -= cost
 	return true
+}
+
+// divide returns the entries that are in retiring files, and of the others at least one for each file.
+func (r *round) divide(entries []entry) (moving, left []entry) {
+	for _, e := range entries {
+		if r.retiring[e.file] {
+			moving = append(moving, e)
+		} else if len(left) == 0 || left[len(left)-1].file != e.file {
+			left = append(left, e)
+		}
+	}
+	return moving, left
+}
+
+// belongsInFolder reports whether a log should be copied however small it is. A queue's own path
+// is where its items are meant to be, and after a clean stop each folder should stand by itself.
+func (r *round) belongsInFolder(l *log, hasItems, hasFolder bool) bool {
+	if r.why == stopping {
+		return hasItems || hasFolder
+	}
+	return hasItems && l.options.Path != ""
 }
 
 // outlivesRemoval reports whether several full files mention a removed log. Its removal
