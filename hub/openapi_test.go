@@ -188,6 +188,7 @@ func TestOpenAPIHasTheFieldsOfEachType(t *testing.T) {
 		ctl.Daemon{}, ctl.Disk{}, ctl.Node{}, ctl.Refusals{}, ctl.Refusal{},
 		ctl.Registration{}, ctl.Registered{}, ctl.Endpoint{}, ctl.Subscription{},
 		ctl.Record{}, ctl.RecordSelection{}, ctl.InboxSummary{}, ctl.Replayed{},
+		ctl.Claim{}, ctl.Renewal{}, ctl.Renewed{},
 		ctl.WebSub{}, ctl.Subscriber{}, ctl.SubscriberPage{}, ctl.NewSubscriber{},
 	} {
 		typ := reflect.TypeOf(value)
