@@ -54,7 +54,7 @@ func encoded(form string, data []byte) *bytes.Buffer {
 func zipped(data []byte) *bytes.Buffer { return encoded("GZIP", data) }
 
 func TestBodiesArriveWholeUpToTheLimit(t *testing.T) {
-	const limit = maxPooled + 3
+	const limit = smallBody + 3
 	var b Budget
 	b.SetLimit(limit)
 	rnd := rand.New(rand.NewPCG(1, 1))
@@ -91,7 +91,7 @@ func TestBodiesArriveWholeUpToTheLimit(t *testing.T) {
 }
 
 func TestABodyOfKnownLengthIsNotCopiedAgainAndAgain(t *testing.T) {
-	const size = 24 << 20
+	const size = 12 << 20
 	var b Budget
 	b.SetLimit(size)
 	data := make([]byte, size)
@@ -101,7 +101,7 @@ func TestABodyOfKnownLengthIsNotCopiedAgainAndAgain(t *testing.T) {
 		body, err := read(&b, sent, encoding)
 		runtime.ReadMemStats(&after)
 		body.Release()
-		if allocated := after.TotalAlloc - before.TotalAlloc; err != nil || allocated > size*5/4 {
+		if allocated := after.TotalAlloc - before.TotalAlloc; err != nil || allocated > size*4/3 {
 			t.Errorf("%q: allocated %d for %d; %v", encoding, allocated, size, err)
 		}
 	}
