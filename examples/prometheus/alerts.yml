@@ -139,6 +139,13 @@ groups:
           summary: "{{ $labels.queue }} is full, and drops its oldest items"
           action: Mend its destination, or raise max_size and reload.
 
+      - alert: BulkhubItemsDiverted
+        expr: sum by (queue) (increase(bulkhub_items_diverted_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Documents of {{ $labels.queue }} go to a failure store"
+          action: Look there for the reason, and mend the mapping or the ingest pipeline.
+
       - alert: BulkhubEventsUnrouted
         expr: sum(increase(bulkhub_unrouted_total[15m])) > 0
         labels: {severity: warning}

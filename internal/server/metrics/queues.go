@@ -32,6 +32,7 @@ var (
 	waitingBytes  = gauge("waiting_bytes", "Size of the items that wait, before compression.")
 	oldestAge     = gauge("oldest_item_age_seconds", "How long the oldest item has waited; 0 if none waits.")
 	deadLetters   = gauge("dead_letters", "Dead letters that are stored.")
+	retained      = gauge("retained_items", "Delivered items that are kept under `retain`.")
 	diskBytes     = gauge("disk_bytes", "Storage in use, dead letters included.")
 	maxDiskBytes  = gauge("max_disk_bytes", "The queue's max_size, if it has one.")
 	subqueues     = gauge("subqueues", "Subqueues in each state.", "state")
@@ -51,6 +52,7 @@ var (
 	// A sum over subqueues would fall when one moves to another node.
 	requestsSent   = counter("requests_sent", "Requests whose whole batch was delivered.", "subqueue")
 	requestsFailed = counter("requests_failed", "Requests that failed, wholly or in part.", "subqueue")
+	diverted       = counter("items_diverted", "Delivered items that went to a failure store.", "subqueue")
 )
 
 // queueCollector reads the queues at each scrape, so they cost nothing in between.
@@ -111,6 +113,7 @@ func (r report) queue(share *ctl.Queue) {
 	r.held(share.Subqueues)
 	if share.Subqueues[0].Name == share.ID {
 		r.send(deadLetters, float64(share.Dead))
+		r.send(retained, float64(share.Retained))
 		r.send(diskBytes, float64(share.DiskBytes))
 	}
 	if share.MaxSize > 0 {
@@ -133,6 +136,7 @@ func (r report) held(held []ctl.Subqueue) {
 		stopped += count(s.State == ctl.Stopped || s.State == ctl.Stopping)
 		orphaned += count(s.State == ctl.Orphaned)
 		r.send(requestsSent, float64(s.RequestsSent), s.Name)
+		r.send(diverted, float64(s.ItemsDiverted), s.Name)
 		r.send(requestsFailed, float64(s.RequestsFailed), s.Name)
 	}
 	r.send(waitingItems, items)
