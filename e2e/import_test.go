@@ -63,7 +63,7 @@ func TestImportTakesFilesAsTheyAreSaved(t *testing.T) {
 func TestImportNamesABadRecordAndStoresNothing(t *testing.T) {
 	o := operate(t, "id: q")
 	o.MustCtl("stop", "q")
-	good := `{"kind":"json","body":{"text":"` + strings.Repeat("x", 1<<20) + `"}}` + "\n\n"
+	good := `{"kind":"json","body":{"text":"` + strings.Repeat("x", 600<<10) + `"}}` + "\n\n"
 	for record, message := range map[string]string{
 		`{"kind":"json","body":"{\"a\":"}`:                       "the body is not JSON",
 		`{"kind":"json","body":"{}",}`:                           "this is not JSON",
@@ -71,12 +71,14 @@ func TestImportNamesABadRecordAndStoresNothing(t *testing.T) {
 		`{"level":"info","body":"text"}`:                         "this is not a record",
 		`[{"kind":"json","body":"{}"}]`:                          "this is an array",
 		`{"kind":"json","body":"{}","id":"7"}`:                   `"7" is not an event id`,
+		`{"kind":"JSON","body":"{}"}`:                            `the kind is "JSON"`,
+		`{"kind":"json","body":"{}","time":"2027/01/02"}`:        "time must be an RFC 3339 time",
 		`{"kind":"raw","body":"text"}`:                           "the queue q takes JSON only",
 		`{"kind":"action","body":"{\"index\":{}}"}`:              "the body must be an action line",
 		`{"kind":"json","body":"{}","headers":{"A":["b\r\nc"]}}`: `the header "A"`,
 	} {
-		file := o.WriteFile("bad.ndjson", strings.Repeat(good, 2)+record+"\n")
-		o.refuses("import q "+file, "bad.ndjson:5: "+message)
+		file := o.WriteFile("bad.ndjson", strings.Repeat(good, 4)+record+"\n")
+		o.refuses("import q "+file, "bad.ndjson:9: "+message)
 	}
 	mended := o.WriteFile("mended.ndjson", `{"kind":"raw","body":"{\"v\":null}"}`)
 	o.prints("import q --dry-run "+mended, "Would import 1 item into q")

@@ -186,7 +186,7 @@ func TestAMoveNeverMakesItsTargetDrop(t *testing.T) {
 }
 
 func TestRemoveTakesExactlyWhatWasThereUnderPublishingAndKills(t *testing.T) {
-	o := operate(t, "id: q, concurrency: 3, max_items: 500, retry: {min: 5ms, max: 5ms}")
+	o := operate(t, "id: q, concurrency: 24, max_items: 500, retry: {min: 1s, max: 1s}")
 	o.sink.SetStatus(503)
 	before := testkit.Size(30_000, 1_000_000)
 	for n := 0; n < before; n += 10_000 {
@@ -219,15 +219,17 @@ func TestRemoveTakesExactlyWhatWasThereUnderPublishingAndKills(t *testing.T) {
 	})
 	for range testkit.Size(2, 6) {
 		c := o.client()
-		waiting := func() uint64 {
-			left, _ := c.Count(t.Context(), "q", ctl.Selection{Bound: counted.Bound}, nil)
-			return left.Count
-		}
-		var command sync.WaitGroup
-		command.Go(func() { _, _ = c.Remove(t.Context(), "q", which, nil) }) // The kill may cut it short.
-		testkit.Eventually(t, "the removal to begin", func() bool { return waiting() < uint64(before) })
+		ended := make(chan error, 1)
+		go func() {
+			_, err := c.Remove(t.Context(), "q", which, nil)
+			ended <- err
+		}()
+		testkit.Eventually(t, "the first subqueue to be done", func() bool {
+			status, _ := c.Queue(t.Context(), "q")
+			return status.Counters.Removed > 0 || len(ended) > 0
+		})
 		o.Crash()
-		command.Wait()
+		t.Log("the kill cut the command short:", <-ended != nil)
 	}
 	if _, err := o.client().Remove(t.Context(), "q", which, nil); err != nil {
 		t.Fatal(err)

@@ -36,7 +36,7 @@ func TestDeadLettersThatFillTheDiskAreAllReplayed(t *testing.T) {
 
 func TestRetainedItemsNeverFillTheDisk(t *testing.T) {
 	o := operateOnASmallDisk(t, "id: q, max_items: 5000, retain: 1h")
-	const batches, each = 40, 2500
+	const batches, each = 20, 5000
 	for i := range batches {
 		o.Publish("q", noisyEvents(i*each, each)...)
 		o.MustCtl("drain", "q")

@@ -112,11 +112,12 @@ func (s *sweepState) expire(ctx context.Context, w *worker) {
 // retainOf returns a queue's `retain`, or for an orphan its last.
 func (s *sweepState) retainOf(q *Queue) (retain time.Duration, known bool) {
 	store, key := q.engine.Backend, retainPrefix+q.id
-	if storage, d := q.settings(); d != nil {
+	storage, d := q.settings()
+	if d != nil || storage.Retain > 0 { // An orphan has its last settings until a restart.
 		if s.retain != storage.Retain && queue.Put(store, key, []byte(storage.Retain.String())) == nil {
 			s.retain = storage.Retain
 		}
-		return storage.Retain, true
+		return storage.Retain, d != nil || !q.Subqueues()[0].runsElsewhere()
 	}
 	if s.retain == 0 {
 		stored, _ := store.Get(key) // Without it, the items stay until an operator removes them.

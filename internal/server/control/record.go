@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -65,10 +66,15 @@ func explainRecordError(err error) error {
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		return fmt.Errorf("this is not JSON in UTF-8: %w", syntax.Err)
 	}
-	if semantic, ok := errors.AsType[*json.SemanticError](err); ok && semantic.JSONPointer != "" {
+	semantic, ok := errors.AsType[*json.SemanticError](err)
+	switch {
+	case !ok || semantic.JSONPointer == "":
+		return errNoRecord
+	case semantic.GoType == reflect.TypeFor[time.Time]():
+		return fmt.Errorf("%s must be an RFC 3339 time, such as 2027-01-02T10:00:00Z", semantic.JSONPointer[1:])
+	default:
 		return fmt.Errorf("%s has the wrong form, so %w", semantic.JSONPointer[1:], errNoRecord)
 	}
-	return errNoRecord
 }
 
 // item gives a record that lacks an id a new one, and one that lacks a time the present.
@@ -121,8 +127,10 @@ func (r *record) content() (queue.Kind, []byte, error) {
 	case ctl.Action:
 		body, err = actionLines(body)
 		return queue.Action, body, err
-	default:
+	case "":
 		return 0, nil, errNoRecord
+	default:
+		return 0, nil, fmt.Errorf("the kind is %.40q, but must be json, action or raw", r.Kind)
 	}
 }
 

@@ -2,6 +2,7 @@ package control
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"iter"
@@ -141,4 +142,29 @@ func FuzzImportReadsWhatExportWrites(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestProgressArrivesAtOnceAndLeavingCancels(t *testing.T) {
+	cancelled := make(chan struct{})
+	daemon := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_ = Follow(w, r, func(report ctl.Progress) (ctl.Result, error) {
+			report(ctl.Result{Count: 7, Examined: 10, Total: 100})
+			<-r.Context().Done()
+			close(cancelled)
+			return ctl.Result{}, r.Context().Err()
+		})
+	}))
+	defer daemon.Close()
+	c, err := ctl.New(ctl.Target{Server: daemon.URL})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.Close()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	last, err := c.Count(ctx, "q", ctl.Selection{}, func(ctl.Result) { cancel() })
+	if last.Count != 7 || !errors.Is(err, context.Canceled) {
+		t.Fatalf("got %+v and the error %v", last, err)
+	}
+	<-cancelled
 }
