@@ -48,7 +48,8 @@ func TestWebSubRocks(t *testing.T) {
 			h.subscribe(topic, callback.URL, append(c.extra, "hub.secret", c.secret)...)
 			asked := callback.await(http.MethodGet, 1)[0].URL.Query()
 			websubEqual(t, "the parameters", len(asked), 4)
-			websubEqual(t, "the verification", asked.Get("hub.mode")+" "+asked.Get("hub.topic")+" "+asked.Get("hub.lease_seconds"),
+			websubEqual(t, "the verification",
+				asked.Get("hub.mode")+" "+asked.Get("hub.topic")+" "+asked.Get("hub.lease_seconds"),
 				"subscribe "+topic+" 864000")
 			if c.then != "" {
 				h.ask(c.then, topic, callback.URL)

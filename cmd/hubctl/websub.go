@@ -53,7 +53,9 @@ func (a *app) websubList() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "list", Short: "List subscribers; with --json, one a line", Args: arguments(0, 0),
 		Example: "  hubctl websub list --topic https://blog.example.org/feed",
-		RunE:    a.run(func(ctx context.Context, c *ctl.Client, _ []string) error { return a.listSubscribers(ctx, c, query) }),
+		RunE: a.run(func(ctx context.Context, c *ctl.Client, _ []string) error {
+			return a.listSubscribers(ctx, c, query)
+		}),
 	}
 	cmd.Flags().StringVar(&query.Topic, "topic", "", "only those of this `topic`")
 	cmd.Flags().StringVar(&query.Match, "match", "", "only those with this `text` in their id, topic or callback")

@@ -104,8 +104,8 @@ func (h *holder) summary() ctl.WebSub {
 func (h *holder) describe(s *subscriber) ctl.Subscriber {
 	sub, settings := s.subscription, h.settings.Load()
 	return ctl.Subscriber{
-		ID: s.id, Topic: redact.CallbackURL(sub.Topic), Callback: redact.CallbackURL(sub.Callback), Signature: settings.signature(sub),
-		Created: sub.Created, Expires: sub.Expires, Waiting: len(s.waiting()),
+		ID: s.id, Topic: redact.CallbackURL(sub.Topic), Callback: redact.CallbackURL(sub.Callback),
+		Signature: settings.signature(sub), Created: sub.Created, Expires: sub.Expires, Waiting: len(s.waiting()),
 		Error: s.failure, FetchError: s.topic.failure, Warning: s.topic.state.warning(settings.URL),
 	}
 }

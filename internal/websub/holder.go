@@ -89,10 +89,16 @@ type subscriber struct {
 
 func (s *service) hold() (queue.Holder, error) {
 	h := &holder{
-		service: s, appended: make(chan struct{}, 1), topics: map[string]*topic{}, hostRequests: map[string]int{},
-		deliveries: newLimiter(deliverSlots), redeliveries: newLimiter(redeliverSlots),
+		service:       s,
+		appended:      make(chan struct{}, 1),
+		topics:        map[string]*topic{},
+		hostRequests:  map[string]int{},
+		deliveries:    newLimiter(deliverSlots),
+		redeliveries:  newLimiter(redeliverSlots),
+		fetches:       newLimiter(fetchSlots),
+		refetches:     newLimiter(refetchSlots),
 		verifications: newLimiter(verifySlots),
-		fetches:       newLimiter(fetchSlots), refetches: newLimiter(refetchSlots), fetchBudget: semaphore.NewWeighted(fetchMemory),
+		fetchBudget:   semaphore.NewWeighted(fetchMemory),
 	}
 	h.runner.loops = map[*batcher.Loop]struct{}{}
 	samples := []*rate.Sometimes{&h.warnDelivery, &h.warnExpiry, &h.warnFetch, &h.warnVerification, &h.warnStore}

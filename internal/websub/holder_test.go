@@ -129,7 +129,8 @@ func TestUpdatesExpireAfterADayAndTheSubscriberStays(t *testing.T) {
 	close(release)
 	idle := ctl.WebSub{URL: "https://hub.example.org/", Topics: 1, Subscribers: 1}
 	testkit.EventuallyEqual(t, "the hub", idle, r.summary)
-	if got := r.taken("/"); !slices.Equal(got, []string{"new"}) || r.counted("expired") != 2 || r.counted("delivered") != 1 {
+	got := r.taken("/")
+	if !slices.Equal(got, []string{"new"}) || r.counted("expired") != 2 || r.counted("delivered") != 1 {
 		t.Errorf("took %q, with %d expired and %d delivered", got, r.counted("expired"), r.counted("delivered"))
 	}
 	if n, err := testutil.GatherAndCount(r.feature.daemon.Metrics, "bulkhub_websub_subscribers"); n != 1 || err != nil {
