@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -76,9 +77,11 @@ func TestAFloodOfLargeBodiesIsRefusedWhileSmallOnesAreStored(t *testing.T) {
 
 	blank := strings.Repeat(" ", limit)
 	var flood sync.WaitGroup
+	var overloaded atomic.Bool
 	for i := range testkit.Size(16, 200) {
 		flood.Go(func() {
-			for range testkit.Size(1, 5) {
+			// The flood goes on until it has been too much.
+			for round := 0; round < testkit.Size(1, 5) || !overloaded.Load() && round < 20; round++ {
 				body, encoding := blank, "identity"
 				if i%2 == 0 {
 					body, encoding = bombs, "gzip"
@@ -101,15 +104,23 @@ func TestAFloodOfLargeBodiesIsRefusedWhileSmallOnesAreStored(t *testing.T) {
 	small := 0
 	for running := true; running; small++ {
 		d.Publish("q", "1")
+		overloaded.Store(overloadRefusals(d) > 0)
 		select {
 		case <-over:
 			running = false
 		default:
 		}
 	}
+	if overloadRefusals(d) == 0 {
+		t.Error("no request was refused as overloaded")
+	}
 	d.Post("/queues/q", blank).Want(202) // All the memory has come back.
 	t.Logf("%d small requests were stored; hubd's peak was %d MiB; refusals:\n%s",
 		small, d.Usage().PeakRSS>>20, metricLines(d, "bulkhub_publish_refusals_total"))
+}
+
+func overloadRefusals(d *testkit.Daemon) float64 {
+	return scrapeSeries(d)[`bulkhub_publish_refusals_total{code="overloaded"}`]
 }
 
 func metricLines(d *testkit.Daemon, name string) (lines string) {
@@ -132,9 +143,12 @@ func TestUnreadBulkRepliesAreBounded(t *testing.T) {
 	if status := nextStatus(t, replies); status != http.StatusOK {
 		t.Fatal(status)
 	}
-	if r, err := testkit.Try(t, "POST", d.URL+"/queues/q/_bulk", body); err == nil {
-		r.Want(429, "overloaded")
+	// A body is charged as it arrives. An eighth of it makes hubd ask for room for all of it.
+	_, second := startUpload(t, d, "/queues/q/_bulk", len(body), body[:len(body)/7])
+	if status := nextStatus(t, second); status != http.StatusTooManyRequests {
+		t.Errorf("a second request got %d", status)
 	}
+	awaitSeries(t, d, map[string]float64{`publish_refusals_total{code="overloaded"}`: 1})
 	_ = conn.Close()
 	testkit.Eventually(t, "the memory to come back", func() bool {
 		r, _ := testkit.Try(t, "POST", d.URL+"/queues/q", strings.Repeat(" ", len(body)))
