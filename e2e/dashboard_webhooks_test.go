@@ -15,6 +15,7 @@ const longSender = "a-sender-with-a-long-name-in-the-region-"
 
 const dashboardInbox = `
 inbox:
+  retain: 1h
   senders:
     shop: {forward: {url: SINK/shop}}
     ` + longSender + `east: {}
@@ -35,7 +36,8 @@ func checkInbox(t *testing.T, d *dashboard) {
 	const jsonType, formType = "Content-Type: application/json", "Content-Type: application/x-www-form-urlencoded"
 	d.hubd.Post("/hooks/shop?token="+pageSecret+"&event=paid", `{"order":90071992547409931,"note":"`+markupText+`"}`,
 		jsonType, "Authorization: Bearer "+pageSecret, "Cookie: id="+pageSecret).Want(200)
-	for i := range testkit.Size(26, 1500) {
+	orders := testkit.Size(26, 1500)
+	for i := range orders {
 		d.hubd.Post("/hooks/"+longSender+"east", fmt.Sprintf(`{"order":%d}`, i), jsonType).Want(200)
 	}
 	var packed bytes.Buffer
@@ -57,6 +59,16 @@ func checkInbox(t *testing.T, d *dashboard) {
 	d.inspect("inbox")
 	d.click("button", "Show as stored")
 	d.sees("pre", "text=two+words")
+
+	// A new record moves neither the row that is being read, nor the focus, nor what has been typed.
+	d.fill("input[name=match]", "half a wo")
+	reading := visibleWith("tr", fmt.Sprintf(`{"order":%d}`, orders-10))
+	d.eval(reading + ".scrollIntoView()")
+	top := d.eval(reading + ".getBoundingClientRect().top")
+	d.hubd.Post(west, `{"late":true}`, jsonType).Want(200)
+	d.sees("td", `{"late":true}`)
+	d.until("Math.abs(" + reading + ".getBoundingClientRect().top - " + top + ") < 2")
+	d.until("document.activeElement.value === 'half a wo'")
 
 	// A record has an address, also when it is not on the first page.
 	d.fill("input[name=record]", "1\r")
@@ -94,6 +106,10 @@ func checkInbox(t *testing.T, d *dashboard) {
 	d.confirm("Delete 10 records?", "Deleted 10 records")
 	d.sees("header", "1 found")
 	d.sees("td", `{"order":-1}`)
+	d.click(".tabs a", "Retained")
+	d.search("where", "order == 7")
+	d.click("tr", `{"order":7}`)
+	d.sees(".details dt", "Deleted")
 	if requests := d.sink.WaitRequests(3); len(requests) != 3 {
 		t.Errorf("one forward and two replays made %d requests", len(requests))
 	}
@@ -168,6 +184,17 @@ func checkWebSub(d *dashboard) {
 	d.inspect("websub")
 	d.search("match", "feed=c")
 	d.until("document.querySelectorAll('tbody tr').length === 1")
+	d.sink.Respond(func(r testkit.Request) testkit.Reply {
+		if r.URL.Path == "/c" || r.URL.Path == "/reader" {
+			return testkit.Reply{Body: "the news"}
+		}
+		return testkit.Reply{Status: http.StatusServiceUnavailable}
+	})
+	d.click("button", "Resend")
+	d.confirm("Send the latest content again?", "Sent the latest content")
+	if lines := d.sink.WaitLines(1); lines[0] != "the news" {
+		d.t.Errorf("the subscriber got %q", lines)
+	}
 
 	d.click("nav a", "Queues")
 	d.sees("a.alert", "1 topic cannot be fetched")

@@ -9,7 +9,7 @@ import { moment } from './format.js';
 import { inboxPage } from './inbox.js';
 import { followQueues, followStatus } from './live.js';
 import { overviewPage } from './overview.js';
-import { leavePlace, returnToPlace } from './place.js';
+import { goToPlace, leavePlace } from './place.js';
 import { queuePage } from './queue.js';
 import { endpointsPage, subscriptionsPage } from './registrations.js';
 import { websubPage } from './websub.js';
@@ -70,7 +70,7 @@ function draw() {
   drawFooter();
   dropUnused();
   restoreFocus();
-  returnToPlace(allLoaded());
+  goToPlace(allLoaded());
 }
 
 const showError = (error) => toast('bad', error.message);

@@ -40,7 +40,9 @@ function content(options, rows, cursors) {
   const openElsewhere = openKey && !rows.some((row) => options.keyOf(row) === openKey);
   return [
     openElsewhere && h('div.inside.pinned',
-      h('div.heading', h('h3', `${openKey} is not on this page`), button('Close', () => toggle(openKey))),
+      h('div.heading',
+        h('div.subject', h('h3', `Id ${openKey}`), h('span.muted', 'It is not among the rows below')),
+        button('Close', () => toggle(openKey))),
       options.details(openKey)),
     rows.length > 0 ? table(options, rows, openKey) : nothing(options, cursors),
   ];
