@@ -2,7 +2,6 @@ package queue
 
 import (
 	"encoding/binary"
-	"maps"
 	"slices"
 	"time"
 )
@@ -168,7 +167,12 @@ func appendHeader(dst []byte, header map[string][]string) []byte {
 	if len(header) == 0 {
 		return dst
 	}
-	for _, name := range slices.Sorted(maps.Keys(header)) {
+	names := make([]string, 0, 32) // This many need no allocation.
+	for name := range header {
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	for _, name := range names {
 		for _, value := range header[name] {
 			dst = AppendSized(append(dst, fieldHeader), name)
 			dst = AppendSized(dst, value)

@@ -18,6 +18,8 @@ const (
 	leastGoal     = 44 << 20
 	liveGrowth    = 40
 	pointerGrowth = 300
+	// mostPointerGrowth bounds the second, in bytes, for a daemon with very many queues.
+	mostPointerGrowth = 48 << 20
 	// leastHeap is the size that the runtime takes any smaller heap for.
 	leastHeap = 4 << 20
 	// After this long with no collection, the burst is over and its memory goes back.
@@ -84,7 +86,7 @@ func wantedPace() pace {
 	live := int64(max(leastHeap, samples[0].Value.Uint64()))
 	pointers := min(live, int64(samples[1].Value.Uint64()))
 	stacks := int64(samples[2].Value.Uint64())
-	percent := max(100*leastGoal/live-100, liveGrowth, pointerGrowth*pointers/live)
+	percent := max(100*leastGoal/live-100, liveGrowth, min(pointerGrowth*pointers, 100*mostPointerGrowth)/live)
 	goal := live + live*percent/100
 	return pace{percent, goal + goal/3 + stacks}
 }
