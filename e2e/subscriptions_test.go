@@ -152,6 +152,8 @@ auth:
 	for _, id := range []string{"mine", "MINE", "logs"} {
 		b("PUT", "/subscription/"+id, own).Want(409)
 	}
+	// Taking a free id must not bring the events of whoever publishes to that id.
+	d.Post("/queues/mine", "0").Want(403, "subscription")
 	d.Admin("POST", "/publish?type=a.x", "1").Want(204)
 	sink.WaitLines(1)
 

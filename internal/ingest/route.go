@@ -30,6 +30,9 @@ func (w *Write) Queue(id string) (*Route, error) {
 		return nil, err
 	}
 	if target := w.topology.Target(id); target != nil {
+		if err := w.allowOwned(id); err != nil {
+			return nil, err
+		}
 		return &Route{Targets: []*topology.Target{target}}, nil
 	}
 	if w.stale != nil {
@@ -39,6 +42,17 @@ func (w *Write) Queue(id string) (*Route, error) {
 		return nil, err
 	}
 	return nil, fault.New(fault.NotFound, "the queue %q is no longer configured, and takes no events", id)
+}
+
+// allowOwned keeps other publishers out of the queue of a subscription that a token has registered.
+// A token may take any free id, and would otherwise get the events that were meant for a queue of that name.
+func (w *Write) allowOwned(id string) error {
+	sub := w.topology.Subscription(id)
+	if sub == nil || sub.Owner == "" || sub.Owner == w.caller.Name || w.caller.IsAdmin() {
+		return nil
+	}
+	return fault.New(fault.Forbidden,
+		"%q is a subscription that another token has registered; publish to a configured queue, or by type", id)
 }
 
 // Endpoint returns the route that starts at an endpoint. A secret id is its own credential.
