@@ -1055,6 +1055,7 @@ components:
         deferred_error: {type: string}
         items_diverted: {type: integer, format: int64, description: Sent items that the destination put in a failure store.}
         dropped: {type: integer, format: int64, description: "What its node has dropped from the whole queue, on that node's first subqueue only."}
+        failed_head: {type: string, description: The id of the item that a skip would take.}
         head_failures: {type: integer, description: How often the first item has failed on its own account.}
         waits_for_min_items: {type: integer, description: "min_items, while fewer items than that wait."}
         stop_reason: {type: string, description: Set if the daemon stopped it by itself.}
