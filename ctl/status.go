@@ -173,6 +173,9 @@ type Subqueue struct {
 	Deferred uint64 `json:"deferred,omitempty"`
 	// DeferredError is why the last of them failed.
 	DeferredError string `json:"deferred_error,omitempty"`
+	// FailedHead is the id of the item that a skip would take: the first in line if
+	// that has failed, and otherwise the first deferred item.
+	FailedHead string `json:"failed_head,omitempty"`
 	// HeadFailures is how often the first item has failed on its own account.
 	HeadFailures int `json:"head_failures,omitempty"`
 	// WaitsFor is the queue's min_items while fewer items than that wait, and nothing else holds them up.

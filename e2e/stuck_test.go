@@ -29,7 +29,7 @@ func TestStatusLeadsToSkippingAnItemThatKeepsFailing(t *testing.T) {
 
 	o.failOn("bad")
 	o.MustCtl("start", "q")
-	o.waitFor("status", "`hubctl skip q`")
+	o.waitFor("status", first.ID+" keeps failing; `hubctl skip q`")
 	o.Admin("POST", "/api/subqueues/q/skip?id="+strings.Repeat("0", 32), "").Want(409, "no longer")
 	o.prints("skip q", "q: skipped "+first.ID+".*")
 	o.sink.WaitLines(1)

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/bulkhub/bulkhub/ctl"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/queue"
 )
 
@@ -45,6 +46,9 @@ func (s *Subqueue) Status(ctx context.Context) (ctl.Subqueue, error) {
 func (w *worker) fullStatus() ctl.Subqueue {
 	s := w.status()
 	s.ItemsDiverted = w.loop.Status().ItemsDiverted
+	if s.Error != "" || s.Deferred > 0 {
+		s.FailedHead = w.failedHead()
+	}
 	if w.firstOnNode() == w {
 		s.Dropped = w.queue.count.dropped.Load()
 	}
@@ -54,6 +58,15 @@ func (w *worker) fullStatus() ctl.Subqueue {
 		s.WaitsFor = d.policy.Least.Items
 	}
 	return s
+}
+
+// failedHead returns the id of the item that a skip would take, or "" if there is none.
+func (w *worker) failedHead() string {
+	head, err := w.loop.Head()
+	if err != nil || !head.Failed {
+		return ""
+	}
+	return head.Item.ID.String()
 }
 
 // Attempts returns the last requests of all the subqueues, the oldest first.
@@ -88,6 +101,9 @@ func (q *Queue) status(ctx context.Context, spaces []queue.Space) (ctl.Queue, er
 	}
 	for _, sub := range q.Subqueues() {
 		subStatus, err := sub.Status(ctx)
+		if err != nil && !sub.exists() { // It was empty, and has gone meanwhile.
+			continue
+		}
 		if err != nil {
 			subStatus, err = sub.storedStatus(err)
 		}
@@ -95,6 +111,9 @@ func (q *Queue) status(ctx context.Context, spaces []queue.Space) (ctl.Queue, er
 			return ctl.Queue{}, err
 		}
 		status.Subqueues = append(status.Subqueues, subStatus)
+	}
+	if len(status.Subqueues) == 0 {
+		return ctl.Queue{}, fault.New(fault.NotFound, "%s has just gone; `hubctl status` lists the queues", q.id)
 	}
 	status.Warning = cmp.Or(q.describeMismatch(), q.capacityWarning(&status))
 	addHints(&status)
@@ -173,6 +192,9 @@ func (e *Engine) Statuses(ctx context.Context) []ctl.Queue {
 		}
 		group.Go(func() error {
 			status, err := q.status(ctx, spaces)
+			if fault.Is(err, fault.NotFound) {
+				return nil
+			}
 			if err != nil { // One queue's trouble must not hide the others.
 				status = ctl.Queue{
 					ID: q.id, Unknown: true, Warning: "status unknown: " + err.Error(), Subqueues: []ctl.Subqueue{},
@@ -183,7 +205,7 @@ func (e *Engine) Statuses(ctx context.Context) []ctl.Queue {
 		})
 	}
 	_ = group.Wait() // None fails.
-	return all
+	return slices.DeleteFunc(all, func(status ctl.Queue) bool { return status.ID == "" })
 }
 
 // Share returns this node's share of the queue's status, and calls no other

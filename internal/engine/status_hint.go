@@ -32,8 +32,8 @@ func hintFor(q *ctl.Queue, s *ctl.Subqueue) string {
 	case s.State != ctl.Running && s.Items > 0:
 		return fmt.Sprintf("an operator stopped it; `hubctl start %s --all` resumes", q.ID)
 	case s.HeadFailures >= failuresBeforeSkip:
-		return fmt.Sprintf("its first item keeps failing; `hubctl head %s` shows it, "+
-			"and `hubctl skip %[1]s` makes it a dead letter", s.Name)
+		return fmt.Sprintf("the item %s keeps failing; `hubctl skip %s` makes it a dead letter, "+
+			"which can be read and replayed later", s.FailedHead, s.Name)
 	case s.Error != "" && s.LastError != nil && s.Items > s.Deferred:
 		return failureHint(q.ID, s)
 	case s.Deferred > 0:
