@@ -90,9 +90,9 @@ func TestARestingNodeIsUsedWhenNoOtherAnswers(t *testing.T) {
 func TestARestGrowsAndEndsWithOneRequest(t *testing.T) {
 	a, b := new(node), new(node)
 	list := &nodeList{all: []*node{a, b}, backoff: batcher.Backoff{Min: time.Second, Max: time.Second}}
-	for _, want := range []time.Duration{20, 40, 80, 160, 160} {
+	for _, want := range []float64{20, 40, 80, 160, 160} {
 		list.failed(a, &batcher.Request{Began: time.Now(), Took: 10 * time.Second}, 0)
-		if a.rest != want*time.Second {
+		if a.rest.Seconds() != want {
 			t.Fatalf("after %d timeouts of 10s it rests for %v", a.failures, a.rest)
 		}
 	}
