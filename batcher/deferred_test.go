@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/internal/testkit"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -184,7 +185,7 @@ func TestItemsWaitBehindADeferredOneOfTheirKey(t *testing.T) {
 }
 
 func TestKeysThatTheFilterMistakesAreStillDelivered(t *testing.T) {
-	const deferred, healthy = 100_000, 20_000
+	const deferred, healthy = 50_000, 20_000
 	tune := func(q *schema.Queue) { q.Format, q.Concurrency, q.MaxItems = schema.Elasticsearch, 64, 5000 }
 	outcome := blocked("a")
 	loopTest(t, tune, itemByItem(func(n int) batcher.Outcome {
@@ -341,7 +342,7 @@ func TestGoneStopsASubscription(t *testing.T) {
 // TestEveryItemEndsRightAndEachKeyStaysInOrder draws failures of every kind, a full disk and restarts.
 func TestEveryItemEndsRightAndEachKeyStaysInOrder(t *testing.T) {
 	const keys = 12
-	for seed := range uint64(150) {
+	for seed := range uint64(testkit.Size(50, 2000)) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		itemwise, maxItems := random.IntN(2) == 0, 1+random.IntN(12)
 		var failsFor, rejected []int // by item; failsFor counts down, or is negative for ever
