@@ -83,7 +83,7 @@ func (l *log) addSegment(run []entry) error {
 	l.folderMu.Lock()
 	defer l.folderMu.Unlock()
 	l.mu.Lock()
-	segments, removed := slices.Clone(l.segments), l.removed
+	segments, copied, removed := slices.Clone(l.segments), l.copied, l.removed
 	l.mu.Unlock()
 	if removed {
 		return errClosed
@@ -92,7 +92,7 @@ func (l *log) addSegment(run []entry) error {
 	// The name of a segment that was deleted does not recur, so no bookmark can point into the wrong one.
 	seg := &segment{index: max(l.nextIndex, run[0].at.Items+1)}
 	var replaced int64
-	if n := len(segments); n > 0 && w.extend(segments[n-1]) {
+	if n := len(segments); n > 0 && w.extend(segments[n-1], copied) {
 		seg.index, replaced = segments[n-1].index, segments[n-1].size
 		segments = segments[:n-1]
 	}
@@ -126,13 +126,14 @@ type segmentWriter struct {
 	size    int64
 }
 
-// extend reports whether a segment is small and sound, and if so takes its blocks over.
-func (w *segmentWriter) extend(last *segment) bool {
-	if last.size >= min(extendBelow, w.log.segmentSize()/4) || w.run[0].length > hugeBlock {
+// extend reports whether a segment is small and sound, and if so takes its blocks over. One that ends
+// before copied had a successor, so a scan may have left it for good, and it stays as it is.
+func (w *segmentWriter) extend(last *segment, copied queue.Mark) bool {
+	if last.undeletable || last.size >= min(extendBelow, w.log.segmentSize()/4) || w.run[0].length > hugeBlock {
 		return false
 	}
 	info, err := w.log.describe(last)
-	if err != nil || !info.hasSummary {
+	if err != nil || !info.hasSummary || info.To != copied {
 		return false
 	}
 	r, err := openSegment(w.log.segmentPath(last.index), last.size)

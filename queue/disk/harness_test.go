@@ -64,6 +64,10 @@ func (h hookedFS) Rename(from, to string) error {
 	return h.do("rename", to, func() error { return h.OS.Rename(from, to) })
 }
 
+func (h hookedFS) Remove(path string) error {
+	return h.do("unlink", path, func() error { return h.OS.Remove(path) })
+}
+
 func (h hookedFS) OpenFile(path string, flag int) (vfs.File, error) {
 	f, err := h.OS.OpenFile(path, flag)
 	return hookedFile{f, h, path}, err
@@ -107,6 +111,12 @@ func (r *rig) open() {
 	var err error
 	r.backend, err = Open(r.opts)
 	check(r, err)
+	r.openQueue()
+}
+
+func (r *rig) openQueue() {
+	r.Helper()
+	var err error
 	r.log = r.openLog(queue.LogOptions{Name: "q"})
 	r.backlog, err = queue.OpenBacklog(r.log, queue.BacklogEvents{Damaged: func(m queue.Mark) { r.lost += m.Items }})
 	check(r, err)

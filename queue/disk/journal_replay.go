@@ -254,6 +254,11 @@ func (r *replay) install() {
 			l.removed = true
 		}
 	}
+	for identity, l := range r.logs {
+		if l.removed {
+			r.backend.removed.Store(identity, true)
+		}
+	}
 	for options, l := range newest {
 		l.keepUnsettled()
 		r.backend.logs[options] = l.log

@@ -39,6 +39,9 @@ func (l *log) load() error {
 	if err == nil {
 		err = l.join(f)
 	}
+	if err == nil {
+		err = l.leaveRemovedID()
+	}
 	if err != nil {
 		return fmt.Errorf("cannot open %s: %w", l.dir, err)
 	}
@@ -116,9 +119,11 @@ func (l *log) join(f *folder) error {
 	l.stored = l.stored || l.hasFolder
 	l.segments, l.copied = f.segments, f.copied
 	l.dropEntriesLocked(0, l.copied.Items)
+	size := l.owed.Load()
 	for _, seg := range f.segments {
-		l.size.Add(seg.size)
+		size += seg.size
 	}
+	l.size.Store(size)
 
 	// Numbers never go back. If the log is shorter than it is known to have been, new
 	// items follow a gap: they are not taken for settled, and a reader counts what is missing.
@@ -138,7 +143,7 @@ func (l *log) join(f *folder) error {
 func (l *log) identifyLocked(saved *section) error {
 	switch {
 	case saved == nil && !l.stored:
-		l.id = rand.Uint64() | 1 // The logs of format 1 have 0.
+		l.id = newLogID()
 	case saved == nil || saved.id == l.id:
 	case len(l.entries) > 0:
 		return errors.New("the journal holds events for another log of this name, so the folder was " +
@@ -146,6 +151,28 @@ func (l *log) identifyLocked(saved *section) error {
 	default:
 		l.id, l.cursor, l.modeVersion, l.end = saved.id, new(queue.Cursor), 0, queue.Mark{}
 	}
+	return nil
+}
+
+// newLogID never returns 0, which the logs of format 1 have.
+func newLogID() uint64 { return rand.Uint64() | 1 }
+
+// leaveRemovedID gives a new id to a folder that was put back after its log was removed.
+// Under the old one, a replay would take its new events for those of the removed log.
+func (l *log) leaveRemovedID() error {
+	state := l.snapshot()
+	if _, removed := l.backend.removed.Load(logIdentity{l.options, state.id}); !removed || state.removed {
+		return nil
+	}
+	state.id = newLogID()
+	for range cursorFiles { // Both files get it, so that the loss of one does not bring the old id back.
+		if err := l.cursorFile.write(&state.section); err != nil {
+			return err
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.id = state.id
 	return nil
 }
 

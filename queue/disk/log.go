@@ -267,6 +267,9 @@ func (l *log) deleteFolder() error {
 	defer l.backend.mu.Unlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.hasFolder {
+		l.backend.removed.Store(logIdentity{l.options, l.id}, true)
+	}
 	l.removed, l.segments = true, nil
 	l.size.Store(0)
 	if l.backend.logs[l.options] == l {

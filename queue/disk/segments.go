@@ -15,6 +15,10 @@ type segment struct {
 	index uint64
 	size  int64
 	info  atomic.Pointer[segmentInfo] // read on first use, so that opening a long backlog reads only its tail
+
+	// undeletable says that it is settled, but could not be deleted. It no longer counts towards the log's
+	// size, or a queue at its max_size would drop all its items in vain. It is guarded by log.folderMu.
+	undeletable bool
 }
 
 // segmentInfo is what the start of a segment says.
@@ -172,12 +176,15 @@ func (l *log) deleteSegments(settled []*segment) (err error) {
 		if !doomed[seg] {
 			return false
 		}
-		if failure := l.backend.files.Remove(l.segmentPath(seg.index)); !isGone(failure) {
-			err = failure
-			return false
+		if !seg.undeletable {
+			freed += seg.size
 		}
-		freed += seg.size
-		return true
+		failure := l.backend.files.Remove(l.segmentPath(seg.index))
+		seg.undeletable = !isGone(failure)
+		if seg.undeletable {
+			err = failure
+		}
+		return !seg.undeletable
 	})
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -1,0 +1,90 @@
+package disk
+
+import (
+	"slices"
+	"sync/atomic"
+	"testing"
+
+	"github.com/bulkhub/bulkhub/internal/base/vfs"
+)
+
+// remake empties and removes the rig's log, calls between, and opens the log again.
+func (r *rig) remake(between func()) {
+	r.Helper()
+	r.settle(r.peek(1<<30), false)
+	r.backlog.Close()
+	check(r, r.log.Remove())
+	between()
+	r.openQueue()
+}
+
+// readHookFS calls a function, once, before the next read of a file.
+type readHookFS struct {
+	hookedFS
+	next *atomic.Pointer[func()]
+}
+
+func (h readHookFS) OpenFile(path string, flag int) (vfs.File, error) {
+	f, err := h.hookedFS.OpenFile(path, flag)
+	return readHookFile{f, h.next}, err
+}
+
+type readHookFile struct {
+	vfs.File
+	next *atomic.Pointer[func()]
+}
+
+func (f readHookFile) ReadAt(p []byte, offset int64) (int, error) {
+	if hook := f.next.Swap(nil); hook != nil {
+		(*hook)()
+	}
+	return f.File.ReadAt(p, offset)
+}
+
+func TestALogThatIsRemovedDuringACheckpointStaysRemoved(t *testing.T) {
+	t.Parallel()
+	var beforeRead atomic.Pointer[func()]
+	r := newRig(t, Options{FS: readHookFS{next: &beforeRead}})
+	j := r.backend.journal
+	close(j.stopCheckpoints) // The test takes the checkpoints itself.
+	<-j.checkpointStopped
+	j.stopCheckpoints = make(chan struct{})
+
+	r.add("delivered")
+	var waiting []string
+	beforeRead.Store(new(func() { // The checkpoint has seen the log, and has yet to write it at the head.
+		r.remake(func() {})
+		check(t, j.await(&request{class: checkpointing, newFile: true}))
+		waiting = r.add("for the new log")
+	}))
+	j.sweep(sweeping)
+	j.checkpoint(routine)
+	r.restart(r.kill())
+	r.wantWorking(waiting, 0)
+}
+
+func TestAFolderThatIsPutBackAfterItsRemovalKeepsNewEvents(t *testing.T) {
+	t.Parallel()
+	for _, format := range []int{1, 2} {
+		for _, restart := range []bool{false, true} {
+			r := newRig(t, Options{})
+			backup := r.smallLogInFormat1()
+			if format == 2 {
+				backup = r.smallLog()
+			}
+			r.restore(backup.stopped)
+			r.open()
+			r.remake(func() {
+				if restart {
+					r.openQueue()
+					r.restart(r.kill())
+					check(t, r.log.Close())
+				}
+				writeFiles(t, r.dir, backup.stopped)
+			})
+			events := slices.Concat(backup.events, r.add("new"))
+			r.restart(r.kill())
+			r.wantWorking(events, 0)
+		}
+	}
+}
