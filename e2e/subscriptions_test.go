@@ -122,7 +122,7 @@ auth:
   tokens:
     - {name: a, token: first-token-of-team-a, can: [register], ids: ["a.*"]}
     - {name: a, token: second-token-of-team-a, can: [register], ids: ["a.*"]}
-    - {name: b, token: the-token-of-team-b, can: [register]}
+    - {name: b, token: the-token-of-team-b, can: [register, publish]}
 `, sink.URL)
 	const allowLoopback = "  allow_networks: [127.0.0.0/8]\n"
 	d := testkit.Start(t, config+allowLoopback)
@@ -153,7 +153,7 @@ auth:
 		b("PUT", "/subscription/"+id, own).Want(409)
 	}
 	// Taking a free id must not bring the events of whoever publishes to that id.
-	d.Post("/queues/mine", "0").Want(403, "subscription")
+	b("POST", "/queues/mine", "0").Want(403, "another token")
 	d.Admin("POST", "/publish?type=a.x", "1").Want(204)
 	sink.WaitLines(1)
 
