@@ -26,7 +26,7 @@ func (p *protocol) WriteBody(body *httpsink.Body, items []queue.Item, maxBytes i
 		if err != nil && i == 0 {
 			return countMisfits(resolver, items, err.Error()), err.Error()
 		}
-		if err != nil || action.ID != nil && !seen.add(action) {
+		if err != nil || action.ID != nil && !seen.add(action, p.placeIsKnown(action, w.omit)) {
 			break
 		}
 		before := body.Len()
@@ -43,6 +43,12 @@ func (p *protocol) WriteBody(body *httpsink.Body, items []queue.Item, maxBytes i
 	}
 	body.Text = append(body.Text, p.tail...)
 	return taken, ""
+}
+
+// placeIsKnown reports whether an action will reach the document that it names. A pipeline may drop it or send it
+// anywhere, and without its _id it makes a document of its own.
+func (p *protocol) placeIsKnown(a *indexing.Action, omit *omissions) bool {
+	return a.Pipeline == nil && !p.urlPipeline && omit.sendsID(a)
 }
 
 // resolve also takes an item of raw bytes, which a queue holds if its format was changed.
@@ -154,13 +160,13 @@ var (
 
 // add reports whether an action with an _id may join the body. The server may fail one action and apply the next.
 // So a second action on an _id joins only if it replaces the whole document, which makes the first obsolete.
-func (s *documentSet) add(a *indexing.Action) bool {
+func (s *documentSet) add(a *indexing.Action, placeIsKnown bool) bool {
 	if s.places == nil {
 		s.places = documentMaps.Get().(map[uint64]uint64)
 	}
 	id := maphash.Bytes(hashSeeds[0], a.ID)
 	place := maphash.Bytes(hashSeeds[0], a.Index) ^ maphash.Bytes(hashSeeds[1], a.Routing)
-	if a.Pipeline != nil {
+	if !placeIsKnown {
 		place = unknownPlace
 	}
 	earlier, repeated := s.places[id]
@@ -172,7 +178,7 @@ func (s *documentSet) add(a *indexing.Action) bool {
 	return replaces && place == earlier && place != unknownPlace
 }
 
-// unknownPlace is that of an action with a pipeline, which may send it anywhere.
+// unknownPlace is that of an action which may not reach the document that it names.
 const unknownPlace = 0
 
 func (s *documentSet) release() {

@@ -185,7 +185,7 @@ func (b *sentBatch) settleRepeats(each []batcher.Outcome) {
 		case id == nil:
 		case !settled:
 			waiting[string(id)] = append(earlier, place)
-		case outcome.Verdict == batcher.Delivered:
+		case outcome == deliveredOutcome: // One in the failure store has replaced nothing.
 			for _, obsolete := range earlier {
 				each[obsolete] = deliveredOutcome
 			}

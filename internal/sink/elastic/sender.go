@@ -133,11 +133,19 @@ type protocol struct {
 	head, tail string
 	rules      *indexing.Rules
 	quirks     quirks
+	// urlPipeline says that the queue's url names a pipeline for all actions.
+	urlPipeline bool
 }
 
 func newProtocol(q *schema.Queue) (*protocol, error) {
 	rules, err := indexing.Compile(q)
-	return &protocol{head: q.Preamble, tail: q.Postamble, rules: rules}, err
+	urlPipeline := slices.ContainsFunc(q.URLs, namesPipeline)
+	return &protocol{head: q.Preamble, tail: q.Postamble, rules: rules, urlPipeline: urlPipeline}, err
+}
+
+func namesPipeline(node string) bool {
+	u, err := url.Parse(node)
+	return err == nil && u.Query().Has("pipeline")
 }
 
 // ContentType implements httpsink.Format.

@@ -231,3 +231,31 @@ func TestVersionsOfOneDocumentShareARequest(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 }
+
+func TestAnActionIsObsoleteOnlyOnceItsDocumentIsReplaced(t *testing.T) {
+	busy := failedItem("index", 429, "busy", "busy")
+	firstIsBusy := func(later string) func([]testkit.BulkItem) []string {
+		return each(func(item testkit.BulkItem) string {
+			switch {
+			case item.Index == "strict" && item.ID != "":
+				return failedItem(item.Verb, 400, "validation_exception", appendOnly)
+			case strings.Contains(item.Source, "first"):
+				return busy
+			}
+			return later
+		})
+	}
+	for name, c := range map[string]struct{ path, index, later string }{
+		"the url's pipeline may drop it or send it elsewhere": {"/?pipeline=p", "i", createdItem},
+		"it is sent without the id":                           {"", "strict", createdItem},
+		"it went to the failure store":                        {"", "i", `{"index":{"status":201,"failure_store":"used"}}`},
+	} {
+		d := bulkServer(t, firstIsBusy(c.later))
+		s := senderTo(t, d.URL+c.path, func(q *schema.Queue) { q.Index, q.IDField = c.index, "k" })
+		items := documents(`{"k":1,"v":"first"}`, `{"k":1,"v":"second"}`)
+		s.Send(t.Context(), items) // It finds out whether the index takes ids.
+		if got := s.Send(t.Context(), items); verdicts(got)[0] != batcher.Retry {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+}
