@@ -157,6 +157,15 @@ auth:
 	d.Admin("POST", "/publish?type=a.x", "1").Want(204)
 	sink.WaitLines(1)
 
+	// Nor may the configuration take the id: the backlog would be the subscription's again once it let go.
+	for _, taker := range []string{
+		fmt.Sprintf("queues: [{id: mine, url: %q}]", sink.URL),
+		fmt.Sprintf("subscriptions: [{id: mine, type: x, handler: {name: pass-through, config: {callback: %q}}}]", sink.URL),
+	} {
+		d.WriteConfig(taker)
+		d.Admin("POST", "/api/reload", "").Want(400, "hubctl subscription delete mine")
+	}
+
 	// The guard is stored with the subscription, so it outlasts the token and a restart.
 	d.WriteConfig(fmt.Sprintf("queues: [{id: logs, url: %q}]", sink.URL))
 	d.Restart()

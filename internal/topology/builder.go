@@ -26,6 +26,9 @@ func buildWhole(old *Topology, file *File, stored map[recordKey]*Record) (*build
 		return nil, err
 	}
 	for key, record := range stored {
+		if record.Owner != "" && b.next.InFile(key.id) {
+			return nil, errOwnedID(record.Owner, key.id)
+		}
 		b.setStored(key, record)
 	}
 	for _, id := range old.targets.Keys() {
@@ -34,6 +37,13 @@ func buildWhole(old *Topology, file *File, stored map[recordKey]*Record) (*build
 		}
 	}
 	return b, nil
+}
+
+// errOwnedID refuses a configuration that takes the id of a token's subscription. The two would
+// share one backlog, so the events of either could reach the destination of the other.
+func errOwnedID(owner, id string) error {
+	return fmt.Errorf("queue %s: the token %q has registered a subscription with this id; choose another id, "+
+		"or run `hubctl subscription delete %[1]s` while hubd runs without this queue", id, owner)
 }
 
 func (b *builder) addFile() error {
