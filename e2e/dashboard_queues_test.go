@@ -163,7 +163,7 @@ queues:
   - {id: batched, url: SINK/ok, min_items: 100, max_items: 100}
   - {id: dropping, url: SINK/ok, max_size: 1MiB, when_full: drop_oldest}
   - {id: full, url: SINK/ok, max_size: 1MiB}
-  - {id: search, url: [SINK/up, OTHER], format: elasticsearch, index: logs}
+  - {id: search, url: [SINK/up, OTHER], format: elasticsearch, index: logs, retry: {max: 1s}}
   - {id: stuck, url: SINK/down, retry: {min: 1h, max: 1h}}
 `
 
@@ -216,6 +216,7 @@ func checkTroubleIsShown(t *testing.T, d *dashboard) {
 	d.sees(".alert", "1 item retried apart from the rest")
 	d.sees("[aria-label='Nodes of the destination'] tr", "resting")
 	d.inspect("deferred")
+	d.sees("button", "Skip")
 
 	d.visit("/queues/stuck/attempts")
 	d.sees("tr", "HTTP 503")

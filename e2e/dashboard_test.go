@@ -124,7 +124,7 @@ func (d *dashboard) visit(address string) {
 // search types into a field of the list's form, and presses Enter.
 func (d *dashboard) search(field, text string) {
 	d.t.Helper()
-	d.sees("form.search", "")
+	d.sees("body:not(.paused) form.search", "")
 	d.eval(visibleWith("button", "More filters") + "?.click()")
 	d.fill("input[name="+field+"]", text+"\r")
 }

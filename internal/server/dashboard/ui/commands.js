@@ -20,7 +20,8 @@ function pauseClicks() {
 }
 
 addEventListener('click', (event) => {
-  if (!document.body.classList.contains('paused')) return;
+  const searches = event.target.type === 'submit'; // Enter in a search field counts as such a click.
+  if (searches || !document.body.classList.contains('paused')) return;
   event.preventDefault();
   event.stopPropagation();
 }, { capture: true });

@@ -28,22 +28,21 @@ export function controls(name, subqueues) {
   ];
 }
 
-function skipButton({ name }) {
+function skipButton({ name, failed_head: id }) {
   return confirmButton('Skip', async (dialog) => {
     const route = path`subqueues/${name}`;
-    const { rows } = await getItems(`${route}/items?${query({ limit: 1, preview: previewBytes })}`, dialog.signal);
-    if (rows.length === 0) return { title: 'There is nothing to skip' };
+    const { rows } = await getItems(`${route}/items?${query({ id, limit: 1, preview: previewBytes })}`, dialog.signal);
     const first = await decode(rows[0], previewBytes);
     return {
       title: `Skip the first item of ${name}?`,
       content: [
-        facts([['Id', code(first.id)], ['Body', preview(first)]]),
+        facts([['Id', code(id)], ['Body', preview(first)]]),
         h('p.muted', 'It becomes a dead letter, which can be replayed, and delivery goes on with the next.'),
       ],
       verb: 'Skip',
       work: async () => {
-        const skipped = await post(`${route}/skip?${query({ id: first.id })}`);
-        return `Skipped \`${skipped.id}\``;
+        await post(`${route}/skip?${query({ id })}`);
+        return `Skipped \`${id}\``;
       },
     };
   });
@@ -61,7 +60,7 @@ function nameCell({ name, last_error: last }) {
 
 export function subqueueList({ subqueues, holders, deferred }) {
   const actions = (subqueue) => h('div.actions',
-    (subqueue.error || subqueue.head_failures > 0) && subqueue.items > 0 && skipButton(subqueue),
+    subqueue.failed_head && skipButton(subqueue),
     subqueues.length > 1 && controls(subqueue.name, [subqueue]).slice(1));
   return list({
     title: 'Subqueues',

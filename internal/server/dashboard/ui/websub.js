@@ -113,5 +113,6 @@ export function websubPage() {
     const standIn = off ? empty('The WebSub hub is off', turnOnAdvice, turnOn) : pending(feed);
     return [heading('WebSub'), h('div.card', standIn)];
   }
-  return [heading('WebSub', hub.node ? `${hub.url} · run by node ${hub.node}` : hub.url), tiles(hub), subscriberList()];
+  const note = hub.node ? `${hub.url} · run by node ${hub.node}` : hub.url;
+  return [heading('WebSub', note), tiles(hub), subscriberList()];
 }
