@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/testkit"
 )
 
 // model is what a fixture should hold.
@@ -144,7 +145,7 @@ func (m *model) step() {
 }
 
 func TestStoreAgreesWithAModel(t *testing.T) {
-	for seed := range uint64(4) {
+	for seed := range uint64(testkit.Size(2, 16)) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			m := model{
