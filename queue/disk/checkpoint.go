@@ -143,6 +143,7 @@ func (j *journal) awaitCheckpoints() {
 		if waiting <= keptFiles+lagFiles {
 			return
 		}
+		signal(j.checkpointerWake) // Nothing has woken it for the files that a start has found.
 		j.caughtUp.Wait()
 	}
 }

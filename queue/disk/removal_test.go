@@ -46,9 +46,7 @@ func TestALogThatIsRemovedDuringACheckpointStaysRemoved(t *testing.T) {
 	var beforeRead atomic.Pointer[func()]
 	r := newRig(t, Options{FS: readHookFS{next: &beforeRead}})
 	j := r.backend.journal
-	close(j.stopCheckpoints) // The test takes the checkpoints itself.
-	<-j.checkpointStopped
-	j.stopCheckpoints = make(chan struct{})
+	r.stopCheckpointer()
 
 	r.add("delivered")
 	var waiting []string
