@@ -169,6 +169,15 @@ func (p *peek) scan() error {
 
 // lose settles the unreadable items from the next one up to a place.
 func (p *peek) lose(upTo Mark) {
+	// A Write that moves items settles them in the log before this Backlog is told. Those are not lost.
+	if saved, err := p.log.Cursor(); err == nil {
+		for saved.Skip(p.at) != p.at {
+			p.seek(saved.Skip(p.at))
+		}
+	}
+	if p.at.Items >= upTo.Items {
+		return
+	}
 	// If the cursor cannot be saved, they are found and counted again after a restart.
 	lost, _ := p.Settle([]Span{{p.at, upTo}}, true)
 	if lost.Items > 0 && p.events.Damaged != nil {

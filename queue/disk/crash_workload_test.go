@@ -236,8 +236,8 @@ func (w *workload) reject() {
 		w.moves = append(w.moves, event)
 		w.expect(append(dead, parts[0]), mayWait)
 	})
-	to := queue.Append{Log: w.logs["slow/dead"], Blocks: blocksOf(event)}
-	if _, err := w.backlogs["slow"].Move(w.backend, queue.Spans(items[:1]), to); err == nil {
+	_, err := queuetest.Move(w.backend, w.backlogs["slow"], w.logs["slow"], w.logs["slow/dead"], items[:1])
+	if err == nil {
 		w.promise(func() {
 			w.expect(parts[:1], mustNot)
 			w.expect(dead, mustWait)

@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/queue/queuetest"
 )
 
@@ -56,4 +57,24 @@ func TestASegmentThatCannotBeDeletedCountsAsFreed(t *testing.T) {
 	broken.Store(false)
 	r.wantSizeKnown()
 	r.wantWorking(nil, 0)
+}
+
+func TestItemsThatAreMovingAreNotTakenForDamaged(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Options{})
+	events := slices.Concat(r.add("moves"), r.add("stays"), r.add("moves too"))
+	items := r.peek(3)
+	moving := []queue.Item{items[0], items[2]}
+	dead := queue.Append{Log: r.openLog(queue.LogOptions{Name: "q/dead"}), Blocks: queue.Encode(moving)}
+	write := queue.Write{Appends: []queue.Append{dead}, Source: r.log, Settled: queue.Spans(moving)}
+	_, err := r.backend.Write(write).Wait()
+	check(t, err)
+
+	seen := r.peek(3) // as a request for the status does, before the mover has told the backlog
+	settled, err := r.backlog.Settle(queue.Spans(moving), false)
+	check(t, err)
+	if len(seen) != 1 || settled.Items != 2 {
+		t.Errorf("a reader saw %d items, and the mover counted %d", len(seen), settled.Items)
+	}
+	r.want(events[1:2], 0)
 }

@@ -28,7 +28,7 @@ func moveBetweenLogs(s *site) {
 	s.must(err)
 	items, err := backlog.Peek(nil, queue.Mark{Items: 1, Bytes: 1}, queue.Mark{Items: 1, Bytes: 1})
 	s.must(err)
-	moved, err := backlog.Move(s.Backend, queue.Spans(items), queue.Append{Log: side, Blocks: queue.Encode(items)})
+	moved, err := Move(s.Backend, backlog, log, side, items)
 	if err != nil || moved.Items != 1 || backlog.Waiting().Items != 2 {
 		s.Fatalf("%v moved and %v wait (%v)", moved, backlog.Waiting(), err)
 	}
@@ -56,4 +56,16 @@ func itemsByArrival(s *site) {
 	if !slices.Equal(got, []uint64{1, 2, 4}) {
 		s.Fatalf("the period has the items %v", got)
 	}
+}
+
+// Move takes items from a backlog's log to another, as a worker does. It returns the amount that it settled.
+func Move(b queue.Backend, backlog *queue.Backlog, from, to queue.Log, items []queue.Item) (queue.Mark, error) {
+	write := queue.Write{
+		Appends:  []queue.Append{{Log: to, Blocks: queue.Encode(items)}},
+		Reserved: true, Source: from, Settled: queue.Spans(items),
+	}
+	if _, err := queue.Submit(b, write).Wait(); err != nil {
+		return queue.Mark{}, err
+	}
+	return backlog.Settle(write.Settled, false)
 }
