@@ -288,3 +288,38 @@ func (f *folder) isTorn(r *segmentReader, b located) (bool, error) {
 	payload, err := r.payload(b)
 	return payload == nil, err
 }
+
+// checkMounts refuses a start at which a queue's path has none of the folders that the journal relies on. After a
+// power cut its disk may not be mounted yet, and readers would settle its whole backlog as damaged.
+func (b *Backend) checkMounts() error {
+	missing, found := map[string]string{}, map[string]bool{} // by path
+	for o, l := range b.logs {
+		if o.Path == "" || found[o.Path] || !l.needsFolder() {
+			continue
+		}
+		if _, err := os.Stat(l.dir); err == nil {
+			found[o.Path] = true
+		} else {
+			missing[o.Path] = l.dir
+		}
+	}
+	for path, dir := range missing {
+		if used, _ := b.Get(pathKey + path); used != nil && !found[path] {
+			return fmt.Errorf("cannot find the folder %s, which may hold waiting events; "+
+				"mount its disk, or make that folder, empty, to give them up", dir)
+		}
+	}
+	return nil
+}
+
+// needsFolder reports whether a replayed log has items that the journal neither holds nor settles.
+func (l *log) needsFolder() bool {
+	next := l.cursor.Skip(queue.Mark{})
+	for _, e := range l.entries {
+		if e.at.Items > next.Items {
+			return true
+		}
+		next = l.cursor.Skip(e.end())
+	}
+	return next.Items < l.end.Items
+}
