@@ -30,6 +30,13 @@ type LogOptions struct {
 	Path string
 }
 
+// PathLister is a Backend that has folders.
+type PathLister interface {
+	// LogsUnder names the logs that have folders under a LogOptions.Path, which the
+	// Backend may not have used before. From then on, Logs lists them too.
+	LogsUnder(path string) ([]string, error)
+}
+
 // ErrNotEmpty is returned for removing a log that holds unsettled items.
 var ErrNotEmpty = errors.New("the log still holds items")
 

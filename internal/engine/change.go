@@ -20,6 +20,7 @@ type Plan struct {
 	queues  map[string]*Queue
 	updates []update
 	retired []*Queue
+	found   map[string]map[string][]logName // the stored logs, by path and then by queue; see logsUnder
 }
 
 // update is what a Plan does to one queue.
@@ -33,7 +34,7 @@ type update struct {
 // Prepare does all of a Change that can fail, and none that can be seen.
 func (e *Engine) Prepare(c Change) (*Plan, error) {
 	e.changeMu.Lock()
-	p := &Plan{engine: e, queues: make(map[string]*Queue, len(c.Put))}
+	p := &Plan{engine: e, queues: make(map[string]*Queue, len(c.Put)), found: map[string]map[string][]logName{}}
 	if e.closed {
 		p.Abort()
 		return nil, fault.New(fault.Unavailable, "the daemon is stopping")
@@ -77,6 +78,9 @@ func (p *Plan) add(spec *Spec) error {
 			"keep the old path until `hubctl drain %s` and `hubctl dead purge %[1]s --all` have emptied it", q.id)
 	}
 	logs, err := q.openLogs(spec.Storage.Path, spec.Storage.Concurrency)
+	if err == nil && logs.dead != nil {
+		err = p.openMovedLogs(q, &logs)
+	}
 	p.updates[len(p.updates)-1].logs = logs
 	return err
 }

@@ -56,7 +56,11 @@ func Open(opts Options) (*Engine, error) {
 	e := &Engine{Options: opts, queues: map[string]*Queue{}, toResize: map[*Queue]struct{}{}}
 	e.shared, _ = opts.Backend.(queue.Shared)
 	e.stopSweeper = e.startSweeper()
-	if err := e.openStoredLogs(); err != nil {
+	err := e.removeEmptyPlaces()
+	if err == nil {
+		err = e.openStoredLogs()
+	}
+	if err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
 	return e, nil
@@ -98,11 +102,7 @@ func (e *Engine) openStoredLog(stored queue.LogOptions) error {
 			return err
 		}
 	}
-	if name.suffix == "" || name.suffix == deadSuffix {
-		return nil
-	}
-	_, err := q.subs[name.subqueue-1].sideLog(name.suffix)
-	return err
+	return q.subs[name.subqueue-1].openStored(name)
 }
 
 func (e *Engine) find(id string) *Queue {

@@ -52,7 +52,9 @@ func (l newLogs) close() {
 		_ = l.dead.Close()
 	}
 	for _, sub := range l.subs {
-		_ = sub.log.Close()
+		for _, log := range sub.allLogs() {
+			_ = log.Close()
+		}
 	}
 }
 

@@ -79,6 +79,15 @@ func (s *Subqueue) sideLog(suffix string) (queue.Log, error) {
 	return log, nil
 }
 
+// openStored opens one of the subqueue's stored logs, unless it is one that is always open.
+func (s *Subqueue) openStored(name logName) error {
+	if name.suffix == "" || name.suffix == deadSuffix {
+		return nil
+	}
+	_, err := s.sideLog(name.suffix)
+	return err
+}
+
 // logsWith returns the main log, and then the open side logs whose suffix has a prefix, by name.
 func (s *Subqueue) logsWith(prefix string) []queue.Log {
 	s.sideMu.Lock()

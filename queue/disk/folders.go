@@ -131,6 +131,7 @@ func (b *Backend) Logs() ([]queue.LogOptions, error) {
 		}
 	}
 	b.mu.Unlock()
+	logs = slices.DeleteFunc(logs, b.leftWithItsPath)
 	for _, p := range parents {
 		names, err := logsIn(b.parent(p))
 		if err != nil {
@@ -144,6 +145,35 @@ func (b *Backend) Logs() ([]queue.LogOptions, error) {
 		return slices.Compare([]string{a.Path, a.Name}, []string{b.Path, b.Name})
 	})
 	return slices.Compact(logs), nil
+}
+
+// leftWithItsPath reports whether a log in the journal has no waiting items, and its path is gone or cannot be
+// written. Such a log could not be opened, and the operator has no folder to move away.
+func (b *Backend) leftWithItsPath(o queue.LogOptions) bool {
+	b.mu.Lock()
+	l := b.logs[o]
+	b.mu.Unlock()
+	if o.Path == "" || l == nil {
+		return false
+	}
+	l.mu.Lock()
+	empty := l.cursor.Covers(0, l.end.Items)
+	l.mu.Unlock()
+	return empty && unix.Access(o.Path, unix.W_OK|unix.X_OK) != nil
+}
+
+// LogsUnder implements queue.PathLister.
+func (b *Backend) LogsUnder(path string) ([]string, error) {
+	b.mu.Lock()
+	v := b.volumeLocked(path)
+	b.mu.Unlock()
+	return runFor(v, v.readers, func() ([]string, error) {
+		names, err := logsIn(path)
+		if len(names) > 0 {
+			_ = queue.Put(b, pathKey+path, []byte{1}) // If this fails, only orphans there go unnoticed.
+		}
+		return names, err
+	})
 }
 
 // logsIn returns the names of the logs and side logs in a parent folder.

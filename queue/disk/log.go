@@ -74,12 +74,9 @@ type entry struct {
 func (e entry) end() queue.Mark { return e.at.Add(e.amount) }
 
 func (b *Backend) newLogLocked(o queue.LogOptions) *log {
-	if b.volumes[o.Path] == nil {
-		b.volumes[o.Path] = newVolume(b.files, o.Path, b.opts.patience)
-	}
 	dir := filepath.Join(b.parent(o), strings.TrimPrefix(o.Name, "."))
 	l := &log{
-		backend: b, options: o, dir: dir, volume: b.volumes[o.Path],
+		backend: b, options: o, dir: dir, volume: b.volumeLocked(o.Path),
 		cursor: new(queue.Cursor), cursorFile: cursorFile{files: b.files, dir: dir}, savedEpoch: firstEpoch,
 	}
 	l.appended.L = &l.mu

@@ -62,6 +62,14 @@ func newVolume(files durable.Files, dir string, patience time.Duration) *volume 
 	}
 }
 
+// volumeLocked returns the volume of a LogOptions.Path.
+func (b *Backend) volumeLocked(path string) *volume {
+	if b.volumes[path] == nil {
+		b.volumes[path] = newVolume(b.files, path, b.opts.patience)
+	}
+	return b.volumes[path]
+}
+
 // allVolumes returns the data folder's volume, and then the others.
 func (b *Backend) allVolumes() []*volume {
 	b.mu.Lock()
