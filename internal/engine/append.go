@@ -53,6 +53,7 @@ type part struct {
 	keyPartitions int
 	subs          []*Subqueue
 	blocks        [][]*queue.Block // for each of subs
+	dead          []*queue.Block   // its new dead letters, which are stored as others, if the queue has a max_size
 }
 
 // Add encodes items, which have their ids and times, for each of the queues,
@@ -129,7 +130,7 @@ func (q *Queue) newPart() (part, error) {
 	for _, sub := range subs {
 		sub.writers.Add(1)
 	}
-	return part{q, q.storage, q.keyPartitions, subs, nil}, nil
+	return part{queue: q, storage: q.storage, keyPartitions: q.keyPartitions, subs: subs}, nil
 }
 
 var partitionBuffers = sync.Pool{New: func() any { return new([][]queue.Item) }}

@@ -20,6 +20,7 @@ func (t *Transaction) reserveCapacity() (unlock func(), err error) {
 	var capped []*part
 	for i := range t.parts {
 		if p := &t.parts[i]; p.storage.MaxSize > 0 && t.Origin != Replayed {
+			p.dead = t.blocksFor(p.queue.deadLog())
 			p.compressIfCrowded()
 			capped = append(capped, p)
 		}
@@ -41,6 +42,16 @@ func (t *Transaction) reserveCapacity() (unlock func(), err error) {
 		return nil, err
 	}
 	return unlock, nil
+}
+
+// blocksFor returns the blocks that AddToLog was given for a log.
+func (t *Transaction) blocksFor(log queue.Log) (blocks []*queue.Block) {
+	for _, other := range t.others {
+		if other.Log == log {
+			blocks = append(blocks, other.Blocks...)
+		}
+	}
+	return blocks
 }
 
 // makeRoom looks at every queue first, so that nothing is dropped for a write that another queue refuses.
@@ -81,6 +92,9 @@ func (p *part) size() (size int64) {
 		for _, b := range blocks {
 			size += int64(len(b.Payload)) + blockFraming
 		}
+	}
+	for _, b := range p.dead {
+		size += int64(len(b.Payload)) + blockFraming
 	}
 	return size
 }

@@ -91,9 +91,10 @@ func (l *log) addSegment(run []entry) error {
 	w := segmentWriter{log: l, staging: filepath.Join(l.dir, stagingFolder), run: run}
 	// The name of a segment that was deleted does not recur, so no bookmark can point into the wrong one.
 	seg := &segment{index: max(l.nextIndex, run[0].at.Items+1)}
-	var replaced int64
+	var replaced *segment
 	if n := len(segments); n > 0 && w.extend(segments[n-1], copied) {
-		seg.index, replaced = segments[n-1].index, segments[n-1].size
+		replaced = segments[n-1]
+		seg.index = replaced.index
 		segments = segments[:n-1]
 	}
 	if err := w.write(seg); err != nil {
@@ -105,7 +106,10 @@ func (l *log) addSegment(run []entry) error {
 	defer l.mu.Unlock()
 	l.segments, l.copied = append(segments, seg), run[len(run)-1].end()
 	l.dropEntriesLocked(0, l.copied.Items)
-	l.size.Add(seg.size - replaced)
+	if replaced != nil {
+		l.uncountLocked(replaced)
+	}
+	l.size.Add(seg.size)
 	return nil
 }
 
@@ -129,7 +133,7 @@ type segmentWriter struct {
 // extend reports whether a segment is small and sound, and if so takes its blocks over. One that ends
 // before copied had a successor, so a scan may have left it for good, and it stays as it is.
 func (w *segmentWriter) extend(last *segment, copied queue.Mark) bool {
-	if last.undeletable || last.size >= min(extendBelow, w.log.segmentSize()/4) || w.run[0].length > hugeBlock {
+	if last.size >= min(extendBelow, w.log.segmentSize()/4) || w.run[0].length > hugeBlock {
 		return false
 	}
 	info, err := w.log.describe(last)

@@ -15,10 +15,16 @@ type segment struct {
 	index uint64
 	size  int64
 	info  atomic.Pointer[segmentInfo] // read on first use, so that opening a long backlog reads only its tail
+	// uncounted says that it is no longer part of its log's size. It is guarded by log.mu.
+	uncounted bool
+}
 
-	// undeletable says that it is settled, but could not be deleted. It no longer counts towards the log's
-	// size, or a queue at its max_size would drop all its items in vain. It is guarded by log.folderMu.
-	undeletable bool
+// uncountLocked takes a segment out of the log's size, once.
+func (l *log) uncountLocked(seg *segment) {
+	if !seg.uncounted {
+		seg.uncounted = true
+		l.size.Add(-seg.size)
+	}
 }
 
 // segmentInfo is what the start of a segment says.
@@ -155,6 +161,12 @@ func (l *log) release() {
 			err = errors.Join(err, l.volume.run(l.volume.writers, func() error { return l.deleteSegments(settled) }))
 		}
 	}
+	// They cease to count even if they could not be deleted, or drop_oldest would drop the whole queue in vain.
+	l.mu.Lock()
+	for _, seg := range settled {
+		l.uncountLocked(seg)
+	}
+	l.mu.Unlock()
 	if err != nil {
 		l.logger().Warn("cannot give disk space back", "error", err)
 	}
@@ -170,25 +182,19 @@ func (l *log) deleteSegments(settled []*segment) (err error) {
 	l.mu.Lock()
 	segments := l.segments // Only a holder of folderMu replaces it.
 	l.mu.Unlock()
-	var freed int64
 	// A segment that was extended meanwhile is another value, and stays.
 	kept := slices.DeleteFunc(slices.Clone(segments), func(seg *segment) bool {
 		if !doomed[seg] {
 			return false
 		}
-		if !seg.undeletable {
-			freed += seg.size
-		}
-		failure := l.backend.files.Remove(l.segmentPath(seg.index))
-		seg.undeletable = !isGone(failure)
-		if seg.undeletable {
+		if failure := l.backend.files.Remove(l.segmentPath(seg.index)); !isGone(failure) {
 			err = failure
+			return false
 		}
-		return !seg.undeletable
+		return true
 	})
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.segments = kept
-	l.size.Add(-freed)
 	return err
 }

@@ -1,0 +1,54 @@
+package engine_test
+
+import (
+	"sync/atomic"
+	"testing"
+
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/engine"
+	"github.com/bulkhub/bulkhub/queue"
+	"github.com/bulkhub/bulkhub/queue/queuetest"
+	"github.com/bulkhub/bulkhub/schema"
+)
+
+func noise(seed, size int) []queue.Item {
+	items := []queue.Item{{Data: []byte(queuetest.Noise(seed, size))}}
+	queue.Stamp(items, queue.NewIDs(1))
+	return items
+}
+
+func TestDropOldestStopsAtItsCapOnADiskThatFails(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.config.MaxSize, m.config.WhenFull = 100<<10, schema.DropOldest
+	for what, failing := range map[string]*atomic.Bool{"deletions": &m.files.deletions, "syncs": &m.files.syncs} {
+		q := m.start()
+		for i := range 90 {
+			m.must(store(q, noise(i, 1000), engine.Published))
+		}
+		m.stop()
+		q = m.start()
+		failing.Store(true)
+		for range 20 { // The publisher tries again and again.
+			if store(q, noise(0, 15_000), engine.Published) == nil {
+				break
+			}
+		}
+		failing.Store(false)
+		if n := m.waiting(); n < 50 {
+			t.Errorf("while %s failed, all but %d items were dropped", what, n)
+		}
+		m.stop()
+	}
+}
+
+func TestInvalidLinesCountAgainstMaxSize(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.config.MaxSize = 100 << 10
+	var tx engine.Transaction
+	m.must(tx.AddDeadLetters(noise(1, 1<<20), m.start()))
+	if err := tx.Commit(); !fault.Is(err, fault.TooLarge) {
+		t.Fatalf("dead letters of ten times the max_size got %v", err)
+	}
+}
