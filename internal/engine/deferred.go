@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"sync"
@@ -37,6 +38,19 @@ func deferredSuffix(place batcher.Place) string {
 	return deferredPrefix + "-" + strconv.Itoa(int(place))
 }
 
+// openSharedDeferredLogs opens the deferred logs in a cluster, where this node may not have heard of them yet.
+func (s *Subqueue) openSharedDeferredLogs() error {
+	if s.queue.engine.shared == nil {
+		return nil
+	}
+	for place := range batcher.MainLog {
+		if _, err := s.sideLog(deferredSuffix(place)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // deferredLog returns a deferred log, and opens it the first time.
 func (w *worker) deferredLog(place batcher.Place) (*deferredLog, error) {
 	if open := w.deferred.get(place); open != nil {
@@ -49,11 +63,10 @@ func (w *worker) deferredLog(place batcher.Place) (*deferredLog, error) {
 	w.deferred.mu.Lock()
 	defer w.deferred.mu.Unlock()
 	if w.deferred.logs[place] == nil {
-		backlog, err := queue.OpenBacklog(log, queue.BacklogEvents{Damaged: w.countDamage})
+		opened, err := openDeferredLog(log, w.queue.engine.shared != nil, w.countDamage)
 		if err != nil {
 			return nil, err
 		}
-		opened := &deferredLog{Backlog: backlog, log: log, shared: w.queue.engine.shared != nil, ownEnd: log.End()}
 		w.deferred.logs[place] = opened
 	}
 	return w.deferred.logs[place], nil
@@ -101,26 +114,57 @@ type deferredLog struct {
 
 	mu     sync.Mutex
 	ownEnd queue.Mark // the end of this worker's last append, or of the log when it was opened
+	closed bool
 }
 
-// receive runs an append of items, which returns the place of the first.
-func (l *deferredLog) receive(items []queue.Item, submit func() (queue.Mark, error)) error {
+func openDeferredLog(log queue.Log, shared bool, damaged func(queue.Mark)) (*deferredLog, error) {
+	l := &deferredLog{log: log, shared: shared}
+	events := queue.BacklogEvents{Damaged: damaged}
+	if shared {
+		// The loop may never look at this log, and the next holder would take the copies for real.
+		events.Appended = func() { go l.discardUnknown() }
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	at, err := submit()
+	var err error
+	l.Backlog, err = queue.OpenBacklog(log, events)
+	l.ownEnd = log.End()
+	return l, err
+}
+
+// Close ends the discarding too, since later appends are those of the next worker.
+func (l *deferredLog) Close() {
+	l.Backlog.Close()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.closed = true
+}
+
+var errAppendedMeanwhile = errors.New("another node wrote to the deferred items at the same time")
+
+// receive makes an append in a cluster. After an error, whatever was stored of it is discarded.
+func (l *deferredLog) receive(backend queue.Backend, copies queue.Append) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	at, err := appendReserved(backend, copies)
 	if err != nil {
 		return err
 	}
-	l.discardUpTo(at)
-	for i := range items {
-		at = at.Add(queue.Mark{Items: 1, Bytes: uint64(len(items[i].Data))})
+	end := at
+	for _, block := range copies.Blocks {
+		end = end.Add(block.Amount)
 	}
-	l.ownEnd = at
+	if l.End() != end { // A large append is stored in parts, and the other one may lie between them.
+		l.discardUpTo(l.End())
+		return errAppendedMeanwhile
+	}
+	l.discardUpTo(at)
+	l.ownEnd = end
 	return nil
 }
 
 func (l *deferredLog) discardUpTo(end queue.Mark) {
-	if l.shared && end.Items > l.ownEnd.Items {
+	if !l.closed && end.Items > l.ownEnd.Items {
 		// After an error they are settled here all the same, and the next save stores that.
 		_, _ = l.Settle([]queue.Span{{From: l.ownEnd, To: end}}, true)
 		l.ownEnd = end

@@ -28,10 +28,6 @@ func (w *worker) recoverDeferred() error {
 	}
 	var first map[identity]bool
 	for place := range batcher.MainLog {
-		log, err := w.sub.sideLog(deferredSuffix(place)) // This node may not have heard of it yet.
-		if err != nil {
-			return err
-		}
 		deferred, err := w.deferredLog(place)
 		if err != nil {
 			return err
@@ -43,7 +39,7 @@ func (w *worker) recoverDeferred() error {
 			first, err = firstIdentities(w.sub.log)
 		}
 		if err == nil {
-			err = discardCopies(deferred.Backlog, log, first)
+			err = discardCopies(deferred.Backlog, deferred.log, first)
 		}
 		if err != nil {
 			return err

@@ -47,12 +47,13 @@ func (s loopStore) countDelivered(items []queue.Item, settled uint64) {
 
 // Reject implements batcher.Store.
 func (s loopStore) Reject(from batcher.Place, items []queue.Item) error {
-	spans := queue.Spans(items)
-	if _, err := s.submitMove(from, spans, s.queue.deadLog(), items); err != nil {
+	letters := queue.Append{Log: s.queue.deadLog(), Blocks: queue.Encode(items)}
+	settled, err := s.move(from, queue.Spans(items), letters, func() error {
+		_, err := appendReserved(s.queue.engine.Backend, letters)
 		return err
-	}
-	s.queue.count.rejected.Add(s.settle(from, spans))
-	return nil
+	})
+	s.queue.count.rejected.Add(settled)
+	return err
 }
 
 // Defer implements batcher.Store.
@@ -79,11 +80,11 @@ func (s loopStore) Split(from, to batcher.Place, delivered, deferred []queue.Ite
 	// Whoever counts the waiting items must not find these in both logs.
 	s.deferred.moveMu.Lock()
 	defer s.deferred.moveMu.Unlock()
-	err = target.receive(deferred, func() (queue.Mark, error) { return s.submitMove(from, spans, target.log, deferred) })
+	copies := queue.Append{Log: target.log, Blocks: queue.Encode(deferred)}
+	settled, err := s.move(from, spans, copies, func() error { return target.receive(s.queue.engine.Backend, copies) })
 	if err != nil {
 		return nil, err
 	}
-	settled := s.settle(from, spans)
 	s.countDelivered(delivered, settled-min(settled, uint64(len(deferred))))
 	return target, nil
 }
@@ -103,19 +104,29 @@ func joinSpans(a, b []queue.Span) []queue.Span {
 	return joined
 }
 
-// submitMove stores items in another log, and returns the place of the first. On
-// one machine the same durable step settles the spans in the log that they come from.
-func (s loopStore) submitMove(
-	from batcher.Place, spans []queue.Span, to queue.Log, items []queue.Item,
-) (queue.Mark, error) {
-	source := s.sub.log
-	if from != batcher.MainLog {
-		source = s.deferred.get(from).log
+// move stores items in another log, settles spans in the log that they come from, and returns how many
+// items of the spans still waited. On one machine that is one durable step. In a cluster,
+// appendFirst stores the items, and the cursor is saved afterwards.
+func (s loopStore) move(
+	from batcher.Place, spans []queue.Span, to queue.Append, appendFirst func() error,
+) (uint64, error) {
+	if s.queue.engine.shared != nil {
+		if err := appendFirst(); err != nil {
+			return 0, err
+		}
+		return s.settle(from, spans), nil
 	}
-	return queue.Submit(s.queue.engine.Backend, queue.Write{
-		Appends:  []queue.Append{{Log: to, Blocks: queue.Encode(items)}},
-		Reserved: true, Source: source, Settled: spans,
-	}).Wait()
+	settled, err := s.backlogAt(from).Move(s.queue.engine.Backend, spans, to)
+	if settled.Items == 0 {
+		return 0, err
+	}
+	s.cursorSaved(err) // The items have moved, so it is not the write that failed.
+	return settled.Items, nil
+}
+
+// appendReserved stores items that only move, and returns the place of the first.
+func appendReserved(backend queue.Backend, to queue.Append) (queue.Mark, error) {
+	return queue.Submit(backend, queue.Write{Appends: []queue.Append{to}, Reserved: true}).Wait()
 }
 
 // settle returns how many items of the spans still waited.
