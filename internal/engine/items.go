@@ -25,6 +25,7 @@ type Selected struct {
 	which    ctl.Selection
 	selector *selection.Selector
 	bound    bound
+	subs     []*Subqueue
 	logs     []areaLog
 	progress progress
 	// after is the position that follows the last item that was yielded.
@@ -65,7 +66,7 @@ func (s *Subqueue) Select(which ctl.Selection) (*Selected, error) {
 }
 
 func (q *Queue) selectIn(a area, which ctl.Selection, subs []*Subqueue) (*Selected, error) {
-	s := &Selected{queue: q, which: which}
+	s := &Selected{queue: q, which: which, subs: subs}
 	var err error
 	s.logs, err = q.logsOf(a, subs)
 	if err != nil {
@@ -96,6 +97,7 @@ func (q *Queue) logsOf(a area, subs []*Subqueue) ([]areaLog, error) {
 
 // areaLogs returns the logs of the subqueue's waiting items, the deferred ones first.
 func (s *Subqueue) areaLogs() []areaLog {
+	_ = s.openSharedDeferredLogs() // It fails only once the subqueue has been removed or closed.
 	s.sideMu.Lock()
 	defer s.sideMu.Unlock()
 	var logs []areaLog
@@ -188,7 +190,27 @@ func (s *Selected) checkIDs(ctx context.Context) error {
 
 // scan calls use for each selected item from a position on, until use returns false. use may not keep the pointer.
 func (s *Selected) scan(ctx context.Context, from position, use func(*queue.Item) bool) error {
-	for _, log := range s.logs {
+	if s.bound.Area != waitingArea {
+		_, err := s.scanLogs(ctx, s.logs, from, func(_ logKey, it *queue.Item) bool { return use(it) })
+		return err
+	}
+	for _, sub := range s.subs {
+		if sub.index < from.log.subqueue {
+			continue
+		}
+		more, err := s.scanSubqueue(ctx, sub, from, use)
+		if err != nil || !more {
+			return err
+		}
+	}
+	return nil
+}
+
+// scanLogs is scan for some logs. It reports whether use wants more.
+func (s *Selected) scanLogs(
+	ctx context.Context, logs []areaLog, from position, use func(logKey, *queue.Item) bool,
+) (bool, error) {
+	for _, log := range logs {
 		var first uint64
 		switch order := log.key.compare(from.log); {
 		case order < 0:
@@ -196,12 +218,15 @@ func (s *Selected) scan(ctx context.Context, from position, use func(*queue.Item
 		case order == 0:
 			first = from.item
 		}
-		more, err := s.scanLog(ctx, log, first, use)
+		more, err := s.scanLog(ctx, log, first, func(it *queue.Item) bool {
+			s.after = position{log.key, it.At.Items + 1}
+			return use(log.key, it)
+		})
 		if err != nil || !more {
-			return err
+			return false, err
 		}
 	}
-	return nil
+	return true, nil
 }
 
 // scanLog is scan for one log. It reports whether use wants more.
@@ -227,7 +252,6 @@ func (s *Selected) scanLog(ctx context.Context, log areaLog, from uint64, use fu
 		if deferred && !s.bound.admitsDeferred(&it) || !s.selector.Matches(&it) {
 			continue
 		}
-		s.after = position{log.key, it.At.Items + 1}
 		if !use(&it) {
 			return false, nil
 		}
