@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/bulkhub/bulkhub/batcher"
-	"github.com/bulkhub/bulkhub/internal/base/redact"
 	"github.com/bulkhub/bulkhub/internal/base/signature"
 	"github.com/bulkhub/bulkhub/internal/ingest"
 	httpsink "github.com/bulkhub/bulkhub/internal/sink/http"
@@ -62,8 +61,9 @@ func (s *sender) forwardSpec() topology.QueueSpec {
 		spec.DependsOn = fmt.Sprintf("%q", *s.Verify)
 	}
 	spec.NewSender = func(string) (batcher.Sender, error) {
-		destination, err := httpsink.New(*s.Forward)
-		return relay{destination, s.verifier, redact.New(secrets...).Text}, err
+		// The receiver's answer may quote a header that holds a secret.
+		destination, err := httpsink.New(*s.Forward, secrets...)
+		return relay{destination, s.verifier}, err
 	}
 	return spec
 }
@@ -72,8 +72,6 @@ func (s *sender) forwardSpec() topology.QueueSpec {
 type relay struct {
 	*httpsink.Sender
 	verifier *signature.Verifier // nil if the sender has no verify
-	// maskSecrets is for the receiver's answer, which may quote a header that holds the secret.
-	maskSecrets func(string) string
 }
 
 // Send implements batcher.Sender.
@@ -89,9 +87,6 @@ func (f relay) Send(ctx context.Context, items []queue.Item) batcher.Result {
 		r.Header = f.verifier.Sign(parts, time.Now())
 	}
 	result := f.Do(ctx, r)
-	if genuine {
-		result.Reason = f.maskSecrets(result.Reason)
-	}
 	denied := result.Status == http.StatusUnauthorized || result.Status == http.StatusForbidden
 	switch {
 	case result.RetryAfter > 0: // The receiver says that the failure will pass.

@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -71,7 +72,7 @@ func TestOnlyAGenuineForwardIsSigned(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer to.Close()
-	forward := relay{to, verifier("new", "old"), strings.Clone}
+	forward := relay{to, verifier("new", "old")}
 	for name, c := range map[string]struct {
 		meta *queue.Meta
 		want batcher.Verdict
@@ -84,5 +85,28 @@ func TestOnlyAGenuineForwardIsSigned(t *testing.T) {
 		if got := forward.Send(t.Context(), []queue.Item{{Data: body, Meta: c.meta}}); got.Verdict != c.want {
 			t.Errorf("%s: got %+v", name, got)
 		}
+	}
+}
+
+func TestAnEchoedSecretIsMaskedInEveryAccountOfAForward(t *testing.T) {
+	const secret = "open sesame"
+	app := testkit.NewSink(t)
+	app.Respond(func(r testkit.Request) testkit.Reply {
+		return testkit.Reply{Status: http.StatusServiceUnavailable, Body: "got " + r.Header.Get("X-Shop")}
+	})
+	s := &sender{Sender: schema.Sender{
+		Verify:  &schema.Verify{Scheme: "token", Header: "X-Shop", Secrets: schema.Strings{secret}},
+		Forward: &schema.Queue{URLs: schema.Strings{app.URL, app.URL + "/second"}},
+	}}
+	s.verifier, _ = newVerifier(s.Verify)
+	forward, err := s.forwardSpec().NewSender("")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer forward.(relay).Close()
+	result := forward.Send(t.Context(), []queue.Item{{Meta: &queue.Meta{Verified: true}}})
+	shown := fmt.Sprintf("%+v %+v", result, forward.(relay).Nodes())
+	if strings.Contains(shown, secret) || !strings.Contains(shown, "got ") {
+		t.Errorf("operators see %s", shown)
 	}
 }

@@ -46,7 +46,10 @@ type Sender struct {
 
 // New returns the sender for q, whose defaults must be filled in. It reads
 // the TLS files but does not use the network. Senders to one host share connections.
-func New(q schema.Queue) (*Sender, error) { return newSender(q, nil, nil) }
+// It masks the queue's secrets in all that it reports, and otherSecrets too.
+func New(q schema.Queue, otherSecrets ...string) (*Sender, error) {
+	return newSender(q, nil, nil, otherSecrets...)
+}
 
 // NewWithProtocol is New for a destination that speaks the given protocol, whatever q.Format says.
 func NewWithProtocol(q schema.Queue, protocol Protocol) (*Sender, error) {
@@ -57,11 +60,11 @@ func NewWithProtocol(q schema.Queue, protocol Protocol) (*Sender, error) {
 // through no proxy. q may have no URL if every Request has one.
 func NewDialing(q schema.Queue, dial DialFunc) (*Sender, error) { return newSender(q, nil, dial) }
 
-func newSender(q schema.Queue, protocol Protocol, dial DialFunc) (*Sender, error) {
+func newSender(q schema.Queue, protocol Protocol, dial DialFunc, otherSecrets ...string) (*Sender, error) {
 	s := &Sender{
 		protocol: protocol, format: protocol, maxBytes: cmp.Or(int(q.MaxBytes), math.MaxInt),
 		header: http.Header{}, gzip: q.Compression == schema.Gzip,
-		timeout: q.Timeout, secrets: q.Secrets(),
+		timeout: q.Timeout, secrets: append(q.Secrets(), otherSecrets...),
 	}
 	if err := s.configure(&q, dial); err != nil {
 		_ = s.Close() // It cannot fail.
