@@ -10,9 +10,6 @@ import (
 // missesInRound is how many requests in a round of the failed log may deliver nothing.
 const missesInRound = 4
 
-// leastPinned is how many bytes of settled items a deferred log may pin before it is compacted.
-const leastPinned = 8 << 20
-
 // deferral is what a Loop knows of its deferred items. All of it can be read
 // again from their logs, and its size does not depend on how many they are.
 type deferral struct {
@@ -281,7 +278,7 @@ func (d *dispatcher) compact(t *track) (bool, error) {
 	}
 	waiting := t.log.Waiting()
 	pinned := t.log.End().Sub(first[0].At).Sub(waiting)
-	if pinned.Bytes < leastPinned+waiting.Bytes {
+	if pinned.Bytes < d.Policy.mayPin()+waiting.Bytes {
 		return false, nil
 	}
 	items, err := d.peek(t, queue.Mark{}, page)

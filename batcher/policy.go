@@ -40,6 +40,8 @@ type Policy struct {
 
 	// loops is how many Loops share the policy.
 	loops int
+	// maxSize is the cap on their storage together, or 0.
+	maxSize uint64
 	// lastDelivery is when one of them last delivered an item, in Unix nanoseconds.
 	// It is nil unless bulkLoneAttempts applies.
 	lastDelivery *atomic.Int64
@@ -58,6 +60,7 @@ func PolicyOf(q *schema.Queue) Policy {
 		Defer:        !q.KeepsOrder(),
 		StopWhenGone: q.Subscription,
 		loops:        q.Concurrency,
+		maxSize:      uint64(q.MaxSize),
 	}
 	if q.RateLimit > 0 {
 		p.Limiter = rate.NewLimiter(rate.Limit(q.RateLimit), 1)
@@ -66,6 +69,15 @@ func PolicyOf(q *schema.Queue) Policy {
 		p.lastDelivery = new(atomic.Int64)
 	}
 	return p
+}
+
+// mayPin returns how many bytes of settled items a deferred log may pin before it is compacted.
+func (p *Policy) mayPin() uint64 {
+	const most = 8 << 20
+	if p.maxSize == 0 {
+		return most
+	}
+	return min(most, p.maxSize/uint64(max(1, p.loops))/16)
 }
 
 // expired reports whether an item has waited for longer than MaxAge.

@@ -95,7 +95,7 @@ func (w *worker) do(ctx context.Context, c command) (r reply, err error) {
 	case opClear:
 		r.Count, err = w.clear(ctx)
 	case opDrop:
-		err = w.drop(c.Dead, c.Bytes)
+		err = w.dropBetweenMoves(c.Dead, c.Bytes)
 	case opTake:
 		return jobReply(w.runJob(ctx, c.Job))
 	case opProgress:

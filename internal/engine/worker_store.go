@@ -75,11 +75,16 @@ func (s loopStore) Split(from, to batcher.Place, delivered, deferred []queue.Ite
 		}
 	}
 	s.retain(delivered)
-	spans := joinSpans(queue.Spans(delivered), queue.Spans(deferred))
 
 	// Whoever counts the waiting items must not find these in both logs.
 	s.deferred.moveMu.Lock()
 	defer s.deferred.moveMu.Unlock()
+	deferred = s.withoutDropped(from, deferred)
+	spans := joinSpans(queue.Spans(delivered), queue.Spans(deferred))
+	if len(deferred) == 0 {
+		s.countDelivered(delivered, s.settle(from, spans))
+		return target, nil
+	}
 	copies := queue.Append{Log: target.log, Blocks: queue.Encode(deferred)}
 	settled, err := s.move(from, spans, copies, func() error { return target.receive(s.queue.engine.Backend, copies) })
 	if err != nil {
@@ -87,6 +92,31 @@ func (s loopStore) Split(from, to batcher.Place, delivered, deferred []queue.Ite
 	}
 	s.countDelivered(delivered, settled-min(settled, uint64(len(deferred))))
 	return target, nil
+}
+
+// withoutDropped leaves out the items that drop_oldest took while they were being sent.
+func (s loopStore) withoutDropped(from batcher.Place, items []queue.Item) []queue.Item {
+	if storage, _ := s.queue.settings(); !storage.DropOldest {
+		return items
+	}
+	log := s.sub.log
+	if from != batcher.MainLog {
+		log = s.deferred.get(from).log
+	}
+	cursor, err := log.Cursor()
+	if err != nil { // To keep them is safe.
+		return items
+	}
+	return slices.DeleteFunc(slices.Clone(items), func(it queue.Item) bool {
+		return cursor.Covers(it.At.Items, it.At.Items+1)
+	})
+}
+
+// dropBetweenMoves is drop at a moment when no item is on its way to a deferred log.
+func (w *worker) dropBetweenMoves(dead bool, bytes uint64) error {
+	w.deferred.moveMu.Lock()
+	defer w.deferred.moveMu.Unlock()
+	return w.drop(dead, bytes)
 }
 
 // joinSpans returns the spans of both lists in order, with those that touch made one.
