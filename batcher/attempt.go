@@ -191,6 +191,9 @@ func (a *attempt) backOff() {
 }
 
 func (a *attempt) countFailure(holdsUp bool) {
+	if a.track.place != MainLog && a.remaining > 0 {
+		a.deferralCause = a.cause
+	}
 	a.loop.updateStatus(func(s *Status) {
 		s.RequestsFailed++
 		s.LastDeferral = cmp.Or(a.deferralCause, s.LastDeferral)

@@ -424,3 +424,15 @@ func TestEveryItemEndsRightAndEachKeyStaysInOrder(t *testing.T) {
 		})
 	}
 }
+
+func TestTheStatusSaysWhatHoldsUpADeferredItemNow(t *testing.T) {
+	outcome := blocked(1)
+	loopTest(t, bulk, itemByItem(func(int) batcher.Outcome { return outcome }), func(t *testing.T, h *harness) {
+		h.add(1)
+		h.change(func() { outcome = throttled })
+		h.after(time.Minute)
+		if got := h.Status().LastDeferral; got != throttled {
+			t.Fatalf("the status says %+v", got)
+		}
+	})
+}
