@@ -18,6 +18,8 @@ type crashingBackend struct {
 	writesLeft int
 	dead       bool
 	logs       map[string]queue.Log
+	// beforeCursor, if set, is called before a log's cursor is read.
+	beforeCursor func(queue.Log)
 }
 
 // withCrashes returns the crashingBackend, and the same as a back end of the kind that it wraps.
@@ -120,4 +122,14 @@ func (l crashingLog) SaveCursor(c *queue.Cursor, sync bool) error {
 		return errCrashed
 	}
 	return l.Log.SaveCursor(c, sync)
+}
+
+func (l crashingLog) Cursor() (*queue.Cursor, error) {
+	l.backend.mu.Lock()
+	before := l.backend.beforeCursor
+	l.backend.mu.Unlock()
+	if before != nil {
+		before(l.Log)
+	}
+	return l.Log.Cursor()
 }
