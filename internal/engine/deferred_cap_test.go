@@ -14,8 +14,8 @@ import (
 	"github.com/bulkhub/bulkhub/schema"
 )
 
-// noise returns items of 1 KiB that do not compress.
-func noise(n int) []queue.Item {
+// noisyItems returns items of 1 KiB that do not compress.
+func noisyItems(n int) []queue.Item {
 	items := newItems(n, 0)
 	for i := range items {
 		items[i].Kind, items[i].Data = queue.Raw, make([]byte, 1<<10)
@@ -41,7 +41,7 @@ func TestAFewDeferredItemsDoNotKeepASmallQueueFull(t *testing.T) {
 	}
 	f.configure()
 	for range 16 {
-		f.must(store(f.queue, append(newItems(1, 0), noise(45)...), engine.Published))
+		f.must(store(f.queue, append(newItems(1, 0), noisyItems(45)...), engine.Published))
 		f.await("the deferral", func() bool { return f.waitingIn("q") == 0 })
 	}
 	mended.Store(true)
@@ -63,10 +63,10 @@ func TestAnItemThatIsDroppedInFlightIsNotDeferred(t *testing.T) {
 		return batcher.Result{Outcome: batcher.Outcome{Verdict: batcher.Blocked, Group: "g"}}
 	}
 	f.configure()
-	f.must(store(f.queue, noise(40), engine.Published))
+	f.must(store(f.queue, noisyItems(40), engine.Published))
 	<-sending
 	for f.queue.Counters().Dropped == 0 {
-		f.must(store(f.queue, noise(10), engine.Published))
+		f.must(store(f.queue, noisyItems(10), engine.Published))
 	}
 	close(dropped)
 	f.await("the deferral", func() bool { return f.waitingIn("q") == 0 })
