@@ -142,16 +142,17 @@ func (l *deferredLog) Close() {
 
 var errAppendedMeanwhile = errors.New("another node wrote to the deferred items at the same time")
 
-// receive makes an append in a cluster. After an error, whatever was stored of it is discarded.
-func (l *deferredLog) receive(backend queue.Backend, copies queue.Append) error {
+// receive runs an append of blocks, which returns the place of their first item.
+// After an error, whatever was stored of them is discarded.
+func (l *deferredLog) receive(blocks []*queue.Block, submit func() (queue.Mark, error)) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	at, err := appendReserved(backend, copies)
-	if err != nil {
+	at, err := submit()
+	if err != nil || !l.shared {
 		return err
 	}
 	end := at
-	for _, block := range copies.Blocks {
+	for _, block := range blocks {
 		end = end.Add(block.Amount)
 	}
 	if l.End() != end { // A large append is stored in parts, and the other one may lie between them.

@@ -32,6 +32,14 @@ func (s loopStore) backlogAt(place batcher.Place) *queue.Backlog {
 	return s.deferred.get(place).Backlog
 }
 
+// logAt returns the log of that backlog.
+func (s loopStore) logAt(place batcher.Place) queue.Log {
+	if place == batcher.MainLog {
+		return s.sub.log
+	}
+	return s.deferred.get(place).log
+}
+
 // Delivered implements batcher.Store.
 func (s loopStore) Delivered(from batcher.Place, items []queue.Item) {
 	s.retain(items)
@@ -47,13 +55,12 @@ func (s loopStore) countDelivered(items []queue.Item, settled uint64) {
 
 // Reject implements batcher.Store.
 func (s loopStore) Reject(from batcher.Place, items []queue.Item) error {
-	letters := queue.Append{Log: s.queue.deadLog(), Blocks: queue.Encode(items)}
-	settled, err := s.move(from, queue.Spans(items), letters, func() error {
-		_, err := appendReserved(s.queue.engine.Backend, letters)
+	spans := queue.Spans(items)
+	if _, err := s.submitMove(from, spans, s.queue.deadLog(), queue.Encode(items)); err != nil {
 		return err
-	})
-	s.queue.count.rejected.Add(settled)
-	return err
+	}
+	s.queue.count.rejected.Add(s.settle(from, spans))
+	return nil
 }
 
 // Defer implements batcher.Store.
@@ -85,11 +92,12 @@ func (s loopStore) Split(from, to batcher.Place, delivered, deferred []queue.Ite
 		s.countDelivered(delivered, s.settle(from, spans))
 		return target, nil
 	}
-	copies := queue.Append{Log: target.log, Blocks: queue.Encode(deferred)}
-	settled, err := s.move(from, spans, copies, func() error { return target.receive(s.queue.engine.Backend, copies) })
+	blocks := queue.Encode(deferred)
+	err = target.receive(blocks, func() (queue.Mark, error) { return s.submitMove(from, spans, target.log, blocks) })
 	if err != nil {
 		return nil, err
 	}
+	settled := s.settle(from, spans)
 	s.countDelivered(delivered, settled-min(settled, uint64(len(deferred))))
 	return target, nil
 }
@@ -99,11 +107,7 @@ func (s loopStore) withoutDropped(from batcher.Place, items []queue.Item) []queu
 	if storage, _ := s.queue.settings(); !storage.DropOldest {
 		return items
 	}
-	log := s.sub.log
-	if from != batcher.MainLog {
-		log = s.deferred.get(from).log
-	}
-	cursor, err := log.Cursor()
+	cursor, err := s.logAt(from).Cursor()
 	if err != nil { // To keep them is safe.
 		return items
 	}
@@ -134,29 +138,15 @@ func joinSpans(a, b []queue.Span) []queue.Span {
 	return joined
 }
 
-// move stores items in another log, settles spans in the log that they come from, and returns how many
-// items of the spans still waited. On one machine that is one durable step. In a cluster,
-// appendFirst stores the items, and the cursor is saved afterwards.
-func (s loopStore) move(
-	from batcher.Place, spans []queue.Span, to queue.Append, appendFirst func() error,
-) (uint64, error) {
-	if s.queue.engine.shared != nil {
-		if err := appendFirst(); err != nil {
-			return 0, err
-		}
-		return s.settle(from, spans), nil
-	}
-	settled, err := s.backlogAt(from).Move(s.queue.engine.Backend, spans, to)
-	if settled.Items == 0 {
-		return 0, err
-	}
-	s.cursorSaved(err) // The items have moved, so it is not the write that failed.
-	return settled.Items, nil
-}
-
-// appendReserved stores items that only move, and returns the place of the first.
-func appendReserved(backend queue.Backend, to queue.Append) (queue.Mark, error) {
-	return queue.Submit(backend, queue.Write{Appends: []queue.Append{to}, Reserved: true}).Wait()
+// submitMove stores blocks in another log, and returns the place of their first item. On
+// one machine the same durable step settles the spans in the log that they come from.
+func (s loopStore) submitMove(
+	from batcher.Place, spans []queue.Span, to queue.Log, blocks []*queue.Block,
+) (queue.Mark, error) {
+	return queue.Submit(s.queue.engine.Backend, queue.Write{
+		Appends:  []queue.Append{{Log: to, Blocks: blocks}},
+		Reserved: true, Source: s.logAt(from), Settled: spans,
+	}).Wait()
 }
 
 // settle returns how many items of the spans still waited.
