@@ -20,7 +20,7 @@ const (
 	smallBody = 4 << 10
 	// leastShared is the size from which an item is sent from its own bytes. A
 	// smaller one is cheaper to copy than to give to the kernel as a piece of its own.
-	leastShared = 4 << 10
+	leastShared = 512
 	// largestPooled keeps one outsize batch from pinning its memory.
 	largestPooled = 8 << 20
 )
