@@ -9,7 +9,8 @@ import (
 	"github.com/bulkhub/bulkhub/queue"
 )
 
-// linger is how long a Loop with nothing to do keeps its goroutine and buffers.
+// linger is how long a Loop with nothing to do keeps its goroutine and buffers. One that had
+// been at rest for longer ends at once, so that thousands of quiet queues keep no stacks.
 const linger = time.Second
 
 // Settings is what a Loop is told to do.
@@ -64,6 +65,7 @@ type Loop struct {
 	pauses   int
 	current  *runningStep
 	running  bool
+	restedAt time.Time // when the goroutine last ended
 	alarm    *time.Timer
 }
 
@@ -115,7 +117,8 @@ func (l *Loop) Wake() {
 	defer l.mu.Unlock()
 	if !l.running && l.settings.sending() {
 		l.running = true
-		l.goroutine.Go(l.run)
+		busy := time.Since(l.restedAt) < linger
+		l.goroutine.Go(func() { l.run(busy) })
 	}
 	select {
 	case l.wake <- struct{}{}:
@@ -173,7 +176,7 @@ func (l *Loop) updateStatus(change func(*Status)) {
 	change(&l.status)
 }
 
-func (l *Loop) run() {
+func (l *Loop) run(busy bool) {
 	timer := time.NewTimer(linger)
 	defer timer.Stop()
 	var buffer []queue.Item
@@ -187,7 +190,7 @@ func (l *Loop) run() {
 			l.sleep(timer, wait)
 			continue
 		}
-		if l.shouldLinger() && l.sleep(timer, linger) {
+		if busy && l.shouldLinger() && l.sleep(timer, linger) {
 			continue
 		}
 		buffer = nil
@@ -228,7 +231,7 @@ func (l *Loop) retire(next time.Time) bool {
 		return false
 	default:
 	}
-	l.running = false
+	l.running, l.restedAt = false, time.Now()
 	l.stopAlarm()
 	if !next.Equal(never) {
 		l.alarm = time.AfterFunc(time.Until(next), l.Wake)
