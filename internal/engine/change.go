@@ -75,7 +75,8 @@ func (p *Plan) add(spec *Spec) error {
 	pathChanges := q.dead != nil && q.path != spec.Storage.Path
 	if pathChanges && !q.sealIfEmpty() {
 		return fault.New(fault.Conflict, "its path cannot change while it holds items or dead letters; "+
-			"keep the old path until `hubctl drain %s` and `hubctl dead purge %[1]s --all` have emptied it", q.id)
+			"keep the old path until `hubctl drain %s` and `hubctl dead purge %[1]s --all` have emptied it, "+
+			"and with `retain` also `hubctl remove %[1]s --delivered --all`", q.id)
 	}
 	logs, err := q.openLogs(spec.Storage.Path, spec.Storage.Concurrency)
 	if err == nil && logs.dead != nil {

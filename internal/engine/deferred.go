@@ -51,6 +51,21 @@ func (s *Subqueue) openSharedDeferredLogs() error {
 	return nil
 }
 
+// hasDeferred also reports true if a deferred log grew while it looked, since an
+// item may then have moved to a log that it had passed.
+func (s *Subqueue) hasDeferred() bool {
+	before := s.everDeferred()
+	return slices.ContainsFunc(s.waitingLogs()[1:], holdsItems) || s.everDeferred() != before
+}
+
+// everDeferred counts the items that have been appended to the deferred logs.
+func (s *Subqueue) everDeferred() (items uint64) {
+	for _, log := range s.waitingLogs()[1:] {
+		items += log.End().Items
+	}
+	return items
+}
+
 // deferredLog returns a deferred log, and opens it the first time.
 func (w *worker) deferredLog(place batcher.Place) (*deferredLog, error) {
 	if open := w.deferred.get(place); open != nil {

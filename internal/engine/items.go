@@ -97,7 +97,6 @@ func (q *Queue) logsOf(a area, subs []*Subqueue) ([]areaLog, error) {
 
 // areaLogs returns the logs of the subqueue's waiting items, the deferred ones first.
 func (s *Subqueue) areaLogs() []areaLog {
-	_ = s.openSharedDeferredLogs() // It fails only once the subqueue has been removed or closed.
 	s.sideMu.Lock()
 	defer s.sideMu.Unlock()
 	var logs []areaLog

@@ -53,10 +53,35 @@ func TestEveryNodeListsItemsThatWereJustDeferred(t *testing.T) {
 	nodes[0].publish(3, 0)
 	for i, f := range nodes {
 		f.await("the deferral", func() bool { return f.waitingIn("q") == 0 })
+		if !f.queue.Subqueues()[0].HasWaiting() {
+			t.Errorf("node %d takes the subqueue for empty", i)
+		}
 		selected, err := f.queue.Select(ctl.Selection{})
 		f.must(err)
 		if result, _ := selected.Count(t.Context(), nil); result.Count != 3 {
 			t.Errorf("node %d finds %d of 3 items", i, result.Count)
 		}
+	}
+}
+
+func TestASubqueueIsNotEmptyWhileAnItemMovesBetweenDeferredLogs(t *testing.T) {
+	t.Parallel()
+	f := newRaceFixture(t, openDisk(t))
+	f.answer(batcher.Blocked)
+	f.configure()
+	f.publish(1, 0)
+	f.await("the deferral", func() bool { return f.waitingIn("q") == 0 })
+	blocked, err := f.backend.openedLog("q/deferred-1")
+	f.must(err)
+	f.backend.mu.Lock()
+	f.backend.beforeCursor = func(log queue.Log) {
+		if log == blocked {
+			f.answer(batcher.Failed)
+			f.await("the move", func() bool { return f.waitingIn("q/deferred-1") == 0 })
+		}
+	}
+	f.backend.mu.Unlock()
+	if !f.queue.Subqueues()[0].HasWaiting() {
+		t.Error("the subqueue is taken for empty")
 	}
 }

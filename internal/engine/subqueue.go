@@ -47,6 +47,9 @@ func (s *Subqueue) Name() string { return s.name }
 func (s *Subqueue) Queue() *Queue { return s.queue }
 
 func (s *Subqueue) competeForLease() error {
+	if err := s.openSharedDeferredLogs(); err != nil {
+		return err
+	}
 	s.declare()
 	release, err := s.queue.engine.Backend.Compete(s.name, s.startWorker)
 	if err != nil {
@@ -104,7 +107,7 @@ func (s *Subqueue) logsWith(prefix string) []queue.Log {
 func (s *Subqueue) allLogs() []queue.Log { return s.logsWith("") }
 
 // waitingLogs returns the logs whose items wait for delivery. Items move from
-// the first to the others, so whoever looks at them in order misses none.
+// the first to the others, and among those.
 func (s *Subqueue) waitingLogs() []queue.Log { return s.logsWith(deferredPrefix) }
 
 func (s *Subqueue) size() int64 {
@@ -120,7 +123,7 @@ func (s *Subqueue) size() int64 {
 // hasWaiting reports whether items wait for delivery, or are on their way in.
 func (s *Subqueue) hasWaiting() bool {
 	// The main log is read before the side logs are listed, as an item may open one on its way out.
-	return s.writers.Load() > 0 || holdsItems(s.log) || slices.ContainsFunc(s.waitingLogs()[1:], holdsItems)
+	return s.writers.Load() > 0 || holdsItems(s.log) || s.hasDeferred()
 }
 
 // inUse reports whether any of the logs holds items, or is about to.
