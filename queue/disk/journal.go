@@ -61,6 +61,7 @@ type journal struct {
 	pending     []*request
 	pendingSize int64         // about the bytes of their blocks
 	groupDone   chan struct{} // of the group that pending will become
+	removals    []*change     // those that no durable frame has recorded yet, oldest first
 	failure     error         // why the last publisher was refused, until one succeeds
 	stopping    bool          // only the last checkpoint is still to come
 	closed      bool

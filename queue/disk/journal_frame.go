@@ -126,6 +126,9 @@ func (j *journal) writeFrame(f *frame) error {
 		return out.err
 	}
 	for _, c := range f.changes {
+		if _, mentioned := file.logs[c.log]; !mentioned {
+			c.log.markStored()
+		}
 		file.logs[c.log] = false
 	}
 	file.offset, file.written = offset, max(file.written, offset)

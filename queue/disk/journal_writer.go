@@ -109,9 +109,14 @@ func (w *writer) store(requests []*request, c class) error {
 		needsFrame, newFile = needsFrame || r.needsFrame, newFile || r.newFile
 		checkpoint = checkpoint || r.class == checkpointing && len(r.changes) > 0
 	}
+	needsFrame = needsFrame || len(w.frame.changes) > 0
+	removals := 0
+	if needsFrame {
+		removals = w.addRemovals()
+	}
 	w.frame.encode()
 	began := time.Now()
-	file, groupAt, err := w.write(c, needsFrame || len(w.frame.changes) > 0, newFile)
+	file, groupAt, err := w.write(c, needsFrame, newFile)
 	if file == nil {
 		return err
 	}
@@ -125,8 +130,28 @@ func (w *writer) store(requests []*request, c class) error {
 	}
 	ended := time.Now()
 	w.slow.Store(w.meter.isSlow(w.frame.rawSize, ended.Sub(began)))
+	w.forgetRemovals(removals)
 	w.apply(ended.Sub(written))
 	return nil
+}
+
+// addRemovals puts the removals that are not on record into the frame, and returns their number. So a log's
+// removal is durable no later than its successor's first items, which a replay could otherwise drop in its favour.
+func (w *writer) addRemovals() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.frame.changes = append(w.frame.changes, w.removals...)
+	return len(w.removals)
+}
+
+// forgetRemovals is told how many of the first removals are now on record.
+func (w *writer) forgetRemovals(n int) {
+	if n == 0 {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.removals = slices.Delete(w.removals, 0, n)
 }
 
 // add puts a request into the frame, and gives its appends their places.
@@ -231,7 +256,7 @@ func (l *log) apply(c *change) {
 			e.file.needed.Add(e.storedSize())
 		}
 		l.entries = append(l.entries, c.entries...)
-		l.end, l.stored = c.end, true
+		l.end = c.end
 	case settled:
 		l.settleLocked(c.cursor)
 	case carried:

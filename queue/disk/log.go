@@ -91,6 +91,14 @@ func (l *log) isStored() bool {
 	return l.stored && !l.removed
 }
 
+// markStored is called once a journal file mentions the log. Even if that frame's sync fails, a checkpoint
+// will save the log, so no other may take its name until it has been removed.
+func (l *log) markStored() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.stored = true
+}
+
 // End implements queue.Log.
 func (l *log) End() queue.Mark {
 	l.mu.Lock()
@@ -234,7 +242,8 @@ func (l *log) remove() error {
 	if err := l.volume.run(l.volume.writers, l.deleteFolder); err != nil {
 		return err
 	}
-	_ = l.backend.journal.note(l.snapshot(), true) // Without this record it comes back empty.
+	// Any frame records the removal. If this one fails, the next does.
+	_ = l.backend.journal.awaitRoom(&request{class: moving, needsFrame: true})
 	return nil
 }
 
@@ -251,6 +260,8 @@ func (l *log) deleteFolder() error {
 			segments = append(segments, f.Name())
 		}
 	}
+	// If a step fails the log lives on, and must make its cursor files again.
+	l.cursorFile.sound, l.cursorFile.synced = false, false
 	// The cursor goes last: without it, what is left would be delivered again.
 	for _, names := range [][]string{segments, cursorFiles[:]} {
 		if err := l.deleteFiles(names); err != nil {
@@ -259,9 +270,17 @@ func (l *log) deleteFolder() error {
 	}
 	_ = os.RemoveAll(filepath.Join(l.dir, stagingFolder)) // It holds nothing that counts.
 	_ = l.backend.files.Remove(l.dir)                     // It stays if it holds side logs or damage.
+	l.markRemoved()
+	return nil
+}
 
+// markRemoved frees the log's name, and has the journal's next frame say so.
+func (l *log) markRemoved() {
+	j := l.backend.journal
 	l.backend.mu.Lock()
 	defer l.backend.mu.Unlock()
+	j.mu.Lock()
+	defer j.mu.Unlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.hasFolder {
@@ -272,7 +291,7 @@ func (l *log) deleteFolder() error {
 	if l.backend.logs[l.options] == l {
 		delete(l.backend.logs, l.options)
 	}
-	return nil
+	j.removals = append(j.removals, l.changeLocked(l.cursor.Clone()))
 }
 
 // deleteFiles durably deletes those of the named files in the log's folder that exist.

@@ -2,10 +2,14 @@ package disk
 
 import (
 	"slices"
+	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/bulkhub/bulkhub/internal/base/vfs"
+	"github.com/bulkhub/bulkhub/queue"
+	"github.com/bulkhub/bulkhub/queue/queuetest"
 )
 
 // remake empties and removes the rig's log, calls between, and opens the log again.
@@ -84,5 +88,56 @@ func TestAFolderThatIsPutBackAfterItsRemovalKeepsNewEvents(t *testing.T) {
 			r.restart(r.kill())
 			r.wantWorking(events, 0)
 		}
+	}
+}
+
+// journalFailing is a file system on which the journal's syncs fail while broken is set.
+func journalFailing(broken *atomic.Bool) hookedFS {
+	return hookedFS{before: func(op, path string) error {
+		if broken.Load() && op == "sync" && strings.HasSuffix(path, journalSuffix) {
+			return syscall.EIO
+		}
+		return nil
+	}}
+}
+
+func TestARemovalThatTheJournalFailedToRecordCostsTheNextLogNothing(t *testing.T) {
+	t.Parallel()
+	var beforeRead atomic.Pointer[func()]
+	var broken atomic.Bool
+	r := newRig(t, Options{FS: readHookFS{journalFailing(&broken), &beforeRead}})
+	r.stopCheckpointer()
+
+	r.add("delivered")
+	var waiting []string
+	beforeRead.Store(new(func() { // The checkpoint has seen the log, and has yet to write it at the head.
+		broken.Store(true)
+		r.remake(func() { broken.Store(false) })
+		waiting = r.add("for the new log")
+	}))
+	r.backend.journal.sweep(sweeping)
+	r.restart(r.kill())
+	r.wantWorking(waiting, 0)
+}
+
+func TestALogWhoseOnlyAppendFailedCostsTheNextLogNothing(t *testing.T) {
+	t.Parallel()
+	for _, end := range []func(queue.Log) error{queue.Log.Remove, queue.Log.Close} {
+		var broken atomic.Bool
+		r := newRig(t, Options{FS: journalFailing(&broken)})
+		r.stopCheckpointer()
+		queuetest.Append(t, r.openLog(queue.LogOptions{Name: "other"}), "starts a file")
+		broken.Store(true)
+		if _, err := r.log.Append(blocksOf("refused")).Wait(); err == nil {
+			t.Fatal("the append did not fail")
+		}
+		broken.Store(false)
+		r.backlog.Close()
+		check(t, end(r.log))
+		r.openQueue()
+		waiting := r.add("for the new log")
+		r.backend.journal.checkpoint(routine)
+		r.restart(r.kill())
+		r.wantWorking(waiting, 0)
 	}
 }
