@@ -121,11 +121,7 @@ func Spans(items []Item) []Span {
 func (b *Backlog) Settle(spans []Span, sync bool) (Mark, error) {
 	b.saveMu.Lock()
 	defer b.saveMu.Unlock()
-	return b.settleLocked(spans, sync)
-}
-
-// settleLocked holds mu until the log has the cursor, so that what Waiting leaves out is not sent again after a kill.
-func (b *Backlog) settleLocked(spans []Span, sync bool) (Mark, error) {
+	// mu is held until the log has the cursor, so that what Waiting leaves out is not sent again after a kill.
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	var added Mark
@@ -137,20 +133,6 @@ func (b *Backlog) settleLocked(spans []Span, sync bool) (Mark, error) {
 	b.ahead.dropBefore(first)
 	b.advanced.Store(true)
 	return added, b.log.SaveCursor(b.cursor, sync)
-}
-
-// Move appends items to other logs of the back end, and settles the spans that they had in this
-// one. On one machine that is a single durable step, which may use the reserved room. Elsewhere a
-// crash may leave the items in both places. It returns the amount that it settled.
-func (b *Backlog) Move(backend Backend, spans []Span, appends ...Append) (Mark, error) {
-	// The log may drop the items before this cursor has them. The lock keeps a Peek from counting that as damage.
-	b.saveMu.Lock()
-	defer b.saveMu.Unlock()
-	write := Write{Appends: appends, Reserved: true, Source: b.log, Settled: spans}
-	if _, err := Submit(backend, write).Wait(); err != nil {
-		return Mark{}, err
-	}
-	return b.settleLocked(spans, false)
 }
 
 // Read is Peek for a batch that is about to be sent. It returns no more than the batch's share

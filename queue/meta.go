@@ -68,13 +68,6 @@ func (m *Meta) Clone() *Meta {
 	return new(*m)
 }
 
-// WithRejection returns a copy of m, which may be nil, with another Rejection.
-func (m *Meta) WithRejection(r *Rejection) *Meta {
-	changed := m.Clone()
-	changed.Rejection = r
-	return changed
-}
-
 // EditMeta gives each item an edited copy of its Meta. Neighbours that shared
 // a Meta share the copy too, so it is still stored once.
 func EditMeta(items []Item, edit func(*Meta)) {

@@ -9,8 +9,8 @@ type Write struct {
 	// Reserved lets the Write use the room that publishers cannot. It is for items
 	// that are stored already and only move: dead letters, deferrals and replays.
 	Reserved bool
-	// Source and Settled, which Backlog.Move sets, are the log and the spans that the items leave.
-	// A back end that can do so settles them in the same step. Any other ignores them.
+	// Source and Settled are the log and the spans that the items leave. A back end that can do so settles
+	// them in the same step. Any other ignores them, so the caller must then settle them in its Backlog.
 	Source  Log
 	Settled []Span
 }

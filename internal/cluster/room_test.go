@@ -78,7 +78,7 @@ func TestDeadLettersThatFillTheStreamCanBeReplayed(t *testing.T) {
 	for range letters {
 		items, err := backlog.Peek(nil, queue.Mark{}, queue.Mark{Items: 1, Bytes: 1 << 20})
 		c.must(err)
-		_, err = backlog.Move(a, queue.Spans(items), queue.Append{Log: log, Blocks: queue.Encode(items)})
+		_, err = queuetest.Move(a, backlog, dead, log, items)
 		c.must(err)
 	}
 	c.wantWaiting(log, letters...)
