@@ -17,6 +17,9 @@ func (d *decoder) finishElastic(q *Queue, key string) {
 	if q.Indices != nil && !q.Bulk() {
 		d.relate(key, []string{"indices", "format", "url"}, "needs format: elasticsearch, or a url that ends in /_bulk")
 	}
+	if d.lines[key+".indices"] > 0 && len(q.Indices) == 0 {
+		d.relate(key, []string{"indices"}, "is empty, which would allow every index; list patterns, or remove the key")
+	}
 	for _, pattern := range q.Indices {
 		if !indexname.CanMatch(pattern) {
 			d.relate(key, []string{"indices"}, "has a pattern that no index can match; "+

@@ -63,6 +63,7 @@ func TestMistakesBetweenKeys(t *testing.T) {
 		{oneQueue("action: index"), "action: needs format: elasticsearch"},
 		{oneQueue("indices: [a]"), "indices: needs format: elasticsearch, or"},
 		{bulkQueue("id_field: a..b"), "f:4: queues[0].id_field: "},
+		{bulkQueue("indices:"), "indices: is empty, which would allow every index"},
 		{bulkQueue("indices: [a, Team-*]"), "indices: has a pattern that no index can match"},
 		{bulkQueue("index: '{{service}}-logs'"), "must start with fixed text"},
 		{bulkQueue("index: logs-{{service"), "is not closed"},
