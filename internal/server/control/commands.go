@@ -21,7 +21,8 @@ type action[R any] func(*engine.Selected, context.Context, ctl.Progress) (R, err
 
 // selectByQuery picks the items that a request's query selects.
 func selectByQuery[T any](r *http.Request, pick selector[T], in T) (*engine.Selected, error) {
-	query, err := selection.ParseQuery(r.URL.RawQuery)
+	query, err := server.Query(r, "where", "match", "since", "until", "cause", "delivered", "bound", "id",
+		"limit", "after", "preview", "progress")
 	if err != nil {
 		return nil, err
 	}

@@ -20,7 +20,7 @@ import (
 
 // importItems checks every record of the request before it stores any.
 func (d Daemon) importItems(w http.ResponseWriter, r *http.Request, q *engine.Queue) error {
-	query, err := selection.ParseQuery(r.URL.RawQuery)
+	query, err := server.Query(r, "dry_run", "file", "line")
 	if err != nil {
 		return err
 	}

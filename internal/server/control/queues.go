@@ -7,7 +7,6 @@ import (
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/engine"
-	"github.com/bulkhub/bulkhub/internal/selection"
 	"github.com/bulkhub/bulkhub/internal/server"
 	"github.com/bulkhub/bulkhub/internal/server/auth"
 	"github.com/bulkhub/bulkhub/queue"
@@ -70,13 +69,16 @@ func attempts(w http.ResponseWriter, r *http.Request, q *engine.Queue) error {
 }
 
 func pop(w http.ResponseWriter, r *http.Request, s *engine.Subqueue) error {
+	if _, err := server.Query(r); err != nil {
+		return err
+	}
 	item, err := s.Pop(r.Context())
 	return replyItem(w, r, item, err)
 }
 
 // skip takes ?id, the item that the caller has seen at the head.
 func skip(w http.ResponseWriter, r *http.Request, s *engine.Subqueue) error {
-	query, err := selection.ParseQuery(r.URL.RawQuery)
+	query, err := server.Query(r, "id")
 	if err != nil {
 		return err
 	}
@@ -105,6 +107,9 @@ func replyItem(w http.ResponseWriter, r *http.Request, item queue.Item, err erro
 }
 
 func clearItems(w http.ResponseWriter, r *http.Request, s *engine.Subqueue) error {
+	if _, err := server.Query(r); err != nil {
+		return err
+	}
 	n, err := s.Clear(r.Context())
 	return server.Reply(w, ctl.Count{Count: n}, withCount(err, n))
 }

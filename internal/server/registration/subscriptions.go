@@ -151,8 +151,12 @@ func (s subscriptions) remove(w http.ResponseWriter, r *http.Request) error {
 }
 
 // selected returns the subscriptions that the caller may see, that take events of ?type=, and that have every ?tag=.
-func (s subscriptions) selected(w http.ResponseWriter, r *http.Request) []*topology.Subscription {
-	caller, query := server.CallerOf(w), r.URL.Query()
+func (s subscriptions) selected(w http.ResponseWriter, r *http.Request) ([]*topology.Subscription, error) {
+	query, err := server.Query(r, "type", "tag")
+	if err != nil {
+		return nil, err
+	}
+	caller := server.CallerOf(w)
 	takesType := func(pattern string) bool { return topology.MatchesType(pattern, query.Get("type")) }
 	list := slices.DeleteFunc(s.Topologies.Current().Subscriptions(), func(s *topology.Subscription) bool {
 		lacksTag := func(tag string) bool { return !slices.Contains(s.Tags, tag) }
@@ -160,15 +164,23 @@ func (s subscriptions) selected(w http.ResponseWriter, r *http.Request) []*topol
 			query.Has("type") && !slices.ContainsFunc(s.Type, takesType) ||
 			slices.ContainsFunc(query["tag"], lacksTag)
 	})
-	return sortOldestFirst(list, func(s *topology.Subscription) *topology.Record { return s.Record })
+	return sortOldestFirst(list, func(s *topology.Subscription) *topology.Record { return s.Record }), nil
 }
 
 func (s subscriptions) listIDs(w http.ResponseWriter, r *http.Request) error {
-	return replyEach(w, s.selected(w, r), func(s *topology.Subscription) string { return s.ID })
+	list, err := s.selected(w, r)
+	if err != nil {
+		return err
+	}
+	return replyEach(w, list, func(s *topology.Subscription) string { return s.ID })
 }
 
 func (s subscriptions) list(w http.ResponseWriter, r *http.Request) error {
-	return replyEach(w, s.selected(w, r), showSubscription)
+	list, err := s.selected(w, r)
+	if err != nil {
+		return err
+	}
+	return replyEach(w, list, showSubscription)
 }
 
 func showSubscription(s *topology.Subscription) ctl.Subscription {
