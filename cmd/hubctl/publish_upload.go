@@ -34,6 +34,7 @@ type upload struct {
 	limit  int // the size of a chunk, once the daemon has found one too large
 
 	stored    uint64
+	atStart   bool // no part of the present input has been sent
 	retried   bool // the request in flight has failed before
 	sentArray bool // the last request started with a JSON array, as one item
 }
@@ -163,6 +164,7 @@ func (u *upload) sendFile(ctx context.Context, name string) error {
 
 func (u *upload) sendInput(ctx context.Context, name string, input io.Reader) error {
 	before := u.stored
+	u.atStart = true
 	chunker := split.NewChunker(input, u.mode, u.options)
 	if err := u.sendAll(ctx, chunker, 0); err != nil {
 		return u.explain(name, err)
@@ -209,6 +211,12 @@ func (u *upload) sendAll(ctx context.Context, chunker *split.Chunker, lines int)
 	}()
 	for chunk := range chunks {
 		chunk.Line += lines
+		if u.atStart {
+			if err := u.checkStart(chunk); err != nil {
+				return err
+			}
+			u.atStart = false
+		}
 		if err := u.send(ctx, chunk); err != nil {
 			return err
 		}
