@@ -35,7 +35,7 @@ func (c *connection) addFlags(root *cobra.Command) {
 				return usageError(cmd, "--"+name+" is empty")
 			}
 		}
-		return nil
+		return checkFlags(cmd)
 	}
 }
 

@@ -107,7 +107,7 @@ func (im *importer) sendFile(ctx context.Context, name string) error {
 	} else {
 		opened, err := os.Open(name)
 		if err != nil {
-			return err
+			return fault.New(fault.Invalid, "%v", err)
 		}
 		defer func() { _ = opened.Close() }()
 		file = opened

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/bulkhub/bulkhub/ctl"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/base/redact"
 )
 
@@ -39,7 +40,8 @@ func recordIDs(args []string) (ids []uint64, _ error) {
 	for _, arg := range args {
 		id, err := strconv.ParseUint(arg, 10, 64)
 		if err != nil {
-			return nil, fmt.Errorf("%q is not a record's id: those are whole numbers, as `hubctl inbox list` shows", arg)
+			return nil, fault.New(fault.Invalid,
+				"%q is not a record's id: those are whole numbers, as `hubctl inbox list` shows", arg)
 		}
 		ids = append(ids, id)
 	}

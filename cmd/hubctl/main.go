@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/base/version"
 )
 
@@ -79,8 +80,16 @@ admin token in $HUB_TOKEN.`,
 	return root
 }
 
+// checkFlags makes a usage error of a flag that is missing, or that excludes another.
+func checkFlags(cmd *cobra.Command) error {
+	if err := cmp.Or(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
+		return usageError(cmd, err.Error())
+	}
+	return nil
+}
+
 func usageError(cmd *cobra.Command, problem string) error {
-	return fmt.Errorf("%s\nUsage: %s\nSee `%s --help`", problem, cmd.UseLine(), cmd.CommandPath())
+	return fault.New(fault.Invalid, "%s\nUsage: %s\nSee `%s --help`", problem, cmd.UseLine(), cmd.CommandPath())
 }
 
 // arguments accepts from least to most arguments, none of them empty. A most of -1 is no limit.
@@ -109,7 +118,7 @@ func parent(cmd *cobra.Command, children ...*cobra.Command) *cobra.Command {
 		if len(args) == 0 {
 			return cmd.Help()
 		}
-		return fmt.Errorf("unknown command %q; see `%s --help`", args[0], cmd.CommandPath())
+		return fault.New(fault.Invalid, "unknown command %q; see `%s --help`", args[0], cmd.CommandPath())
 	}
 	return cmd
 }

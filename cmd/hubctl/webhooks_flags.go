@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -16,6 +15,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/bulkhub/bulkhub/ctl"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
@@ -58,17 +58,17 @@ func newSubscriptionFlags(cmd *cobra.Command) *registrationFlags {
 func (f *registrationFlags) registration() (ctl.Registration, error) {
 	r := f.Registration
 	if f.cmd.Flags().Changed("where") && r.Where == "" { // An unset shell variable must not let every event through.
-		return r, errors.New("--where is empty; leave it out to keep every event")
+		return r, fault.New(fault.Invalid, "--where is empty; leave it out to keep every event")
 	}
 	if f.set != "" && json.Unmarshal([]byte(f.set), &r.Set) != nil {
-		return r, errors.New(`--set must be a JSON object, such as '{"env":"prod"}'`)
+		return r, fault.New(fault.Invalid, `--set must be a JSON object, such as '{"env":"prod"}'`)
 	}
 	if f.handler == nil {
 		return r, nil
 	}
 	retain, err := schema.ParseDuration(f.retain)
 	if err != nil {
-		return r, fmt.Errorf("--retain %w", err)
+		return r, fault.New(fault.Invalid, "--retain %v", err)
 	}
 	r.Retain = schema.Duration(retain)
 	r.Handler, err = f.handler.handler()
@@ -83,12 +83,12 @@ func (f *handlerFlags) handler() (_ *schema.Handler, err error) {
 	if file, ok := strings.CutPrefix(text, "@"); ok {
 		text, err = readText(file)
 		if err != nil {
-			return nil, fmt.Errorf("--handler-config: %w", err)
+			return nil, fault.New(fault.Invalid, "--handler-config: %v", err)
 		}
 	}
 	var config map[string]json.RawMessage
 	if json.Unmarshal([]byte(text), &config) != nil || config == nil {
-		return nil, errors.New(`--handler-config must be a JSON object, such as '{"timeout":"10s"}'`)
+		return nil, fault.New(fault.Invalid, `--handler-config must be a JSON object, such as '{"timeout":"10s"}'`)
 	}
 	h := &schema.Handler{Name: f.name}
 	if f.callback != "" {
@@ -97,7 +97,7 @@ func (f *handlerFlags) handler() (_ *schema.Handler, err error) {
 	if f.script != "" {
 		text, err = readText(f.script)
 		if err != nil {
-			return nil, fmt.Errorf("--script: %w", err)
+			return nil, fault.New(fault.Invalid, "--script: %v", err)
 		}
 		h.Name, config["script"] = cmp.Or(f.name, "transmogrify"), gjson.AppendJSONString(nil, text)
 	}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"strconv"
@@ -12,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/bulkhub/bulkhub/ctl"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 )
 
 func websubCommand(a *app) *cobra.Command {
@@ -197,7 +197,7 @@ func parseExpiry(text string) (ctl.Expiry, error) {
 	if d, err := time.ParseDuration(text); err == nil {
 		return ctl.Expiry{At: time.Now().Add(d)}, nil
 	}
-	return ctl.Expiry{}, errors.New(
+	return ctl.Expiry{}, fault.New(fault.Invalid,
 		`--expires must be like 2030-01-31T12:00:00Z, "2030-01-31 12:00:00" (UTC), 2030-01-31, 240h or never`)
 }
 
