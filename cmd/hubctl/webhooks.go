@@ -164,7 +164,7 @@ func (k registered[T]) listCommand(a *app) *cobra.Command {
 
 func (k registered[T]) printTable(a *app, all []T) {
 	if len(all) == 0 {
-		a.note("there are no %ss; see `hubctl %[1]s add --help`", k.noun)
+		a.note("found no %s; to make one, see `hubctl %[1]s add --help`", k.noun)
 		return
 	}
 	rows := make([][]string, 1+len(all))
