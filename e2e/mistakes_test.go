@@ -116,3 +116,35 @@ func TestCtlCallsAMistakeInItsArgumentsInvalid(t *testing.T) {
 		}
 	}
 }
+
+func TestASubscriptionThatIsPutBackAsShownKeepsItsSecrets(t *testing.T) {
+	t.Parallel()
+	d := testkit.Start(t, "")
+	put := func(config string) testkit.Response {
+		body := `{"type":"order","handler":{"name":"pass-through","config":` + config + `}}`
+		return d.Admin(http.MethodPut, "/subscription/shop", body)
+	}
+	for _, config := range []string{
+		`{"callback":"http://127.0.0.1:1/","username":"shop","password":"secret"}`,
+		`{"callback":"http://127.0.0.1:1/","headers":{"X-Key":"secret"}}`,
+		`{"callback":"http://127.0.0.1:1/","headers":["X-Key: secret"]}`,
+		`{"callback":"http://127.0.0.1:1/?api_key=secret"}`,
+	} {
+		if r := put(config); r.Status != http.StatusOK {
+			t.Fatalf("%s got %d %s", config, r.Status, r.Body)
+		}
+		shown := gjson.Get(d.Admin(http.MethodGet, "/subscription/shop", "").Body, "handler_config").Raw
+		if r := put(shown); r.Status != http.StatusBadRequest || !strings.Contains(r.Body, "masked") {
+			t.Errorf("%s got %d %s", shown, r.Status, r.Body)
+		}
+	}
+	for range 2 {
+		if r := put(`{"callback":"http://127.0.0.1:1/a***b"}`); r.Status != http.StatusOK {
+			t.Errorf("stars that hide nothing got %d %s", r.Status, r.Body)
+		}
+	}
+
+	if r := d.Ctl("subscription", "list", "--type", "refund"); !strings.Contains(r.Stderr, "found no subscription") {
+		t.Errorf("a list that leaves out the only subscription: %+v", r)
+	}
+}

@@ -45,6 +45,9 @@ func (s subscriptions) put(w http.ResponseWriter, r *http.Request) error {
 		if err := s.checkIDIsFree(caller, id, old); err != nil {
 			return err
 		}
+		if err := checkNotMasked(record, old); err != nil {
+			return err
+		}
 		if old != nil {
 			record.Created, record.Owner = old.Created, old.Owner
 		}
