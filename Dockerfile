@@ -6,7 +6,7 @@ RUN go mod download
 COPY . .
 ARG TARGETARCH VERSION
 RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -o /image/usr/bin/ \
-      -ldflags "-s -w -X github.com/bulkhub/bulkhub/internal/version.version=$VERSION" ./cmd/hubd ./cmd/hubctl \
+      -ldflags "-s -w -X github.com/bulkhub/bulkhub/internal/base/version.version=$VERSION" ./cmd/hubd ./cmd/hubctl \
  && install -D -m 0644 /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ca-certificates.crt \
  && install -d -m 1777 /image/tmp \
  && install -d -m 0700 /state/bulkhub

@@ -5,7 +5,7 @@ import "runtime/debug"
 
 // version is set by a release build:
 //
-//	-ldflags "-X github.com/bulkhub/bulkhub/internal/version.version=v1.2.3"
+//	-ldflags "-X github.com/bulkhub/bulkhub/internal/base/version.version=v1.2.3"
 var version string
 
 // String returns the release's version, else the one that the Go tool derived
