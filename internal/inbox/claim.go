@@ -45,6 +45,8 @@ func (in *inbox) claim(w http.ResponseWriter, r *http.Request) ([]ctl.Record, er
 		Range:   store.Range{Sender: claim.Sender, After: claim.After},
 		Limit:   min(cmp.Or(claim.Limit, 1), maxLimit),
 		Visible: visibleTo(server.CallerOf(w)),
+
+		KnownSenders: in.anyone == nil,
 	}, lease)
 	return viewFor(r).ofEach(records), err
 }

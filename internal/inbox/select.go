@@ -45,6 +45,7 @@ func visibleTo(caller *auth.Caller) func(string) bool {
 func (in *inbox) newSelector(caller *auth.Caller, q store.Query, f ctl.Filter, now time.Time) (*selector, error) {
 	s := &selector{in: in, query: q}
 	s.query.Visible, s.query.Retained = visibleTo(caller), f.Delivered
+	s.query.KnownSenders = in.anyone == nil
 	if f.Narrows() {
 		s.query.Match = s.matches
 	}

@@ -96,6 +96,7 @@ func (m *model) compare() {
 		q.Sender = sender
 	case 1:
 		q.Visible = func(name string) bool { return strings.HasPrefix(name, sender) }
+		q.KnownSenders = q.Range.Newest
 	case 2:
 		q.Match = func(r *Record) bool { return strings.HasPrefix(r.Meta.Sender, sender) }
 	}

@@ -27,6 +27,9 @@ type Query struct {
 	Limit int
 	// Visible, if set, hides the senders for which it is false.
 	Visible func(sender string) bool
+	// KnownSenders says that no stranger can choose a sender's name, and so make it share a senderKey.
+	// The records of hidden senders are then passed over unread.
+	KnownSenders bool
 	// Match, if set, leaves out the records for which it is false.
 	Match func(*Record) bool
 	// NumbersOnly says that only the records' numbers are wanted, so they are read only if the query needs that.
@@ -178,7 +181,7 @@ func (s *search) take(r Record) bool {
 // skip has the holder leave out a hidden sender's further records, so that they need not be read.
 func (s *search) skip(sender string) {
 	key := senderKey(sender)
-	if len(s.skipSenders) < maxSkipSenders && !slices.Contains(s.skipSenders, key) {
+	if s.query.KnownSenders && len(s.skipSenders) < maxSkipSenders && !slices.Contains(s.skipSenders, key) {
 		s.skipSenders = append(s.skipSenders, key)
 	}
 }

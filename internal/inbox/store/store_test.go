@@ -165,6 +165,9 @@ func TestSendersThatShareAKeyStayApart(t *testing.T) {
 	if got := f.all(Query{Range: Range{Sender: other}, Limit: 1}); len(got) != 1 || got[0].Number != 3 {
 		t.Errorf("listed %+v", got)
 	}
+	if got := f.all(Query{Visible: func(sender string) bool { return sender == other }, Limit: 1}); len(got) != 1 {
+		t.Errorf("a hidden sender hides another, leaving %+v", got)
+	}
 	if n, err := f.deleteAll(one); n != 3 || !slices.Equal(f.ids(), []uint64{3}) {
 		t.Errorf("deleted %d (%v), leaving %v", n, err, f.ids())
 	}
