@@ -137,7 +137,10 @@ var togetherPublishers = []togetherPublisher{
 	{"keyed", "/queues/keyed", 50, "%s\n"},
 	{"versions", "/queues/versions", 50, "%s\n"},
 	{"shipper", "/publish/logs/_bulk", 50, "{\"index\":{}}\n%s\n"},
-	{"otel", "/publish/otel/v1/logs", 1, `{"resourceLogs":[{"scopeLogs":[{"logRecords":[{"body":{"stringValue":%q}}]}]}]}`},
+	{
+		"otel", "/publish/otel/v1/logs", 1,
+		`{"resourceLogs":[{"scopeLogs":[{"logRecords":[{"body":{"stringValue":%q}}]}]}]}`,
+	},
 	{"orders", "/publish?type=order.paid", 2, "%s\n"},
 	{"hooks", "/hooks/shop", 1, "%s"},
 	{"push", "/topics?topic=advice", 1, "%s"},
@@ -193,7 +196,7 @@ func (r *together) operate() bool {
 
 // fillWithBallast publishes to a stopped queue until the storage is full.
 func (r *together) fillWithBallast() (free func()) {
-	noise := string(queuetest.Noise(1, 4<<20))
+	noise := queuetest.Noise(1, 4<<20)
 	for size := len(noise); size > 4<<10; {
 		if _, ok := r.try(http.MethodPost, "/queues/ballast", noise[:size]); !ok {
 			size /= 4
