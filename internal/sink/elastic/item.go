@@ -16,9 +16,11 @@ import (
 type replyItem struct {
 	Verb     split.Verb
 	ID       field.Value // valid until the next item is read
+	Index    field.Value // likewise
 	Status   int
 	Error    *cause
 	Diverted bool
+	Noop     bool // Nothing was written, as when a pipeline drops the document.
 }
 
 var errNoStatus = errors.New("an item has no status; " + filterAdvice)
@@ -36,6 +38,10 @@ func decodeItem(text []byte) (it replyItem, err error) {
 		switch string(members.Name(&name)) {
 		case "_id":
 			it.ID = members.Value()
+		case "_index":
+			it.Index = members.Value()
+		case "result":
+			it.Noop = string(members.Value()) == `"noop"`
 		case "status":
 			it.Status, _ = strconv.Atoi(string(members.Value())) // 0 is refused below.
 		case "failure_store":

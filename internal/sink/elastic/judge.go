@@ -19,6 +19,7 @@ type result struct {
 	errorType, reason string
 	id                string
 	hasID             bool // The reply shows the _id, if only as null.
+	noop              bool // Nothing was written.
 	fromIndex         bool // The error names an index, so it is not a pipeline's.
 }
 
@@ -32,7 +33,8 @@ var (
 var deliveredOutcome = batcher.Outcome{Verdict: batcher.Delivered, Status: http.StatusOK}
 
 // judge returns an outcome for each item sent, or nil if all were delivered.
-func (p *protocol) judge(results []result, sent []queue.Item) []batcher.Outcome {
+// indices has the index that the reply names for each.
+func (p *protocol) judge(results []result, indices []string, sent []queue.Item) []batcher.Outcome {
 	if !slices.ContainsFunc(results, func(r result) bool { return r.class != written }) {
 		return nil
 	}
@@ -41,6 +43,9 @@ func (p *protocol) judge(results []result, sent []queue.Item) []batcher.Outcome 
 	each := slices.Repeat([]batcher.Outcome{deliveredOutcome}, len(sent))
 	for i := range results {
 		each[results[i].place] = b.outcome(&results[i])
+		if results[i].noop {
+			indices[results[i].place] = noIndex
+		}
 	}
 	differs := func(place int) bool {
 		return each[place].Verdict != each[unplaced[0]].Verdict || each[place].Status != each[unplaced[0]].Status
@@ -50,7 +55,7 @@ func (p *protocol) judge(results []result, sent []queue.Item) []batcher.Outcome 
 			each[place] = unknownOutcome
 		}
 	}
-	b.settleRepeats(each)
+	b.settleRepeats(each, indices)
 	if !slices.ContainsFunc(each, func(o batcher.Outcome) bool { return o != deliveredOutcome }) {
 		return nil
 	}
@@ -170,9 +175,18 @@ func withIndex(reason, index string) string {
 	return "index [" + quoted[1:len(quoted)-1] + "]: " + reason
 }
 
+// noIndex stands for the index of a document that was not written. No index can have this name.
+const noIndex = "_none"
+
+// wentElsewhere reports whether a reply shows that a document did not reach an index.
+func wentElsewhere(reached, index string) bool {
+	return reached == noIndex || reached != "" && index != "" && reached != index
+}
+
 // settleRepeats keeps the actions on one _id in order, where the request held several. Each but the first replaces
 // the whole document, so one that is to be sent again is obsolete once a later one is done.
-func (b *sentBatch) settleRepeats(each []batcher.Outcome) {
+// It is not if an index's default pipeline has dropped the later one, or sent it to another index.
+func (b *sentBatch) settleRepeats(each []batcher.Outcome, indices []string) {
 	waiting := map[string][]int{} // the places that are to be sent again, by _id
 	for place, outcome := range each {
 		settled := outcome.Verdict == batcher.Delivered || outcome.Verdict == batcher.Rejected
@@ -181,17 +195,20 @@ func (b *sentBatch) settleRepeats(each []batcher.Outcome) {
 		}
 		id := b.rules.ID(&b.items[place])
 		earlier := waiting[string(id)]
+		applied := outcome == deliveredOutcome // One in the failure store has replaced nothing.
+		elsewhere := func(other int) bool { return wentElsewhere(indices[place], indices[other]) }
 		switch {
 		case id == nil:
 		case !settled:
 			waiting[string(id)] = append(earlier, place)
-		case outcome == deliveredOutcome: // One in the failure store has replaced nothing.
+		case applied && !slices.ContainsFunc(earlier, elsewhere):
 			for _, obsolete := range earlier {
 				each[obsolete] = deliveredOutcome
 			}
 			delete(waiting, string(id))
-		case len(earlier) > 0 && outcome.Status == http.StatusNotFound:
-			// This is a delete that found no index. The earlier action will create it, and the delete must follow.
+		case len(earlier) > 0 && (applied || outcome.Status == http.StatusNotFound):
+			// The earlier action is sent again, and this one must follow it. Two names may be one index,
+			// and a delete that found no index must reach the one that the earlier action creates.
 			each[place].Verdict = batcher.Retry
 			waiting[string(id)] = append(earlier, place)
 		}

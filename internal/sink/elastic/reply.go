@@ -29,7 +29,7 @@ var (
 // ReadReply implements httpsink.Protocol. It fails unless the reply is whole and gives each item a status.
 func (p *protocol) ReadReply(body io.Reader, sent []queue.Item, clean func(string) string) ([]batcher.Outcome, error) {
 	// The start is long enough to be the whole of a filtered reply in which nothing failed.
-	const framing, perItem = 1 << 10, 96
+	const framing, perItem = 1 << 10, 192
 	start := replyBuffers.Get().(*bytes.Buffer)
 	defer replyBuffers.Put(start)
 	start.Reset()
@@ -51,7 +51,7 @@ func (p *protocol) ReadReply(body io.Reader, sent []queue.Item, clean func(strin
 	if err := r.read(); err != nil {
 		return nil, err
 	}
-	return p.judge(r.results, sent), nil
+	return p.judge(r.results, r.indices, sent), nil
 }
 
 // replyReader decodes one reply, an item at a time.
@@ -63,6 +63,7 @@ type replyReader struct {
 
 	seen     int
 	results  []result // of every item but the plain successes
+	indices  []string // of every item; empty where the reply shows none
 	hasItems bool
 	// A delete that found no document differs from one that found no index only
 	// by its error. If that was filtered out, "errors" is all that tells.
@@ -155,19 +156,23 @@ func (r *replyReader) readItem() error {
 	if err != nil {
 		return err
 	}
-	if length, status := leadingSuccess(text); length > 0 && status == http.StatusCreated {
+	if plain := leadingSuccess(text); plain.status == http.StatusCreated {
+		r.addIndex(plain.index)
 		return nil
 	}
 	if bytes.Equal(text, r.lastText) {
 		repeat := r.results[len(r.results)-1]
+		earlier := repeat.place
 		repeat.place = r.seen
 		r.results = append(r.results, repeat)
+		r.indices = append(r.indices, r.indices[earlier])
 		return nil
 	}
 	it, err := decodeItem(text)
 	if err != nil {
 		return err
 	}
+	r.addIndex(it.Index.Text())
 	if it.Status == http.StatusCreated && it.classify() == written {
 		return nil
 	}
@@ -178,8 +183,19 @@ func (r *replyReader) readItem() error {
 	return nil
 }
 
+// addIndex notes the next item's index. Neighbours mostly have the same one, and then share its memory.
+func (r *replyReader) addIndex(name []byte) {
+	const longest = 255 // No index has a longer name.
+	name = name[:min(len(name), longest)]
+	if n := len(r.indices); n > 0 && r.indices[n-1] == string(name) {
+		r.indices = append(r.indices, r.indices[n-1])
+		return
+	}
+	r.indices = append(r.indices, string(name))
+}
+
 func (r *replyReader) record(it *replyItem) {
-	found := result{place: r.seen, status: it.Status, class: it.classify()}
+	found := result{place: r.seen, status: it.Status, class: it.classify(), noop: it.Noop}
 	found.id, found.hasID = it.id()
 	if found.class != written && found.class != diverted {
 		if raw := it.reason(); raw != r.lastRaw {

@@ -21,8 +21,9 @@ import (
 )
 
 // replyFilter trims a _bulk reply. Without the statuses, the items that succeeded would drop out and the others
-// would lose their positions. For the _id, see putInPlace.
-const replyFilter = "filter_path=errors,items.*.error,items.*.status,items.*._id,items.*.failure_store"
+// would lose their positions. For the _id see putInPlace, and for the _index and the result see settleRepeats.
+const replyFilter = "filter_path=errors,items.*.error,items.*.status,items.*._id,items.*._index,items.*.result," +
+	"items.*.failure_store"
 
 // Sender sends to a bulk queue's destination. It is safe for concurrent use.
 type Sender struct {

@@ -259,3 +259,22 @@ func TestAnActionIsObsoleteOnlyOnceItsDocumentIsReplaced(t *testing.T) {
 		}
 	}
 }
+
+// An index's default_pipeline is not in the queue's settings. Only the reply shows what it did.
+func TestAnActionIsNotObsoleteIfAPipelineTookItsSuccessorAway(t *testing.T) {
+	const busy = `{"index":{"_index":"i","_id":"1","status":429,"error":{"type":"busy","reason":"busy"}}}`
+	for later, want := range map[string]batcher.Verdict{
+		`{"index":{"_index":"i","_id":"1","result":"noop","status":200}}`:        batcher.Retry,
+		`{"index":{"_index":"other","_id":"1","result":"created","status":201}}`: batcher.Retry,
+		`{"index":{"_index":"i","_id":"1","result":"created","status":201}}`:     batcher.Delivered,
+		`{"index":{"_index":"i","_id":"1","result":"updated","status":200}}`:     batcher.Delivered,
+	} {
+		d := bulkServer(t, func([]testkit.BulkItem) []string { return []string{busy, later} })
+		s := senderTo(t, d.URL, func(q *schema.Queue) { q.Index, q.IDField = "i", "k" })
+		got := s.Send(t.Context(), documents(`{"k":1,"v":"first"}`, `{"k":1,"v":"second"}`))
+		// If the first is sent again, the second must follow it, in case it was written after all.
+		if verdicts := verdicts(got); verdicts[0] != want || verdicts[len(verdicts)-1] != want {
+			t.Errorf("%s: got %+v", later, got)
+		}
+	}
+}

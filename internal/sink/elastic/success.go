@@ -25,7 +25,7 @@ func allSucceeded(reply []byte, sent int) bool {
 			rest = rest[1:]
 		}
 		if last == nil || !bytes.HasPrefix(rest, last) {
-			length, _ := leadingSuccess(rest)
+			length := leadingSuccess(rest).length
 			if length == 0 {
 				return false
 			}
@@ -36,28 +36,47 @@ func allSucceeded(reply []byte, sent int) bool {
 	return string(bytes.TrimRight(rest, "\r\n")) == "]}"
 }
 
-// leadingSuccess returns the length and status of the item that text starts with, if that is a success such as
-// {"create":{"_id":"a","status":201}}. Otherwise the length is 0.
-func leadingSuccess(text []byte) (length, status int) {
+// success is an item such as {"create":{"_index":"logs","_id":"a","result":"created","status":201}}.
+type success struct {
+	length int // of its text
+	status int
+	index  []byte
+}
+
+// leadingSuccess returns the item that text starts with. Its length is 0 if it is not a plain success.
+func leadingSuccess(text []byte) success {
 	rest := text
 	switch {
 	case skip(&rest, `{"create":{`), skip(&rest, `{"index":{`), skip(&rest, `{"update":{`), skip(&rest, `{"delete":{`):
 	default:
-		return 0, 0
+		return success{}
 	}
-	if skip(&rest, `"_id":"`) {
-		rest = rest[plainLength(rest):]
-		if !skip(&rest, `",`) {
-			return 0, 0
-		}
-	}
+	index := skipMember(&rest, `"_index":"`)
+	skipMember(&rest, `"_id":"`)
+	skipMember(&rest, `"result":"`)
 	switch {
 	case skip(&rest, `"status":201}}`):
-		return len(text) - len(rest), http.StatusCreated
+		return success{len(text) - len(rest), http.StatusCreated, index}
 	case skip(&rest, `"status":200}}`):
-		return len(text) - len(rest), http.StatusOK
+		return success{len(text) - len(rest), http.StatusOK, index}
 	}
-	return 0, 0
+	return success{}
+}
+
+// skipMember takes a member and its comma off text, if the member opens as given and its
+// value is a plain string. It returns that string.
+func skipMember(text *[]byte, opening string) []byte {
+	rest := *text
+	if !skip(&rest, opening) {
+		return nil
+	}
+	value := rest[:plainLength(rest)]
+	rest = rest[len(value):]
+	if !skip(&rest, `",`) {
+		return nil
+	}
+	*text = rest
+	return value
 }
 
 // skip takes a prefix off text, and reports whether it was there.
