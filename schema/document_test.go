@@ -68,7 +68,7 @@ func TestExamples(t *testing.T) {
 	equal(t, len(must(Load("../config.example.yaml", Options{})).Queues), 2)
 
 	example := string(must(os.ReadFile("../config.example.yaml")))
-	uncommented := regexp.MustCompile(`(?m)^( *)# ( *[a-z_0-9]+:( |$))`).ReplaceAllString(example, "$1$2")
+	uncommented := regexp.MustCompile(`(?m)^( *)# ( *(- \{)?[a-z_0-9]+:( |$))`).ReplaceAllString(example, "$1$2")
 	if must(Parse([]byte(uncommented), "", Options{NoSecrets: true})).Cluster == nil {
 		t.Error("the commented keys were not tried")
 	}
