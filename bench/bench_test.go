@@ -24,17 +24,7 @@ func TestTinyRunDeliversEverything(t *testing.T) {
 	svg := filepath.Join(t.TempDir(), "chart.svg")
 	var out bytes.Buffer
 	args := []string{
-		"-hubd",
-		testkit.Bin(t, "hubd"),
-		"-only",
-		only,
-		"-scale",
-		"0.0002",
-		"-rounds",
-		"1",
-		"-json",
-		"-svg",
-		svg,
+		"-hubd", testkit.Bin(t, "hubd"), "-only", only, "-scale", "0.0002", "-rounds", "1", "-json", "-svg", svg,
 	}
 	if err := run(args, &out, io.Discard); err != nil {
 		t.Fatalf("%v\n%s", err, &out)

@@ -16,10 +16,8 @@ import (
 	"github.com/bulkhub/bulkhub/internal/testkit/proc"
 )
 
-func TestDeliveryGoesOnWithoutAnyOneOfThreeOpenSearchNodes(t *testing.T) {
-	if !testkit.Long() {
-		t.Skip("three servers take minutes; set BULKHUB_LONG=1")
-	}
+func TestLongDeliveryGoesOnWithoutAnyOneOfThreeOpenSearchNodes(t *testing.T) {
+	testkit.NeedLong(t)
 	cluster, err := proc.StartOpenSearchCluster(testkit.NeedEnv(t, "BULKHUB_OPENSEARCH_HOME"), 3)
 	if err != nil {
 		t.Fatal(err)

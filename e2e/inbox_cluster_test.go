@@ -15,9 +15,7 @@ import (
 
 // startInboxCluster starts two nodes on three NATS servers. Only the long forms of tests have time for that.
 func startInboxCluster(t *testing.T, inbox string) []*testkit.Daemon {
-	if !testkit.Long() {
-		t.Skip("set BULKHUB_LONG=1 to run it")
-	}
+	testkit.NeedLong(t)
 	config := "auth: {admin_token: " + clusterToken + "}\n" + startTestCluster(t).Config() + "inbox: " + inbox + "\n"
 	return []*testkit.Daemon{testkit.Start(t, config), testkit.Start(t, config)}
 }
@@ -27,7 +25,7 @@ func awaitInbox(t *testing.T, d *testkit.Daemon) {
 	testkit.Eventually(t, "a holder", func() bool { return d.Admin(http.MethodGet, "/api/inbox", "").Status == 200 })
 }
 
-func TestInboxWorkersInAClusterMissAndShareNothing(t *testing.T) {
+func TestLongInboxWorkersInAClusterMissAndShareNothing(t *testing.T) {
 	nodes := startInboxCluster(t, "{}")
 	workUnderKills(t, nodes, func() {
 		for i, node := range nodes { // One of the two holds the inbox.
@@ -38,7 +36,7 @@ func TestInboxWorkersInAClusterMissAndShareNothing(t *testing.T) {
 	})
 }
 
-func TestAFrozenHolderBringsNoRecordBack(t *testing.T) {
+func TestLongAFrozenHolderBringsNoRecordBack(t *testing.T) {
 	nodes := startInboxCluster(t, "{max_size: 4MiB}")
 	for round := range 4 {
 		frozen, other := nodes[round%2], nodes[1-round%2]
@@ -63,7 +61,7 @@ func TestAFrozenHolderBringsNoRecordBack(t *testing.T) {
 	}
 }
 
-func TestInboxInAClusterKeepsOldRecordsThroughMovesAndAFailover(t *testing.T) {
+func TestLongInboxInAClusterKeepsOldRecordsThroughMovesAndAFailover(t *testing.T) {
 	nodes := startInboxCluster(t, "{max_size: 128KiB}")
 	var kept []uint64
 	for n := range 500 {

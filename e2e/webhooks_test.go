@@ -117,7 +117,7 @@ func TestOnlyAUUIDAdmitsAStrangerToAnEndpoint(t *testing.T) {
 	} {
 		method, path, _ := strings.Cut(route, " ")
 		testkit.Do(t, method, d.URL+path, `{"type":"t"}`).Want(401)
-		testkit.Do(t, method, d.URL+path, `{"type":"t"}`, publisher).Want(403)
+		testkit.Do(t, method, d.URL+path, `{"type":"t"}`, publisher).Want(401)
 		testkit.Do(t, method, d.PublicURL+path, `{"type":"t"}`).Want(404)
 	}
 	var id string

@@ -34,6 +34,14 @@ func init() {
 // Long reports whether the long forms of tests were asked for.
 func Long() bool { return os.Getenv("BULKHUB_LONG") == "1" }
 
+// NeedLong is for a test that has no short form. Its name must start with TestLong, which .ci/run leaves out.
+func NeedLong(t testing.TB) {
+	t.Helper()
+	if !Long() {
+		Missing(t, "this test takes minutes, and runs only with BULKHUB_LONG=1")
+	}
+}
+
 // Size returns short, or long if the long forms were asked for.
 func Size(short, long int) int {
 	if Long() {

@@ -58,10 +58,8 @@ func TestBulkAnswersAsOpenSearchDoes(t *testing.T) {
 	}
 }
 
-func TestPrivateOpenSearchKeepsItsDataOverAKill(t *testing.T) {
-	if !testkit.Long() {
-		t.Skip("starts OpenSearch twice; set BULKHUB_LONG=1")
-	}
+func TestLongPrivateOpenSearchKeepsItsDataOverAKill(t *testing.T) {
+	testkit.NeedLong(t)
 	search := testkit.StartOpenSearch(t)
 	index := search.CreateIndex("")
 	search.Do(http.MethodPut, "/"+index+"/_doc/1", "{}").Want(http.StatusCreated)

@@ -23,6 +23,7 @@ import (
 	webhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/internal/testkit"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -255,7 +256,7 @@ func TestTheClientSecretGoesOnlyToAVerifiedServer(t *testing.T) {
 	}
 	want, err := x509.SystemCertPool()
 	if err != nil {
-		t.Skip(err)
+		testkit.Missing(t, "the system has no authorities: %v", err)
 	}
 	want.AppendCertsFromPEM(authority)
 	if !s.auth.(*oauth).client.Transport.(*connPool).transport.TLSClientConfig.RootCAs.Equal(want) {
