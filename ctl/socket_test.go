@@ -89,7 +89,7 @@ func TestCloseSparesASuccessor(t *testing.T) {
 	mustDial(t, path)
 }
 
-func TestLongFileNameIsExplained(t *testing.T) {
+func TestAnOverlongFileNameIsExplained(t *testing.T) {
 	_, err := Listen(filepath.Join(t.TempDir(), strings.Repeat("s", 110)))
 	wantError(t, err, "file name is too long")
 }
