@@ -16,8 +16,7 @@ import (
 
 // A scenario of each kind runs, at a scale where the figures mean nothing. The long form runs them all.
 func TestTinyRunDeliversEverything(t *testing.T) {
-	only := "core,latency,elasticsearch,idle,backlog-10gb," +
-		"gzip-*-50b,custom-pretty,export-pretty,clear-pretty,replay-pretty"
+	only := "bulk,fanout,backlog,crash,latency,elasticsearch,gzip-in-50b,export-pretty"
 	if testkit.Long() {
 		only = "*,backlog-10gb"
 	}

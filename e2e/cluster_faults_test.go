@@ -292,7 +292,9 @@ func TestClusterWithoutQuorumRefusesAndResumes(t *testing.T) {
 		return a.Admin(http.MethodPost, "/publish/e", "{}").Status
 	})
 	a.Get("/healthz").Want(http.StatusOK)
-	a.wantCtl("status", "NATS")
+	if status := a.Ctl("status"); status.Code != 1 || !strings.Contains(status.Stdout+status.Stderr, "NATS") {
+		t.Errorf("hubctl status gave %+v", status)
+	}
 	b.Stop()
 
 	c.startServers()

@@ -130,7 +130,7 @@ func TestClusterNodesThatDisagreeSaySo(t *testing.T) {
 	testkit.EventuallyEqual(t, "the warning", "", func() string { return a.queue("q").Warning + b.queue("q").Warning })
 	awaitSpread(t, "q", a, b)
 
-	// Once no node has it, it is an orphan on all, and goes from all when it is cleared on one.
+	// Once no node has it, it is an orphan on all, and goes from all when it is emptied on one.
 	a.wantCtl("stop q --all")
 	a.publish("q", testkit.Events(16, 4)...)
 	a.Reload(c.config(""))
@@ -138,6 +138,7 @@ func TestClusterNodesThatDisagreeSaySo(t *testing.T) {
 	testkit.EventuallyEqual(t, "the state", ctl.Orphaned, func() ctl.State { return b.queue("q").Subqueues[0].State })
 	b.wantCount("q", 4)
 	b.wantCtl("clear q --all")
+	b.wantCtl("dead purge q --all")
 	testkit.EventuallyEqual(t, "the queues", 0, func() int { return len(a.queues()) + len(b.queues()) })
 }
 

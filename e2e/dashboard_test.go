@@ -12,7 +12,8 @@ import (
 	"github.com/bulkhub/bulkhub/internal/testkit/clustertest"
 )
 
-// TestDashboard runs each check in one browser: at a desk, on a phone, and against a cluster.
+// TestDashboard runs each check in one browser: on a phone against one daemon, and at a desk
+// against a cluster. The long form adds a desk with one daemon.
 func TestDashboard(t *testing.T) {
 	t.Parallel()
 	browser, nats := startChromium(t), clustertest.Start(t)
@@ -23,15 +24,16 @@ func TestDashboard(t *testing.T) {
 		"inbox":         checkInbox,
 		"registrations": checkRegistrations,
 	}
-	for _, setting := range []struct {
+	type setting struct {
 		name  string
 		width int64
 		nats  string
-	}{
-		{"desktop", desktopWidth, ""},
-		{"phone", phoneWidth, ""},
-		{"cluster", desktopWidth, nats.URL},
-	} {
+	}
+	settings := []setting{{"phone", phoneWidth, ""}, {"cluster", desktopWidth, nats.URL}}
+	if testkit.Long() {
+		settings = append(settings, setting{"desktop", desktopWidth, ""})
+	}
+	for _, setting := range settings {
 		for name, check := range checks {
 			t.Run(setting.name+"/"+name, func(t *testing.T) {
 				t.Parallel()

@@ -63,7 +63,11 @@ func TestImportTakesFilesAsTheyAreSaved(t *testing.T) {
 func TestImportNamesABadRecordAndStoresNothing(t *testing.T) {
 	o := operate(t, "id: q")
 	o.MustCtl("stop", "q")
-	good := `{"kind":"json","body":{"text":"` + strings.Repeat("x", 600<<10) + `"}}` + "\n\n"
+	good := func(size int) string {
+		return strings.Repeat(`{"kind":"json","body":{"text":"`+strings.Repeat("x", size)+"\"}}\n\n", 4)
+	}
+	large := o.WriteFile("large.ndjson", good(600<<10)+"[]\n")
+	o.refuses("import q "+large, "large.ndjson:9: this is an array")
 	for record, message := range map[string]string{
 		`{"kind":"json","body":"{\"a\":"}`:                       "the body is not JSON",
 		`{"kind":"json","body":"{}",}`:                           "this is not JSON",
@@ -77,7 +81,7 @@ func TestImportNamesABadRecordAndStoresNothing(t *testing.T) {
 		`{"kind":"action","body":"{\"index\":{}}"}`:              "the body must be an action line",
 		`{"kind":"json","body":"{}","headers":{"A":["b\r\nc"]}}`: `the header "A"`,
 	} {
-		file := o.WriteFile("bad.ndjson", strings.Repeat(good, 4)+record+"\n")
+		file := o.WriteFile("bad.ndjson", good(1)+record+"\n")
 		o.refuses("import q "+file, "bad.ndjson:9: "+message)
 	}
 	mended := o.WriteFile("mended.ndjson", `{"kind":"raw","body":"{\"v\":null}"}`)

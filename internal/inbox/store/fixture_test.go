@@ -33,7 +33,7 @@ type spyBackend struct {
 }
 
 func (b spyBackend) Write(w queue.Write) queue.Commit {
-	if w.Appends[0].Log == b.f.holder.changes && b.f.changesFail.Load() {
+	if b.f.changesFail.Load() && w.Appends[0].Log == b.f.holder.changes {
 		return failedCommit{}
 	}
 	return queue.Submit(b.Backend, w)

@@ -39,7 +39,7 @@ func init() {
 		{name: "client", about: "package client, one event a call from 4,000 goroutines", run: viaClient},
 		{name: "embedded", about: "Hub.Publish in this process, one event a call from 4,000 goroutines", run: viaHub},
 	} {
-		sc.group, sc.base = "door", "bulk"
+		sc.group, sc.base = "intake", "bulk"
 		register(sc)
 	}
 }
