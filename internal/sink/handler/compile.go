@@ -117,20 +117,13 @@ func (c Compiler) Stored(record *topology.Record) (spec topology.QueueSpec, prob
 	spec, problem = c.spec(record)
 	if problem != nil {
 		problem = inOneLine(problem)
-		spec = topology.QueueSpec{Settings: localQueue(record.ID)}
+		spec = topology.QueueSpec{
+			Settings:  localQueue(record.ID),
+			NewSender: func(string) (batcher.Sender, error) { return nil, problem },
+		}
 		subscribe(&spec, record)
 	}
-	// The settings are read again when they are needed, which spares each subscription a copy of them.
-	build := func(revision string) (batcher.Sender, error) {
-		if problem != nil {
-			return nil, problem
-		}
-		spec, err := c.spec(record)
-		if err != nil {
-			return nil, err
-		}
-		return spec.NewSender(revision)
-	}
+	build := spec.NewSender
 	spec.NewSender = func(revision string) (batcher.Sender, error) {
 		return &lazySender{build: build, revision: revision}, nil
 	}
