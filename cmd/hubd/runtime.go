@@ -17,7 +17,7 @@ const (
 	// of what is live, or of the part with pointers, which is what a collection costs.
 	leastGoal     = 44 << 20
 	liveGrowth    = 40
-	pointerGrowth = 300
+	pointerGrowth = 100
 	// mostPointerGrowth bounds the second, in bytes, for a daemon with very many queues.
 	mostPointerGrowth = 48 << 20
 	// leastHeap is the size that the runtime takes any smaller heap for.
