@@ -13,13 +13,12 @@ const (
 	// The daemon keeps little and allocates fast. Go's default, to collect when
 	// the heap has doubled, would run the collector for every few requests while
 	// the heap is small, and waste memory once it is large. So it collects at
-	// leastGoal, or later if the heap is large: after it has grown by a percentage
-	// of what is live, or of the part with pointers, which is what a collection costs.
-	leastGoal     = 44 << 20
-	liveGrowth    = 40
-	pointerGrowth = 100
-	// mostPointerGrowth bounds the second, in bytes, for a daemon with very many queues.
-	mostPointerGrowth = 48 << 20
+	// leastGoal, or later if the heap is large.
+	leastGoal = 44 << 20
+	// A large heap may grow by liveGrowth percent, or by the size of its part with pointers,
+	// which is what a collection costs. mostGrowth bounds both, in bytes, unless that part is huge.
+	liveGrowth = 40
+	mostGrowth = 48 << 20
 	// leastHeap is the size that the runtime takes any smaller heap for.
 	leastHeap = 4 << 20
 	// After this long with no collection, the burst is over and its memory goes back.
@@ -86,7 +85,10 @@ func wantedPace() pace {
 	live := int64(max(leastHeap, samples[0].Value.Uint64()))
 	pointers := min(live, int64(samples[1].Value.Uint64()))
 	stacks := int64(samples[2].Value.Uint64())
-	percent := max(100*leastGoal/live-100, liveGrowth, min(pointerGrowth*pointers, 100*mostPointerGrowth)/live)
-	goal := live + live*percent/100
-	return pace{percent, goal + goal/3 + stacks}
+	growth := min(max(live*liveGrowth/100, pointers), mostGrowth)
+	growth = max(growth, pointers*liveGrowth/100)
+	goal := max(live+growth, leastGoal)
+	// The runtime's own tables, and the room that is free within its pages, grow with the number of objects.
+	overhead := max(leastGoal, pointers) / 2
+	return pace{percent: max(1, 100*(goal-live)/live), limit: goal + overhead + stacks}
 }
