@@ -72,6 +72,31 @@ func Encode(items []Item) []*Block {
 	return blocks
 }
 
+// JoinSmall replaces the last blocks with one, if they are many and small. A list that grows by a
+// few items at a time would otherwise take more memory for its blocks than for their items.
+func JoinSmall(blocks []*Block) []*Block {
+	const many = 16
+	isLarge := func(b *Block) bool { return len(b.Payload)+int(b.Amount.Items)*itemOverhead > blockTarget/many }
+	first := len(blocks) - many
+	if first < 0 || slices.ContainsFunc(blocks[first:], isLarge) {
+		return blocks
+	}
+	pooled := itemLists.Get().(*[]Item)
+	defer itemLists.Put(pooled)
+	items := (*pooled)[:0]
+	for _, b := range blocks[first:] {
+		var err error
+		items, err = Stored{Block: b}.decode(items)
+		if err != nil {
+			return blocks
+		}
+	}
+	joined := Encode(items)
+	clear(items)
+	*pooled = items
+	return slices.Replace(blocks, first, len(blocks), joined...)
+}
+
 // encodeBlock encodes as many of the first items as fit, and at least one.
 func encodeBlock(items []Item) *Block {
 	buf := scratch.Get().(*[]byte)
@@ -99,6 +124,7 @@ func encodeBlock(items []Item) *Block {
 var (
 	plainMark = []byte{packedPlain}
 	partLists = sync.Pool{New: func() any { return new([][]byte) }}
+	itemLists = sync.Pool{New: func() any { return new([]Item) }}
 	scratch   = sync.Pool{New: func() any { return new([]byte) }}
 )
 

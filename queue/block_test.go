@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/bulkhub/bulkhub/queue"
@@ -38,6 +39,21 @@ func TestBlocksKeepEveryField(t *testing.T) {
 		blocks := queue.Encode(items)
 		wantItems(t, decodeAll(t, blocks, at, false), items)
 		wantItems(t, decodeAll(t, blocks, at, true), items)
+	})
+}
+
+func TestSmallBlocksAreJoinedWithEveryField(t *testing.T) {
+	seeds(t, 10, func(t *testing.T, r *rand.Rand) {
+		items := randomItems(r, 2000, 10)
+		place(items, queue.Mark{})
+		var blocks []*queue.Block
+		for few := range slices.Chunk(items, 1+r.IntN(4)) {
+			blocks = queue.JoinSmall(append(blocks, queue.Encode(few)...))
+		}
+		if len(blocks) > 50 {
+			t.Errorf("%d items are in %d blocks", len(items), len(blocks))
+		}
+		wantItems(t, decodeAll(t, blocks, queue.Mark{}, true), items)
 	})
 }
 

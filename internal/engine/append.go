@@ -155,7 +155,7 @@ func (p *part) partition(items []queue.Item) {
 		}
 	}
 	for to, its := range perSubqueue {
-		p.blocks[to] = append(p.blocks[to], queue.Encode(its)...)
+		p.blocks[to] = queue.JoinSmall(append(p.blocks[to], queue.Encode(its)...))
 		clear(its)
 		perSubqueue[to] = its[:0]
 	}
