@@ -24,14 +24,6 @@ func Reply(w http.ResponseWriter, value any, err error) error {
 	return Explain(err)
 }
 
-// Answer returns a Route's Handle that replies with what a function returns.
-func Answer[T any](answer func(*http.Request) (T, error)) func(http.ResponseWriter, *http.Request) error {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		value, err := answer(r)
-		return Reply(w, value, err)
-	}
-}
-
 // Explain words a cancellation for a caller who is still there to read it.
 func Explain(err error) error {
 	if errors.Is(err, context.Canceled) {

@@ -44,8 +44,3 @@ func CallerOf(w http.ResponseWriter) *auth.Caller {
 	}
 	return auth.Anonymous
 }
-
-// WithCaller returns a writer for which CallerOf returns caller. It is for calling a route's Handle directly.
-func WithCaller(w http.ResponseWriter, caller *auth.Caller) http.ResponseWriter {
-	return &response{ResponseWriter: w, caller: caller}
-}

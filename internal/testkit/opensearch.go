@@ -119,6 +119,3 @@ func (s *PrivateSearch) Kill() {
 	s.node.Stop(os.Kill)
 	Client.CloseIdleConnections()
 }
-
-// Signal sends a signal, such as SIGSTOP or SIGCONT.
-func (s *PrivateSearch) Signal(sig os.Signal) { s.node.Signal(sig) }

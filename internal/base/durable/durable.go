@@ -13,9 +13,6 @@ import (
 // Files adds durable changes to a file system.
 type Files struct{ vfs.FS }
 
-// MkdirAll is Files.MkdirAll on the real file system.
-func MkdirAll(dir string) error { return Files{vfs.OS{}}.MkdirAll(dir) }
-
 // WriteFile is Files.WriteFile on the real file system.
 func WriteFile(path string, data []byte) error { return Files{vfs.OS{}}.WriteFile(path, data) }
 

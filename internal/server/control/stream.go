@@ -60,15 +60,8 @@ func (s *stream) end(next string, failure error) error {
 	return nil
 }
 
-// Stream answers with a line for each value, up to limit unless that is 0. It
-// returns an error only if it has written nothing. appendJSON must append one object on one line.
-func Stream[T any](
-	w http.ResponseWriter, values iter.Seq2[T, error], limit uint64, appendJSON func([]byte, *T) []byte,
-) error {
-	return streamPage(w, values, limit, appendJSON, nil)
-}
-
-// streamPage is Stream for a list that can be continued. next, unless it is
+// streamPage answers with a line for each value, up to limit unless that is 0. It returns an error
+// only if it has written nothing. appendJSON must append one object on one line. next, unless it is
 // nil, says where the list continues after the value that was yielded last.
 func streamPage[T any](
 	w http.ResponseWriter, values iter.Seq2[T, error], limit uint64, appendJSON func([]byte, *T) []byte,

@@ -93,7 +93,7 @@ type Script struct {
 func Compile(source string) (*Script, error) { return shared.compile(source) }
 
 // CloseIdle ends the child processes that are not at work, and waits for them.
-// It is for a tidy stop: scripts stay usable.
+// It is for a clean stop: scripts stay usable.
 func CloseIdle() { shared.closeIdle() }
 
 func (p *pool) compile(source string) (*Script, error) {
