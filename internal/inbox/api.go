@@ -39,7 +39,7 @@ func (in *inbox) apiRoutes() []server.Route {
 
 type handler = func(http.ResponseWriter, *http.Request) error
 
-// answer is server.Answer for a function that needs to know the caller.
+// answer returns a handler that replies with what a function returns.
 func answer[T any](get func(http.ResponseWriter, *http.Request) (T, error)) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		value, err := get(w, r)
