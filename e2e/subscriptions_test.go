@@ -171,7 +171,7 @@ auth:
 	d.Restart()
 	d.Admin("POST", "/publish?type=a.x", "2").Want(204)
 	testkit.Eventually(t, "the guard's refusal", func() bool {
-		return strings.Contains(d.MustCtl("status", "mine"), "not a public address")
+		return strings.Contains(d.MustCtl("status", "mine"), "not a public address; list its network in auth.allow_")
 	})
 	if got := sink.Requests(); len(got) != 1 {
 		t.Errorf("the callback got %d requests", len(got))

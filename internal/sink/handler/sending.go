@@ -8,6 +8,8 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -16,6 +18,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/internal/base/netguard"
 	"github.com/bulkhub/bulkhub/internal/ingest"
 	httpsink "github.com/bulkhub/bulkhub/internal/sink/http"
 	"github.com/bulkhub/bulkhub/internal/topology"
@@ -67,7 +70,7 @@ func sending(sub *subscription, config *settings, urlKey, method string, prepare
 	}
 	var dial httpsink.DialFunc
 	if sub.guard != nil {
-		dial = sub.guard.Dial
+		dial = sub.dialPublic
 	}
 	return topology.QueueSpec{Settings: q, NewSender: func(string) (batcher.Sender, error) {
 		to, err := httpsink.NewDialing(q, dial)
@@ -76,6 +79,15 @@ func sending(sub *subscription, config *settings, urlKey, method string, prepare
 		}
 		return &callback{to: to, sub: sub, idHeader: []string{sub.ID}, method: method, prepare: prepare}, nil
 	}}
+}
+
+// dialPublic dials through the subscription's guard, and says how to allow an address that it refuses.
+func (s *subscription) dialPublic(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := s.guard.Dial(ctx, network, address)
+	if errors.Is(err, netguard.ErrRefused) {
+		err = fmt.Errorf("%w; list its network in auth.allow_networks to let tokens call it", err)
+	}
+	return conn, err
 }
 
 type callback struct {
