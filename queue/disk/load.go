@@ -28,6 +28,9 @@ func (l *log) load() error {
 	if l.loaded {
 		return nil
 	}
+	if l.snapshot().removed { // The folder may be its successor's, whose id it must not take.
+		return errClosed
+	}
 	parent := l.backend.parent(l.options)
 	if err := errors.Join(CheckFolder(parent), CheckFolder(l.dir)); err != nil {
 		return err
