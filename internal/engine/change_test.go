@@ -97,19 +97,36 @@ func TestKeysStayInTheirSubqueuesThroughAReloadInAnOutage(t *testing.T) {
 	r.unreadable.Store(true)
 	r.config.MaxItems++
 	r.must(publishKeys(r.reload()))
+	r.wantEachKeyInOneSubqueue(q)
+}
 
+// Another node may see the queue empty just before this one stores items by the old number of subqueues.
+func TestKeysStayInTheirSubqueuesWhenAnotherNodeMovesOn(t *testing.T) {
+	r := newReloader(t)
+	r.config.Key = "k"
+	r.must(publishKeys(r.reload()))
+	r.config.Concurrency = 7
+	q := r.reload()
+	r.must(queue.Put(r, "spread/q", []byte("7")))
+	r.config.MaxItems++
+	r.must(publishKeys(r.reload()))
+	r.wantEachKeyInOneSubqueue(q)
+}
+
+func (r *reloader) wantEachKeyInOneSubqueue(q *engine.Queue) {
+	r.Helper()
 	homes := map[string]string{}
 	for _, sub := range q.Subqueues() {
-		for it, err := range sub.Items(t.Context()) {
+		for it, err := range sub.Items(r.Context()) {
 			r.must(err)
 			if home, seen := homes[string(it.Data)]; seen && home != sub.Name() {
-				t.Fatalf("%s is in both %s and %s", it.Data, home, sub.Name())
+				r.Fatalf("%s is in both %s and %s", it.Data, home, sub.Name())
 			}
 			homes[string(it.Data)] = sub.Name()
 		}
 	}
 	if len(homes) != 20 {
-		t.Fatalf("%d keys wait", len(homes))
+		r.Fatalf("%d keys wait", len(homes))
 	}
 }
 

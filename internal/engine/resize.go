@@ -102,6 +102,9 @@ func (q *Queue) storedKeyPartitions(s Storage) int {
 		return s.Concurrency
 	}
 	n := q.keyPartitions
+	if q.delivery != nil && q.storage.Key != nil {
+		return n // A running queue changes its number only in repartitionKeys.
+	}
 	if stored, err := q.engine.Backend.Get(keyPartitionsPrefix + q.id); err == nil {
 		n, _ = strconv.Atoi(string(stored))
 	}
@@ -124,17 +127,16 @@ func (q *Queue) repartitionKeys(want int) {
 	if err != nil {
 		return
 	}
-	alreadyStored := string(stored) == string(value) // Another node has seen the queue empty.
-	if !alreadyStored && (q.differsElsewhere() || q.hasWaiting()) {
+	// Another node may have seen the queue empty, but this one may have stored items since.
+	alreadyStored := string(stored) == string(value)
+	if q.hasWaiting() || !alreadyStored && q.differsElsewhere() {
 		return
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if !alreadyStored {
-		// The lock keeps new writes out, so what is seen now still holds after the Put.
-		if q.hasWaiting() || queue.Put(q.engine.Backend, key, value) != nil {
-			return
-		}
+	// The lock keeps new writes out, so what is seen now still holds after the Put.
+	if q.hasWaiting() || !alreadyStored && queue.Put(q.engine.Backend, key, value) != nil {
+		return
 	}
 	q.keyPartitions = want
 }
