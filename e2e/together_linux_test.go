@@ -55,21 +55,20 @@ var togetherPaths = []streamPath{
 // outages and full storage. The short form meets each fault once, and the long form lasts 15 minutes.
 func TestAllFeaturesTogether(t *testing.T) {
 	t.Parallel()
-	const auth = "auth: {admin_token: " + clusterToken + "}\n"
-	t.Run("one machine", func(t *testing.T) {
-		t.Parallel()
-		disk := newExt4(t, "512m")
-		r := startTogether(t, auth, 1, disk.dataDir())
-		r.run(disk.hog)
-	})
-	t.Run("cluster", func(t *testing.T) {
-		t.Parallel()
-		c := newTestCluster(t)
-		c.Storage = "600MB"
-		c.startServers()
-		r := startTogether(t, c.config(""), 2)
-		r.run(r.fillWithBallast)
-	})
+	disk := newExt4(t, "512m")
+	r := startTogether(t, "auth: {admin_token: "+clusterToken+"}\n", 1, disk.dataDir())
+	r.run(disk.hog)
+}
+
+// Filling the streams of three servers takes too long for a short form.
+func TestLongAllFeaturesTogetherInACluster(t *testing.T) {
+	testkit.NeedLong(t)
+	t.Parallel()
+	c := newTestCluster(t)
+	c.Storage = "600MB"
+	c.startServers()
+	r := startTogether(t, c.config(""), 2)
+	r.run(r.fillWithBallast)
 }
 
 type together struct {
