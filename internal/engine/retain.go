@@ -36,14 +36,33 @@ func (w *worker) retain(items []queue.Item) {
 		m.Delivered = now
 		m.Queued, m.Attempts, m.Deferral = 0, 0, nil
 	})
-	log, err := w.queue.retainedLog()
-	if err == nil {
-		_, err = log.Append(compressAll(queue.Encode(copies))).Wait()
-	}
+	err := w.queue.appendRetained(compressAll(queue.Encode(copies)))
 	if err != nil && w.lastRetainWarning.Load() < now-int64(time.Minute) {
 		w.lastRetainWarning.Store(now)
 		w.logger.Warn("cannot retain delivered items, so they cannot be resent", "error", err)
 	}
+}
+
+// appendRetained stores blocks. If nearly full storage refuses them, the oldest retained items give way.
+func (q *Queue) appendRetained(blocks []*queue.Block) error {
+	const nearlyFull = 64 << 20
+	log, err := q.retainedLog()
+	if err != nil {
+		return err
+	}
+	_, err = log.Append(blocks).Wait()
+	if err == nil {
+		return nil
+	}
+	var size int64
+	for _, b := range blocks {
+		size += int64(len(b.Payload))
+	}
+	space := q.spaceAmong(queue.Spaces(q.engine.Backend))
+	if space != nil && space.Free < nearlyFull && q.ReleaseRetained(context.Background(), size) {
+		_, err = log.Append(blocks).Wait()
+	}
+	return err
 }
 
 // compressAll compresses blocks side by side. Retained items stay, so storage would
