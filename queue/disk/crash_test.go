@@ -14,12 +14,19 @@ import (
 	"github.com/bulkhub/bulkhub/queue"
 )
 
+// verifyAll verifies each crash, and then a power cut after the workload's end. It replaces the workload's folder.
+func (w *workload) verifyAll(context string, all []aftermath) {
+	w.Helper()
+	all = append(all, aftermath{"a power cut after the stop", w.fs.image(powerCut, nil), w.promises})
+	for _, a := range all {
+		verify(w.T, w.fs.root, context+a.what, a.left, a.promises)
+	}
+}
+
 // verify opens what a crash left, checks it against the promises, and does so again after more work and a clean stop.
-func verify(t *testing.T, what string, left files, p promises) {
+func verify(t *testing.T, dir, what string, left files, p promises) {
 	t.Helper()
-	dir, err := os.MkdirTemp("", "crash")
-	check(t, err)
-	defer os.RemoveAll(dir)
+	check(t, os.RemoveAll(dir))
 	writeFiles(t, dir, left)
 	var logs transcript
 	opts := crashOptions(dir, &logs)
@@ -45,7 +52,7 @@ func verify(t *testing.T, what string, left files, p promises) {
 func appendAndList(b *Backend, event string) (map[placed]bool, error) {
 	found := map[placed]bool{}
 	for _, name := range crashLogs {
-		log, err := b.OpenLog(queue.LogOptions{Name: name})
+		log, err := b.OpenLog(crashLog(b.opts.Dir, name))
 		if err != nil {
 			return nil, err
 		}
@@ -127,9 +134,7 @@ func TestACrashAfterEachOperationKeepsEveryPromise(t *testing.T) {
 			step := testkit.Size(7, 1)
 			all := w.crashAfter(func(n int) bool { return n%step == 0 })
 			w.run(48)
-			for _, a := range *all {
-				verify(t, a.what, a.left, a.promises)
-			}
+			w.verifyAll("", *all)
 			t.Logf("%d operations, %d crashes", w.fs.count, len(*all))
 		})
 	}
@@ -174,9 +179,6 @@ func failAndCrash(t *testing.T, seed uint64, first int) (reached bool) {
 	}
 	all := w.crashAfter(func(n int) bool { return n == first+count-1 || n == first+count+first%16 })
 	w.run(32)
-	*all = append(*all, aftermath{"a power cut after the stop", w.fs.image(powerCut, nil), w.promises})
-	for _, a := range *all {
-		verify(t, fmt.Sprintf("%v from operation %d at %q, %s", cause, first, failed, a.what), a.left, a.promises)
-	}
+	w.verifyAll(fmt.Sprintf("%v from operation %d at %q, ", cause, first, failed), *all)
 	return len(failed) > 0
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"maps"
 	"math/rand/v2"
+	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
@@ -18,7 +19,15 @@ import (
 
 // The workload's logs. "live" is delivered at once, "down" never, "slow" in scattered parts and partly to its
 // dead letters, and "brief" is emptied, removed and made again. "old" starts in format 1, with a torn end.
-var crashLogs = []string{"live", "down", "slow", "slow/dead", "brief", "old"}
+// "far" has a path of its own.
+var crashLogs = []string{"live", "down", "slow", "slow/dead", "brief", "old", "far"}
+
+func crashLog(root, name string) queue.LogOptions {
+	if name == "far" {
+		return queue.LogOptions{Name: name, Path: filepath.Join(root, "path")}
+	}
+	return queue.LogOptions{Name: name}
+}
 
 // fate is what is known of one event in one log.
 type fate int
@@ -48,6 +57,7 @@ func (p promises) clone() promises {
 type workload struct {
 	*testing.T
 	fs       *crashFS
+	tick     time.Duration
 	random   *rand.Rand
 	backend  *Backend
 	logs     map[string]queue.Log
@@ -63,7 +73,8 @@ func crashOptions(dir string, logs *transcript) Options {
 }
 
 func newWorkload(t *testing.T, seed uint64) *workload {
-	w := &workload{T: t, random: rand.New(rand.NewPCG(seed, 0)), promises: promises{fates: map[placed]fate{}}}
+	w := &workload{T: t, tick: time.Hour, random: rand.New(rand.NewPCG(seed, 0))}
+	w.fates = map[placed]fate{}
 	dir := t.TempDir()
 	old := (&rig{T: t}).smallLogInFormat1()
 	writeFiles(t, dir, files{"format": "1\n"})
@@ -74,6 +85,8 @@ func newWorkload(t *testing.T, seed uint64) *workload {
 	}
 	store, err := openStore(durable.Files{FS: hookedFS{}}, dir+"/store.db", false)
 	check(t, err)
+	// The store is not in the model, so a crash must not catch it being written.
+	check(t, queue.Put(store, pathKey+crashLog(dir, "far").Path, []byte{1}))
 	check(t, store.db.Close())
 	w.fs = newCrashFS(dir)
 	return w
@@ -86,25 +99,23 @@ func (w *workload) promise(change func()) {
 }
 
 // persist repeats a step that an injected failure may hit.
-func (w *workload) persist(step func() error) {
-	w.Helper()
-	var err error
-	for range 20 {
+func persist(step func() error) (err error) {
+	for range 100 {
 		err = step()
 		if err == nil {
-			return
+			break
 		}
 	}
-	w.Fatal(err)
+	return err
 }
 
 func (w *workload) open() {
-	w.persist(func() (err error) {
-		opts := crashOptions(w.fs.root, new(transcript))
-		opts.FS = w.fs
+	opts := crashOptions(w.fs.root, new(transcript))
+	opts.FS, opts.tick = w.fs, w.tick
+	check(w, persist(func() (err error) {
 		w.backend, err = Open(opts)
 		return err
-	})
+	}))
 	w.logs, w.backlogs = map[string]queue.Log{}, map[string]*queue.Backlog{}
 	for _, name := range crashLogs {
 		w.openLog(name)
@@ -112,13 +123,23 @@ func (w *workload) open() {
 }
 
 func (w *workload) openLog(name string) {
-	w.persist(func() (err error) {
-		w.logs[name], err = w.backend.OpenLog(queue.LogOptions{Name: name})
+	var err error
+	w.logs[name], w.backlogs[name], err = w.openBacklog(name)
+	check(w, err)
+}
+
+func (w *workload) openBacklog(name string) (log queue.Log, backlog *queue.Backlog, err error) {
+	err = persist(func() (err error) {
+		log, err = w.backend.OpenLog(crashLog(w.fs.root, name))
 		return err
 	})
-	w.backlogs[name], _ = queue.OpenBacklog(w.logs[name], queue.BacklogEvents{
+	if err != nil {
+		return nil, nil, err
+	}
+	backlog, err = queue.OpenBacklog(log, queue.BacklogEvents{
 		Damaged: func(lost queue.Mark) { w.Errorf("%s lost %+v while it ran", name, lost) },
 	})
+	return log, backlog, err
 }
 
 // close stops cleanly, or else as a kill does: with no checkpoint.
@@ -217,29 +238,39 @@ func (w *workload) pick(name string, oneIn int) (items []queue.Item, parts []pla
 
 func (w *workload) deliver(name string, oneIn int) {
 	items, parts := w.pick(name, oneIn)
-	sync := w.random.IntN(3) == 0
-	w.promise(func() { w.expect(parts, mayWait) })
-	if _, err := w.backlogs[name].Settle(queue.Spans(items), sync); err == nil && sync {
+	w.settle(w.backlogs[name], items, parts, w.random.IntN(3) == 0)
+}
+
+func (w *workload) settle(backlog *queue.Backlog, items []queue.Item, parts []placed, sync bool) {
+	w.promise(func() {
+		w.expect(parts, mayWait)
+		// An item whose move has failed may be delivered instead.
+		w.moves = slices.DeleteFunc(w.moves, func(event string) bool { return slices.Contains(parts, placed{"slow", event}) })
+	})
+	if _, err := backlog.Settle(queue.Spans(items), sync); err == nil && sync {
 		w.promise(func() { w.expect(parts, mustNot) })
 	}
 }
 
-// reject moves an item to the dead letters.
 func (w *workload) reject() {
-	items, parts := w.pick("slow", 1)
-	if len(items) == 0 {
-		return
+	if items, _ := w.pick("slow", 1); len(items) > 0 {
+		w.moveToDead(items[0])
 	}
-	event := parts[0].event
+}
+
+// moveToDead moves an item of "slow" to its dead letters.
+func (w *workload) moveToDead(item queue.Item) {
+	event := string(item.Data)
+	source := []placed{{"slow", event}}
 	dead := []placed{{"slow/dead", event}}
 	w.promise(func() {
 		w.moves = append(w.moves, event)
-		w.expect(append(dead, parts[0]), mayWait)
+		w.expect(slices.Concat(source, dead), mayWait)
 	})
-	_, err := queuetest.Move(w.backend, w.backlogs["slow"], w.logs["slow"], w.logs["slow/dead"], items[:1])
+	_, err := queuetest.Move(w.backend, w.backlogs["slow"], w.logs["slow"], w.logs["slow/dead"], []queue.Item{item})
 	if err == nil {
 		w.promise(func() {
-			w.expect(parts[:1], mustNot)
+			w.expect(source, mustNot)
 			w.expect(dead, mustWait)
 		})
 	}
