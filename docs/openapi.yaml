@@ -423,6 +423,7 @@ paths:
       tags: [Inbox]
       operationId: getInbox
       summary: Count records
+      description: It takes all the parameters of listRecords. Those that only shape a page have no effect.
       security: *workers
       parameters: [*sender, *recordWhere, *recordMatch, *recordSince, *recordUntil, *recordDelivered]
       responses:

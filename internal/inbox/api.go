@@ -47,6 +47,29 @@ func answer[T any](get func(http.ResponseWriter, *http.Request) (T, error)) hand
 	}
 }
 
+// The query parameters that each route takes. The summary takes those of the list, so that one query serves both.
+var (
+	listParameters = []string{
+		"sender", "where", "match", "since", "until", "delivered", "after", "before", "limit", "order", "masked", "preview",
+	}
+	showParameters   = []string{"delivered", "masked", "preview"}
+	deleteParameters = []string{"delivered"}
+)
+
+// parseQuery refuses a parameter that is not known or is repeated, since a part of the query would go unused.
+func parseQuery(r *http.Request, known []string) (url.Values, error) {
+	values, err := server.Query(r, known...)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range known {
+		if len(values[name]) > 1 {
+			return nil, fault.New(fault.Invalid, "%s is given more than once", name)
+		}
+	}
+	return values, nil
+}
+
 // parameters reads a URL's query and keeps the first mistake. Ignoring one would select other records.
 type parameters struct {
 	url.Values
@@ -76,16 +99,13 @@ func (p *parameters) is(name, yes, no string) bool {
 func viewFor(r *http.Request) view { return view{masked: auth.FromDashboard(r)} }
 
 // readQuery returns the records that a request's query selects, and how they are to be shown.
-func (in *inbox) readQuery(w http.ResponseWriter, r *http.Request) (*selector, view, error) {
+func (in *inbox) readQuery(w http.ResponseWriter, r *http.Request, known []string) (*selector, view, error) {
 	v := viewFor(r)
-	values, err := selection.ParseQuery(r.URL.RawQuery)
+	values, err := parseQuery(r, known)
 	if err != nil {
 		return nil, v, err
 	}
 	which, err := selection.FromQuery(values)
-	if len(which.IDs) > 0 || which.Cause != "" || which.Bound != "" {
-		err = fault.New(fault.Invalid, "id, cause and bound do not apply to this route")
-	}
 	p := parameters{Values: values, err: err}
 	q := store.Query{
 		Range: store.Range{
@@ -103,9 +123,9 @@ func (in *inbox) readQuery(w http.ResponseWriter, r *http.Request) (*selector, v
 	return s, v, err
 }
 
-// readOne is readQuery for a route with a record's id in its path. Of a selection, only delivered applies.
-func (in *inbox) readOne(w http.ResponseWriter, r *http.Request) (*selector, view, error) {
-	s, v, err := in.readQuery(w, r)
+// readOne is readQuery for a route with a record's id in its path.
+func (in *inbox) readOne(w http.ResponseWriter, r *http.Request, known []string) (*selector, view, error) {
+	s, v, err := in.readQuery(w, r, known)
 	if err != nil {
 		return nil, v, err
 	}
@@ -127,7 +147,7 @@ func (s *selector) one(ctx context.Context) (store.Record, error) {
 }
 
 func (in *inbox) list(w http.ResponseWriter, r *http.Request) ([]ctl.Record, error) {
-	s, v, err := in.readQuery(w, r)
+	s, v, err := in.readQuery(w, r, listParameters)
 	if err != nil {
 		return nil, err
 	}
@@ -136,7 +156,7 @@ func (in *inbox) list(w http.ResponseWriter, r *http.Request) ([]ctl.Record, err
 }
 
 func (in *inbox) show(w http.ResponseWriter, r *http.Request) (ctl.Record, error) {
-	s, v, err := in.readOne(w, r)
+	s, v, err := in.readOne(w, r, showParameters)
 	if err != nil {
 		return ctl.Record{}, err
 	}
@@ -148,7 +168,7 @@ func (in *inbox) show(w http.ResponseWriter, r *http.Request) (ctl.Record, error
 }
 
 func (in *inbox) summary(w http.ResponseWriter, r *http.Request) (ctl.InboxSummary, error) {
-	s, _, err := in.readQuery(w, r)
+	s, _, err := in.readQuery(w, r, listParameters)
 	if err != nil {
 		return ctl.InboxSummary{}, err
 	}

@@ -52,7 +52,7 @@ func (in *inbox) claim(w http.ResponseWriter, r *http.Request) ([]ctl.Record, er
 }
 
 func (in *inbox) renew(w http.ResponseWriter, r *http.Request) (ctl.Renewed, error) {
-	s, _, err := in.readOne(w, r)
+	s, _, err := in.readOne(w, r, nil)
 	if err != nil {
 		return ctl.Renewed{}, err
 	}

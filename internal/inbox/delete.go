@@ -16,7 +16,7 @@ import (
 )
 
 func (in *inbox) deleteOne(w http.ResponseWriter, r *http.Request) error {
-	s, _, err := in.readOne(w, r)
+	s, _, err := in.readOne(w, r, deleteParameters)
 	if err != nil {
 		return err
 	}
