@@ -1,6 +1,9 @@
 package schema
 
 import (
+	"slices"
+	"strings"
+
 	"github.com/bulkhub/bulkhub/internal/event/field"
 	"github.com/bulkhub/bulkhub/internal/sink/elastic/indexname"
 )
@@ -37,6 +40,29 @@ func (d *decoder) finishElastic(q *Queue, key string) {
 	} else if q.TimeField != "" && !template.HasDate() {
 		d.relate(key, []string{"time_field", "index"}, "needs a date in index, such as logs-%%Y.%%m.%%d")
 	}
+	d.checkOwnIndexIsAllowed(q, key)
+}
+
+// checkOwnIndexIsAllowed reports a queue whose `indices` would refuse every document that names no index itself.
+func (d *decoder) checkOwnIndexIsAllowed(q *Queue, key string) {
+	const remedy = "so every document for it would be refused; add a pattern for it to `indices`, or set another `index`"
+	if q.Index != "" {
+		if !mayAllow(q.Indices, q.Index) {
+			d.relate(key, []string{"index", "indices"}, "can never match `indices`, %s", remedy)
+		}
+		return
+	}
+	// A path of several segments may belong to a proxy.
+	path, _ := q.bulkPath()
+	if strings.Count(path, "/") == 1 && !mayAllow(q.Indices, q.indexInURL()) {
+		d.relate(key, []string{"url", "index", "indices"}, "names an index that `indices` does not allow, %s", remedy)
+	}
+}
+
+// mayAllow reports whether a queue's `indices` may allow an index. One that cannot be parsed is another rule's matter.
+func mayAllow(patterns []string, index string) bool {
+	template, err := indexname.Parse(index)
+	return err != nil || len(patterns) == 0 || slices.ContainsFunc(patterns, template.MayMatch)
 }
 
 func (d *decoder) checkFieldPath(key, name, path string) {
