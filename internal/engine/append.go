@@ -119,20 +119,6 @@ func (t *Transaction) partFor(q *Queue) (*part, error) {
 	return &t.parts[len(t.parts)-1], nil
 }
 
-// newPart counts a writer on each subqueue that may get items, so that they stay until the Transaction ends.
-func (q *Queue) newPart() (part, error) {
-	q.mu.RLock()
-	defer q.mu.RUnlock()
-	if q.sealed {
-		return part{}, fault.New(fault.Unavailable, "the queue %s is being changed or closed; try again", q.id)
-	}
-	subs := q.subs[:max(q.storage.Concurrency, q.keyPartitions)]
-	for _, sub := range subs {
-		sub.writers.Add(1)
-	}
-	return part{queue: q, storage: q.storage, keyPartitions: q.keyPartitions, subs: subs}, nil
-}
-
 var partitionBuffers = sync.Pool{New: func() any { return new([][]queue.Item) }}
 
 // partition divides items among the subqueues: by key where there is one, else round-robin.
@@ -204,6 +190,9 @@ func (t *Transaction) Commit() error {
 		err = t.store(engine.Backend)
 	}
 	if err != nil {
+		return err
+	}
+	if err := t.confirmKeyLayouts(engine); err != nil {
 		return err
 	}
 	for i := range t.parts {

@@ -39,6 +39,7 @@ type Engine struct {
 	shared queue.Shared // nil on a lone node
 
 	stopSweeper func()
+	keyLayouts  keyLayouts
 
 	// changeMu is held while the set of queues, or a queue's settings or logs, change.
 	changeMu    sync.Mutex
@@ -56,7 +57,10 @@ func Open(opts Options) (*Engine, error) {
 	e := &Engine{Options: opts, queues: map[string]*Queue{}, toResize: map[*Queue]struct{}{}}
 	e.shared, _ = opts.Backend.(queue.Shared)
 	e.stopSweeper = e.startSweeper()
-	err := e.removeEmptyPlaces()
+	err := e.watchKeyLayouts()
+	if err == nil {
+		err = e.removeEmptyPlaces()
+	}
 	if err == nil {
 		err = e.openStoredLogs()
 	}
@@ -146,6 +150,7 @@ func (e *Engine) Subqueue(name string) (*Subqueue, error) {
 // Close stops delivering and closes every log. It leaves the Backend open.
 func (e *Engine) Close() error {
 	e.stopSweeper()
+	defer e.keyLayouts.close()
 	e.changeMu.Lock()
 	defer e.changeMu.Unlock()
 	e.closed = true

@@ -34,10 +34,16 @@ func specOf(c schema.Queue, sender batcher.Sender) engine.Spec {
 		},
 		Sink: engine.Sink{NewSender: func() (batcher.Sender, error) { return sender, nil }},
 	}
-	if key := field.ParseKey(c.Key); !key.IsZero() {
-		spec.Storage.Key = func(it *queue.Item) ([]byte, bool) { return key.Get(it.Data) }
-	}
+	spec.Storage.Key, spec.Storage.KeyPath, spec.Storage.KeyAt = keyAt(c.Key), c.Key, keyAt
 	return spec
+}
+
+func keyAt(path string) func(*queue.Item) ([]byte, bool) {
+	key := field.ParseKey(path)
+	if key.IsZero() {
+		return nil
+	}
+	return func(it *queue.Item) ([]byte, bool) { return key.Get(it.Data) }
 }
 
 func apply(e *engine.Engine, change engine.Change) error {

@@ -13,8 +13,9 @@ type layout struct {
 	path          string
 	subs          []*Subqueue // replaced, never changed in place
 	dead          queue.Log   // nil until the first logs are added
-	keyPartitions int         // items with a key are hashed over this many of the first subqueues
+	keyPartitions int         // on a lone node, keys are hashed over this many of the first subqueues
 	sealed        bool        // the queue takes no items: it is gone, or about to change its path
+	backlogProbe  backlogProbe
 }
 
 // newLogs are logs that are open, but not yet part of their queue.

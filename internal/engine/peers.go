@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -62,8 +63,11 @@ func (q *Queue) orphaned() bool { return !q.Configured() && !q.Subqueues()[0].ru
 // differsElsewhere reports whether another node runs the queue with other settings.
 func (q *Queue) differsElsewhere() bool { return q.Subqueues()[0].declaredOtherThan(q.declaration()) }
 
-// describeMismatch says which nodes' settings for the queue differ from this node's. It is empty if none do.
-func (q *Queue) describeMismatch() string {
+// describeMismatch says where the cluster departs from this node's settings for the queue. It may be empty.
+func (q *Queue) describeMismatch() string { return cmp.Or(q.describePeers(), q.describeEarlierKey()) }
+
+// describePeers says which nodes' settings for the queue differ from this node's. It is empty if none do.
+func (q *Queue) describePeers() string {
 	if q.engine.shared == nil {
 		return ""
 	}
@@ -133,10 +137,11 @@ func (e *Engine) follow() {
 		return // The next round tries again.
 	}
 	for _, q := range e.Queues() {
-		if storage, d := q.settings(); d == nil || len(q.Subqueues()) > storage.Concurrency {
+		storage, d := q.settings()
+		if d == nil || len(q.Subqueues()) > storage.Concurrency || q.keyLayout() != storage.keyLayout() {
 			e.resize(q)
 		}
-		if mismatch := q.describeMismatch(); q.mismatch.isNews(mismatch) {
+		if mismatch := q.describePeers(); q.mismatch.isNews(mismatch) {
 			e.Logger.Warn("the nodes disagree", "queue", q.id, "how", mismatch)
 		}
 	}

@@ -14,10 +14,13 @@ import (
 const resizeEvery = 200 * time.Millisecond
 
 // keyPartitionsPrefix starts the store's keys for the number of subqueues that
-// a queue's keys are hashed over. An absent key means one subqueue.
+// a queue's keys are hashed over. An absent key means one subqueue. A cluster stores a keyLayout there.
 const keyPartitionsPrefix = "spread/"
 
-const cannotRemove = "cannot remove what is left of an empty queue"
+const (
+	cannotRemove           = "cannot remove what is left of an empty queue"
+	cannotOpenKeySubqueues = "cannot open all the subqueues that the queue's keys are hashed over"
+)
 
 func (e *Engine) resize(q *Queue) {
 	e.changeMu.Lock()
@@ -58,30 +61,45 @@ func (e *Engine) resizeAgain() {
 
 // removeIfEmpty removes an orphan that holds nothing. It reports whether waiting longer would change nothing.
 func (q *Queue) removeIfEmpty() (done bool) {
-	if q.pins.Load() > 0 || q.subs[0].runsElsewhere() {
+	if !q.openKeySubqueues(q.keyLayout()) || q.pins.Load() > 0 || q.subs[0].runsElsewhere() {
 		return false
 	}
 	wasBusy := slices.ContainsFunc(q.subs, (*Subqueue).busy)
 	if !q.sealIfEmpty() {
 		return !wasBusy && !slices.ContainsFunc(q.subs, (*Subqueue).busy)
 	}
+	if !q.forgetKeyPartitions() {
+		q.setSealed(false)
+		return false
+	}
 	q.warn(cannotRemove, q.removeLogs())
-	q.warn(cannotRemove, queue.Put(q.engine.Backend, keyPartitionsPrefix+q.id, nil))
 	q.engine.mu.Lock()
 	defer q.engine.mu.Unlock()
 	delete(q.engine.queues, q.id)
 	return true
 }
 
+// forgetKeyPartitions deletes what the store has for an empty queue, and reports whether the queue may go.
+func (q *Queue) forgetKeyPartitions() bool {
+	if q.engine.shared != nil {
+		return q.switchKeyLayout(noKeyLayout) // A node that has only just started may be writing.
+	}
+	q.warn(cannotRemove, queue.Put(q.engine.Backend, keyPartitionsPrefix+q.id, nil))
+	return true
+}
+
 // shrink removes the surplus subqueues that are empty. It reports whether the logs now fit the settings.
 func (q *Queue) shrink() (done bool) {
-	want := q.storage.Concurrency
-	q.repartitionKeys(want)
+	if q.engine.shared != nil {
+		done = q.switchKeyLayout(q.storage.keyLayout())
+	} else {
+		done = q.repartitionKeys(q.storage.Concurrency)
+	}
 	for sub := q.detachSurplus(); sub != nil; sub = q.detachSurplus() {
 		q.warn(cannotRemove, sub.remove())
 		q.shareRateLimit()
 	}
-	return q.keyPartitions == want && len(q.subs) == want
+	return done && len(q.subs) == q.storage.Concurrency
 }
 
 // detachSurplus takes the last subqueue out of the queue, if it is no longer needed.
@@ -89,7 +107,8 @@ func (q *Queue) detachSurplus() *Subqueue {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	last := q.subs[len(q.subs)-1]
-	if len(q.subs) <= max(q.storage.Concurrency, q.keyPartitions) || last.runsElsewhere() || last.inUse() {
+	needed := max(q.storage.Concurrency, q.keyPartitions, q.keyLayout().Subqueues)
+	if len(q.subs) <= needed || last.runsElsewhere() || last.inUse() {
 		return nil
 	}
 	q.subs = q.subs[:len(q.subs)-1]
@@ -97,8 +116,9 @@ func (q *Queue) detachSurplus() *Subqueue {
 }
 
 // storedKeyPartitions returns the number of subqueues that the items already in the queue were hashed over.
+// A cluster goes by its keyLayout instead.
 func (q *Queue) storedKeyPartitions(s Storage) int {
-	if s.Key == nil {
+	if s.Key == nil || q.engine.shared != nil {
 		return s.Concurrency
 	}
 	n := q.keyPartitions
@@ -109,34 +129,27 @@ func (q *Queue) storedKeyPartitions(s Storage) int {
 		n, _ = strconv.Atoi(string(stored))
 	}
 	if n > len(q.subs) { // The subqueues that never got an item are not stored.
-		q.warn("cannot open all the subqueues that the queue's keys are hashed over", q.growTo(q.path, n))
+		q.warn(cannotOpenKeySubqueues, q.growTo(q.path, n))
 	}
 	return max(1, min(n, len(q.subs)))
 }
 
-// repartitionKeys changes the number of subqueues that keys are hashed over,
-// but only while nothing waits. Otherwise one key's items would be in two
-// subqueues at once, and lose their order. For the same reason, nodes whose
-// settings for the queue differ keep the number that they share.
-func (q *Queue) repartitionKeys(want int) {
+// repartitionKeys changes the number of subqueues that a lone node hashes keys over, and
+// reports whether it is the one wanted. It does so only while nothing waits.
+// Otherwise one key's items would be in two subqueues at once, and lose their order.
+func (q *Queue) repartitionKeys(want int) (done bool) {
 	if q.keyPartitions == want {
-		return
+		return true
 	}
-	key, value := keyPartitionsPrefix+q.id, []byte(strconv.Itoa(want))
-	stored, err := q.engine.Backend.Get(key)
-	if err != nil {
-		return
-	}
-	// Another node may have seen the queue empty, but this one may have stored items since.
-	alreadyStored := string(stored) == string(value)
-	if q.hasWaiting() || !alreadyStored && q.differsElsewhere() {
-		return
+	if q.hasWaiting() {
+		return false
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	// The lock keeps new writes out, so what is seen now still holds after the Put.
-	if q.hasWaiting() || !alreadyStored && queue.Put(q.engine.Backend, key, value) != nil {
-		return
+	if q.hasWaiting() || queue.Put(q.engine.Backend, keyPartitionsPrefix+q.id, []byte(strconv.Itoa(want))) != nil {
+		return false
 	}
 	q.keyPartitions = want
+	return true
 }

@@ -28,6 +28,9 @@ type Storage struct {
 	// Key returns an item's partition key, if it has one. Items with the same
 	// key go to the same subqueue. Key is nil for a queue whose items have none.
 	Key func(*queue.Item) (key []byte, found bool)
+	// KeyPath is the queue's `key`. KeyAt returns what Key would be with another one, which a cluster may have in force.
+	KeyPath string
+	KeyAt   func(path string) func(*queue.Item) (key []byte, found bool)
 	// MaxSize caps the bytes in storage. 0 is no cap.
 	MaxSize int64
 	// DropOldest makes room at MaxSize, where publishers would otherwise be refused.

@@ -43,13 +43,19 @@ func compile(spec *QueueSpec) (*Target, engine.Spec, error) {
 	target := &Target{
 		ID: settings.ID, Input: input, Revision: revision, Republishes: spec.Republishes, filter: settings.Subscribe,
 	}
+	keyAt := plainKeyAt // Most queues share this one, which saves a closure for each subscription.
+	if input.Bulk {
+		keyAt = func(path string) func(*queue.Item) ([]byte, bool) { return partitionKey(&target.Input, path) }
+	}
 	return target, engine.Spec{
 		ID:       settings.ID,
 		Revision: revision,
 		Storage: engine.Storage{
 			Path:        settings.Path,
 			Concurrency: settings.Concurrency,
-			Key:         partitionKey(&input),
+			Key:         keyAt(settings.Key),
+			KeyPath:     settings.Key,
+			KeyAt:       keyAt,
 			MaxSize:     int64(settings.MaxSize),
 			DropOldest:  settings.WhenFull == schema.DropOldest,
 			Retain:      settings.Retain,
@@ -80,10 +86,12 @@ func maskedURLs(urls []string) string {
 	return strings.Join(masked, ", ")
 }
 
-// partitionKey returns what finds an item's key: the _id that its publisher gave it, or else the value at the
-// queue's `key`.
-func partitionKey(in *Input) func(*queue.Item) ([]byte, bool) {
-	key := field.ParseKey(in.Settings.Key)
+// plainKeyAt is partitionKey for any queue that is not a bulk queue.
+func plainKeyAt(path string) func(*queue.Item) ([]byte, bool) { return partitionKey(&Input{}, path) }
+
+// partitionKey returns what finds an item's key: the _id that its publisher gave it, or else the value at a path.
+func partitionKey(in *Input, path string) func(*queue.Item) ([]byte, bool) {
+	key := field.ParseKey(path)
 	if key.IsZero() && !in.Bulk {
 		return nil
 	}
