@@ -9,6 +9,7 @@ import (
 
 	"github.com/bulkhub/bulkhub/batcher"
 	httpsink "github.com/bulkhub/bulkhub/internal/sink/http"
+	"github.com/bulkhub/bulkhub/internal/sink/sinktest"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -19,10 +20,10 @@ func actions(text ...string) []queue.Item {
 	for i := range text {
 		text[i] = strings.Replace(text[i], " ", "\n", 1)
 	}
-	return itemsOfKind(queue.Action, text...)
+	return sinktest.Items(queue.Action, text...)
 }
 
-func documents(text ...string) []queue.Item { return itemsOfKind(queue.JSON, text...) }
+func documents(text ...string) []queue.Item { return sinktest.Items(queue.JSON, text...) }
 
 // withIDs replaces ID0 and ID1 with the ids of the first two items.
 var withIDs = strings.NewReplacer("ID0", queue.ID{}.String(), "ID1", queue.ID{N: 1}.String()).Replace
@@ -63,19 +64,24 @@ func TestRequests(t *testing.T) {
 		},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			d := newRecorder(t, nil)
+			d := sinktest.NewRecorder(t, nil)
 			c.q.URLs = schema.Strings{d.URL + c.path}
 			got := senderTo(t, d.URL, func(q *schema.Queue) { *q = c.q }).Send(t.Context(), c.items)
-			want := []received{{c.uri, "application/x-ndjson", withIDs(c.body)}}
-			if got.Taken != c.taken || !slices.Equal(d.requests(), want) {
-				t.Errorf("took %d:\n%v\nwant:\n%v", got.Taken, d.requests(), want)
+			if got.Taken != c.taken || d.Count() != 1 {
+				t.Fatalf("took %d in %d requests", got.Taken, d.Count())
+			}
+			r := d.Last()
+			sent := []string{r.RequestURI, r.Header.Get("Content-Type"), string(r.Body)}
+			want := []string{c.uri, "application/x-ndjson", withIDs(c.body)}
+			if !slices.Equal(sent, want) {
+				t.Errorf("sent:\n%v\nwant:\n%v", sent, want)
 			}
 		})
 	}
 }
 
 func TestMisfitsAreRejectedUnsent(t *testing.T) {
-	d := newRecorder(t, nil)
+	d := sinktest.NewRecorder(t, nil)
 	for _, c := range []struct {
 		format schema.Format
 		path   string
@@ -85,12 +91,12 @@ func TestMisfitsAreRejectedUnsent(t *testing.T) {
 	}{
 		{schema.NDJSON, "/_bulk", documents(`{"delete":{"_id":"1"}}`), 1, "no _bulk action"},
 		{schema.Elasticsearch, "/i", documents("[1]", "2", "{}"), 2, "not a JSON object"},
-		{schema.Elasticsearch, "/i", itemsOfKind(queue.Raw, "{\n}", "{}\n{}", "{}"), 2, "one line of JSON"},
+		{schema.Elasticsearch, "/i", sinktest.Items(queue.Raw, "{\n}", "{}\n{}", "{}"), 2, "one line of JSON"},
 	} {
 		got := senderTo(t, d.URL+c.path, func(q *schema.Queue) { q.Format = c.format }).Send(t.Context(), c.items)
-		wantOutcome(t, got, batcher.Rejected, 0, c.reason)
-		if got.Taken != c.taken || len(d.requests()) != 0 {
-			t.Errorf("%s: took %d and made %d requests", c.reason, got.Taken, len(d.requests()))
+		sinktest.WantOutcome(t, got, batcher.Rejected, 0, c.reason)
+		if got.Taken != c.taken || d.Count() != 0 {
+			t.Errorf("%s: took %d and made %d requests", c.reason, got.Taken, d.Count())
 		}
 	}
 }
@@ -185,7 +191,7 @@ func thousandItems(kind queue.Kind, line string) []queue.Item {
 		data[i] = strings.Replace(line, "NUMBER", strconv.Itoa(i), 1) +
 			fmt.Sprintf(`{"time":"2027-01-02T10:00:00.123Z","service":"s%d","message":"%0300d"}`, i%7, i)
 	}
-	items := itemsOfKind(kind, data...)
+	items := sinktest.Items(kind, data...)
 	queue.Stamp(items, queue.NewIDs(len(items)))
 	return items
 }

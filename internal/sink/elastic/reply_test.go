@@ -15,6 +15,7 @@ import (
 	"testing/iotest"
 
 	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/internal/sink/sinktest"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -91,13 +92,13 @@ func readReply(body io.Reader, sent int) ([]batcher.Outcome, error) {
 }
 
 func sendThreeDocuments(t *testing.T, reply http.HandlerFunc) batcher.Result {
-	h := senderTo(t, newRecorder(t, reply).URL+"/i", nil)
-	return h.Send(t.Context(), itemsOfKind(queue.JSON, "{}", "{}", "{}"))
+	h := senderTo(t, sinktest.NewRecorder(t, reply).URL+"/i", nil)
+	return h.Send(t.Context(), sinktest.Items(queue.JSON, "{}", "{}", "{}"))
 }
 
 func TestBulkItemsAreJudgedOneByOne(t *testing.T) {
 	for _, c := range bulkItemCases {
-		got := sendThreeDocuments(t, answer(200, bulkReplyOf(createdItem, c.item, createdItem)))
+		got := sendThreeDocuments(t, sinktest.Answer(200, bulkReplyOf(createdItem, c.item, createdItem)))
 		ok := got.Verdict == c.want && strings.Contains(got.Reason, c.reason)
 		if c.want == batcher.Delivered {
 			ok = ok && got.Each == nil
@@ -127,7 +128,7 @@ func TestBulkRepliesThatAreNeverSuccess(t *testing.T) {
 		replies = append(replies, whole[:n])
 	}
 	for _, reply := range replies {
-		got := sendThreeDocuments(t, answer(200, reply))
+		got := sendThreeDocuments(t, sinktest.Answer(200, reply))
 		if got.Verdict != batcher.Retry || got.Each != nil || got.Reason == "" {
 			t.Errorf("%.200s: got %+v", reply, got)
 		}
@@ -135,7 +136,7 @@ func TestBulkRepliesThatAreNeverSuccess(t *testing.T) {
 }
 
 func TestBulkReplyInGzip(t *testing.T) {
-	d := newRecorder(t, func(w http.ResponseWriter, r *http.Request) {
+	d := sinktest.NewRecorder(t, func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Encoding", r.Header.Get("Accept-Encoding"))
 		z := gzip.NewWriter(w)
 		_, _ = io.WriteString(z, bulkReplyOf(createdItem))
@@ -144,7 +145,7 @@ func TestBulkReplyInGzip(t *testing.T) {
 	h := senderTo(t, d.URL, func(q *schema.Queue) {
 		q.Format, q.Headers = schema.Elasticsearch, http.Header{"Accept-Encoding": {"gzip"}}
 	})
-	wantOutcome(t, h.Send(t.Context(), itemsOfKind(queue.JSON, "{}")), batcher.Delivered, 200, "")
+	sinktest.WantOutcome(t, h.Send(t.Context(), sinktest.Items(queue.JSON, "{}")), batcher.Delivered, 200, "")
 }
 
 func TestHugeBulkReplyIsReadInBoundedMemory(t *testing.T) {

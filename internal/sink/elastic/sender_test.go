@@ -13,14 +13,15 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/internal/sink/sinktest"
 	"github.com/bulkhub/bulkhub/internal/testkit"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
 // bulkServer answers each request with the results that answerAll gives for its actions.
-func bulkServer(t *testing.T, answerAll func([]testkit.BulkItem) []string) *recorder {
-	return newRecorder(t, func(w http.ResponseWriter, r *http.Request) {
+func bulkServer(t *testing.T, answerAll func([]testkit.BulkItem) []string) *sinktest.Recorder {
+	return sinktest.NewRecorder(t, func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		reply := bulkReplyOf(answerAll(testkit.Request{Body: string(body)}.BulkItems())...)
 		if strings.Contains(reply, `"error"`) {
@@ -81,21 +82,21 @@ func TestAnIndexThatRefusesIDsGetsNone(t *testing.T) {
 	if !strings.Contains(first.Notice, "refuses ids") || second.Notice != "" {
 		t.Errorf("the notices are %q and %q", first.Notice, second.Notice)
 	}
-	if body := d.requests()[1].body; !strings.Contains(body, withIDs(`"other","_id":"ID1"`)) {
+	if body := string(d.Requests()[1].Body); !strings.Contains(body, withIDs(`"other","_id":"ID1"`)) {
 		t.Errorf("the other index lost its ids:\n%s", body)
 	}
 }
 
 func TestKeysThatTheServerDoesNotKnowAreLeftOut(t *testing.T) {
-	d := newRecorder(t, func(w http.ResponseWriter, r *http.Request) {
+	d := sinktest.NewRecorder(t, func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		switch line, _, _ := strings.Cut(string(body), "\n"); {
 		case strings.Contains(line, "require_data_stream"), strings.Contains(line, "always"):
-			answer(400, "Action/metadata line [1] contains an unknown parameter [require_data_stream]")(w, r)
+			sinktest.Answer(400, "Action/metadata line [1] contains an unknown parameter [require_data_stream]")(w, r)
 		case strings.Contains(line, "dynamic_templates"):
-			answer(400, "expected a simple value for field [dynamic_templates] but found [START_OBJECT]")(w, r)
+			sinktest.Answer(400, "expected a simple value for field [dynamic_templates] but found [START_OBJECT]")(w, r)
 		default:
-			answer(200, bulkReplyOf(createdItem))(w, r)
+			sinktest.Answer(200, bulkReplyOf(createdItem))(w, r)
 		}
 	})
 	s := senderTo(t, d.URL+"/i", nil)
@@ -106,7 +107,7 @@ func TestKeysThatTheServerDoesNotKnowAreLeftOut(t *testing.T) {
 			t.Fatalf("got %+v", got)
 		}
 	}
-	if body := d.requests()[2].body; body != lines(`{"create":{"_id":"1","routing":"r"}}`, "{}") {
+	if body := string(d.Requests()[2].Body); body != lines(`{"create":{"_id":"1","routing":"r"}}`, "{}") {
 		t.Errorf("sent %s", body)
 	}
 	wantVerdicts(t, s.Send(t.Context(), actions(`{"create":{"_id":"always"}} {}`)), batcher.Invalid)
@@ -114,7 +115,7 @@ func TestKeysThatTheServerDoesNotKnowAreLeftOut(t *testing.T) {
 
 func TestTheFailureStoreIsCounted(t *testing.T) {
 	const item = `{"create":{"status":201,"failure_store":"used"}}`
-	got := sendThreeDocuments(t, answer(200, bulkReplyOf(item, createdItem, item)))
+	got := sendThreeDocuments(t, sinktest.Answer(200, bulkReplyOf(item, createdItem, item)))
 	if got.Verdict != batcher.Delivered || got.Diverted != 2 || !strings.Contains(got.Notice, "failure store") {
 		t.Errorf("got %+v", got)
 	}
@@ -149,7 +150,7 @@ func TestShuffledResultsFindTheirItems(t *testing.T) {
 		}
 		s := senderTo(t, d.URL+"/i", func(q *schema.Queue) { q.DocumentID = []string{schema.AutoID, "none"}[seed%2] })
 		wantVerdicts(t, s.Send(t.Context(), actions(texts...)), want...)
-		if n := len(d.requests()); seed%2 == 0 && n != 1 {
+		if n := d.Count(); seed%2 == 0 && n != 1 {
 			t.Errorf("seed %d: %d requests, although every item had an id", seed, n)
 		}
 	}

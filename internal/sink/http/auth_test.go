@@ -23,6 +23,7 @@ import (
 	webhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/internal/sink/sinktest"
 	"github.com/bulkhub/bulkhub/internal/testkit"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
@@ -31,7 +32,7 @@ import (
 var sigV4Header = regexp.MustCompile(`^AWS4-HMAC-SHA256 Credential=(\w+)/(\S+), SignedHeaders=(\S+), Signature=(\w+)$`)
 
 // verifySigV4 checks a request from the wire alone, with nothing of the AWS SDK.
-func verifySigV4(t *testing.T, r received, keyID, secret, service string) {
+func verifySigV4(t *testing.T, r sinktest.Request, keyID, secret, service string) {
 	t.Helper()
 	m := sigV4Header.FindStringSubmatch(r.Header.Get("Authorization"))
 	stamp := r.Header.Get("X-Amz-Date")
@@ -61,7 +62,7 @@ func verifySigV4(t *testing.T, r received, keyID, secret, service string) {
 		lines = append(lines, name+":"+strings.Join(strings.Fields(strings.Join(header.Values(name), ",")), " "))
 	}
 	hash := header.Get("X-Amz-Content-Sha256")
-	if hash != "UNSIGNED-PAYLOAD" && hash != fmt.Sprintf("%x", sha256.Sum256(r.body)) {
+	if hash != "UNSIGNED-PAYLOAD" && hash != fmt.Sprintf("%x", sha256.Sum256(r.Body)) {
 		t.Errorf("%q is not the hash of the body", hash)
 	}
 	canonical := strings.Join(append(lines, "", m[3], hash), "\n")
@@ -106,17 +107,17 @@ func TestSigV4SignsWhatIsSent(t *testing.T) {
 		"headers":       {header: http.Header{"Host": {"virtual.test"}, "X-Two": {"a  b", "c"}}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			d := newRecorder(t, nil)
+			d := sinktest.NewRecorder(t, nil)
 			h := httpTo(t, d.URL+c.path, func(q *schema.Queue) {
 				q.Format, q.Compression, q.Headers = schema.Elasticsearch, c.compression, c.header
 				q.AWSSigV4, q.Username, q.Password = "aws:amz:eu-west-1:aoss", "AKID", "secret/key"
 			})
 			for _, doc := range []string{"{}", `{"second":"attempt"}`} {
-				h.Send(t.Context(), itemsOfKind(queue.JSON, doc))
-				verifySigV4(t, d.last(), "AKID", "secret/key", "aoss")
+				h.Send(t.Context(), sinktest.Items(queue.JSON, doc))
+				verifySigV4(t, d.Last(), "AKID", "secret/key", "aoss")
 			}
 			for name := range c.header {
-				if got := d.last().Header[name]; name != "Host" && !slices.Equal(got, c.header[name]) {
+				if got := d.Last().Header[name]; name != "Host" && !slices.Equal(got, c.header[name]) {
 					t.Errorf("%s is %q", name, got)
 				}
 			}
@@ -126,27 +127,27 @@ func TestSigV4SignsWhatIsSent(t *testing.T) {
 
 func TestSigV4FollowsTheDefaultChain(t *testing.T) {
 	file := isolateAWS(t)
-	d := newRecorder(t, func(w http.ResponseWriter, r *http.Request) {
-		answer(403, "expired: "+r.Header.Get("X-Amz-Security-Token"))(w, r)
+	d := sinktest.NewRecorder(t, func(w http.ResponseWriter, r *http.Request) {
+		sinktest.Answer(403, "expired: "+r.Header.Get("X-Amz-Security-Token"))(w, r)
 	})
 	h := httpTo(t, d.URL, func(q *schema.Queue) { q.AWSSigV4 = "aws:amz:eu-west-1:es" })
-	wantOutcome(t, sendOne(t, h), batcher.Retry, 0, "no AWS credentials")
+	sinktest.WantOutcome(t, sendOne(t, h), batcher.Retry, 0, "no AWS credentials")
 	for _, id := range []string{"FIRST", "SECOND"} {
 		const profile = "[default]\naws_access_key_id=%s\naws_secret_access_key=key%[1]s\naws_session_token=token%[1]s\n"
 		replaceFile(t, file, fmt.Appendf(nil, profile, id))
-		wantOutcome(t, sendOne(t, h), batcher.Retry, 403, "expired: ***")
-		verifySigV4(t, d.last(), id, "key"+id, "es")
+		sinktest.WantOutcome(t, sendOne(t, h), batcher.Retry, 403, "expired: ***")
+		verifySigV4(t, d.Last(), id, "key"+id, "es")
 	}
 }
 
 func TestOAuth2(t *testing.T) {
 	var issued, status atomic.Int32
-	issuer := newRecorder(t, func(w http.ResponseWriter, _ *http.Request) {
+	issuer := sinktest.NewRecorder(t, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_, _ = fmt.Fprintf(w, `{"access_token":"access-%d","token_type":"bearer","expires_in":3600}`, issued.Add(1))
 	})
-	d := newRecorder(t, func(w http.ResponseWriter, r *http.Request) {
-		answer(int(status.Load()), "saw "+strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))(w, r)
+	d := sinktest.NewRecorder(t, func(w http.ResponseWriter, r *http.Request) {
+		sinktest.Answer(int(status.Load()), "saw "+strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))(w, r)
 	})
 	from := func(tokenURL string, timeout time.Duration) *Sender {
 		return httpTo(t, d.URL, func(q *schema.Queue) {
@@ -163,19 +164,20 @@ func TestOAuth2(t *testing.T) {
 	}{{200, "access-1"}, {403, "access-1"}, {401, "access-1"}, {200, "access-2"}} {
 		status.Store(step.status)
 		got := sendOne(t, h)
-		sent := d.last().Header.Get("Authorization")
+		sent := d.Last().Header.Get("Authorization")
 		if sent != "Bearer "+step.token || strings.Contains(got.Reason, "access-") {
 			t.Errorf("step %d: sent %q and got %+v", i, sent, got)
 		}
 	}
-	if form := string(issuer.last().body); form != "grant_type=client_credentials&scope=a+b" {
+	if form := string(issuer.Last().Body); form != "grant_type=client_credentials&scope=a+b" {
 		t.Errorf("asked for %q", form)
 	}
 
 	// The issuer's 400 is no fault of the items.
-	wantOutcome(t, sendOne(t, from(newRecorder(t, answer(400, "bad client-secret")).URL, 0)), batcher.Retry, 0, "bad ***")
-	silent := newRecorder(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
-	wantOutcome(t, sendOne(t, from(silent.URL, 20*time.Millisecond)), batcher.Retry, 0, "token_url")
+	refusing := sinktest.NewRecorder(t, sinktest.Answer(400, "bad client-secret"))
+	sinktest.WantOutcome(t, sendOne(t, from(refusing.URL, 0)), batcher.Retry, 0, "bad ***")
+	silent := sinktest.NewRecorder(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
+	sinktest.WantOutcome(t, sendOne(t, from(silent.URL, 20*time.Millisecond)), batcher.Retry, 0, "token_url")
 }
 
 func TestStandardWebhooksSignature(t *testing.T) {
@@ -184,15 +186,15 @@ func TestStandardWebhooksSignature(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	d := newRecorder(t, nil)
+	d := sinktest.NewRecorder(t, nil)
 	h := httpTo(t, d.URL, func(q *schema.Queue) { q.SignSecrets = schema.Strings{secret} })
 	verifiedID := func(batcher.Result) string {
-		if err := verifier.Verify(d.last().body, d.last().Header); err != nil {
+		if err := verifier.Verify(d.Last().Body, d.Last().Header); err != nil {
 			t.Error(err)
 		}
-		return d.last().Header.Get("Webhook-Id")
+		return d.Last().Header.Get("Webhook-Id")
 	}
-	items := itemsOfKind(queue.JSON, "1", "1", "1")
+	items := sinktest.Items(queue.JSON, "1", "1", "1")
 	ids := map[string]bool{}
 	for _, batch := range [][]queue.Item{items, items[:1], items[:2], items[1:], {items[0], items[2]}} {
 		id := verifiedID(h.Send(t.Context(), batch))
@@ -209,13 +211,13 @@ func TestStandardWebhooksSignature(t *testing.T) {
 
 func TestEverySecretSignsThePayloadBeforeCompression(t *testing.T) {
 	secrets := schema.Strings{"whsec_c2lnbmluZy1rZXktZm9yLXRoZXNlLXRlc3Rz", "whsec_YW5vdGhlci1rZXktZm9yLXRoZXNlLXRlc3Rz"}
-	d := newRecorder(t, nil)
+	d := sinktest.NewRecorder(t, nil)
 	s := httpTo(t, d.URL, func(q *schema.Queue) { q.SignSecrets, q.Compression = secrets, schema.Gzip })
-	s.Send(t.Context(), itemsOfKind(queue.JSON, "1", `"`+strings.Repeat("x", 2*leastShared)+`"`))
+	s.Send(t.Context(), sinktest.Items(queue.JSON, "1", `"`+strings.Repeat("x", 2*leastShared)+`"`))
 	for _, secret := range secrets {
 		verifier, err := webhooks.NewWebhook(secret)
 		if err == nil {
-			err = verifier.Verify([]byte(gunzip(t, d.last().body)), d.last().Header)
+			err = verifier.Verify([]byte(gunzip(t, d.Last().Body)), d.Last().Header)
 		}
 		if err != nil {
 			t.Error(err)
@@ -233,7 +235,7 @@ func TestTheClientSecretGoesOnlyToAVerifiedServer(t *testing.T) {
 	issuer.Config.ErrorLog = log.New(io.Discard, "", 0)
 	issuer.StartTLS()
 	defer issuer.Close()
-	d := newRecorder(t, nil)
+	d := sinktest.NewRecorder(t, nil)
 	trusting := func(caFile string) *Sender {
 		return httpTo(t, d.URL, func(q *schema.Queue) {
 			q.TLSVerify, q.TLSCAFile = false, caFile
@@ -241,7 +243,7 @@ func TestTheClientSecretGoesOnlyToAVerifiedServer(t *testing.T) {
 		})
 	}
 
-	wantOutcome(t, sendOne(t, trusting("")), batcher.Retry, 0, "certificate")
+	sinktest.WantOutcome(t, sendOne(t, trusting("")), batcher.Retry, 0, "certificate")
 	if audience.Load() != nil {
 		t.Fatal("the secret went to a server that was not verified")
 	}
@@ -250,7 +252,7 @@ func TestTheClientSecretGoesOnlyToAVerifiedServer(t *testing.T) {
 	authority := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: issuer.Certificate().Raw})
 	replaceFile(t, caFile, authority)
 	s := trusting(caFile)
-	wantOutcome(t, sendOne(t, s), batcher.Delivered, 200, "")
+	sinktest.WantOutcome(t, sendOne(t, s), batcher.Delivered, 200, "")
 	if audience.Load() != "logs" {
 		t.Errorf("the audience was %q", audience.Load())
 	}

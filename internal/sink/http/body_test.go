@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/internal/sink/sinktest"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -36,7 +37,7 @@ func TestABodyIsWhatWasAddedAndNotTakenBack(t *testing.T) {
 
 func TestLargeItemsAreSentFromTheirOwnBytes(t *testing.T) {
 	large := `"` + strings.Repeat("x", 100<<10) + `"`
-	items := itemsOfKind(queue.JSON, large, "1", large, large)
+	items := sinktest.Items(queue.JSON, large, "1", large, large)
 	want := "[" + large + ",1," + large + "," + large + "]"
 
 	body := new(Body)
@@ -44,11 +45,11 @@ func TestLargeItemsAreSentFromTheirOwnBytes(t *testing.T) {
 	if string(body.Text) != "[,1,,]" {
 		t.Errorf("%d bytes were copied", len(body.Text))
 	}
-	d := newRecorder(t, nil)
+	d := sinktest.NewRecorder(t, nil)
 	s := httpTo(t, d.URL, func(q *schema.Queue) { q.Format = schema.JSONArray })
-	wantOutcome(t, s.Send(t.Context(), items), batcher.Delivered, 200, "")
-	if string(d.last().body) != want {
-		t.Errorf("the destination got %d bytes, want %d", len(d.last().body), len(want))
+	sinktest.WantOutcome(t, s.Send(t.Context(), items), batcher.Delivered, 200, "")
+	if string(d.Last().Body) != want {
+		t.Errorf("the destination got %d bytes, want %d", len(d.Last().Body), len(want))
 	}
 }
 

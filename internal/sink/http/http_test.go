@@ -22,91 +22,19 @@ import (
 
 	"github.com/bulkhub/bulkhub/batcher"
 	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/sink/sinktest"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
-// received is a request as a destination saw it.
-type received struct {
-	*http.Request
-	body []byte
-}
-
-// recorder is a destination that keeps its requests.
-type recorder struct {
-	*httptest.Server
-	mu   sync.Mutex
-	seen []received
-}
-
-func newRecorder(t *testing.T, reply http.HandlerFunc) *recorder {
-	d := new(recorder)
-	d.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body)
-		d.mu.Lock()
-		d.seen = append(d.seen, received{r, body})
-		d.mu.Unlock()
-		if reply != nil {
-			reply(w, r)
-		}
-	}))
-	t.Cleanup(d.Close)
-	return d
-}
-
-func (d *recorder) count() int {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return len(d.seen)
-}
-
-func (d *recorder) last() received {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.seen[len(d.seen)-1]
-}
-
-func answer(status int, body string) http.HandlerFunc {
-	return func(w http.ResponseWriter, _ *http.Request) {
-		w.WriteHeader(status)
-		_, _ = io.WriteString(w, body)
-	}
-}
-
 func httpTo(t testing.TB, url string, change func(*schema.Queue)) *Sender {
 	t.Helper()
-	q := schema.DefaultQueue("q", url)
-	q.MaxItems = 1000
-	if change != nil {
-		change(&q)
-	}
-	h, err := New(q)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = h.Close() })
-	return h
-}
-
-// itemsOfKind returns items whose ids end in 0, 1…, and which arrived an hour apart from 23:30 on 31 December 2025.
-func itemsOfKind(kind queue.Kind, data ...string) []queue.Item {
-	items := make([]queue.Item, len(data))
-	for i, d := range data {
-		arrived := time.Date(2025, 12, 31, 23+i, 30, 0, 0, time.UTC)
-		items[i] = queue.Item{ID: queue.ID{N: uint64(i)}, Time: arrived.UnixNano(), Kind: kind, Data: []byte(d)}
-	}
-	return items
+	newSender := func(q schema.Queue) (*Sender, error) { return New(q) }
+	return sinktest.Open(t, newSender, schema.DefaultQueue("q", url), change)
 }
 
 func sendOne(t *testing.T, h *Sender) batcher.Result {
-	return h.Send(t.Context(), itemsOfKind(queue.JSON, `{"a":1}`))
-}
-
-func wantOutcome(t *testing.T, got batcher.Result, verdict batcher.Verdict, status int, reason string) {
-	t.Helper()
-	if got.Verdict != verdict || got.Status != status || !strings.Contains(got.Reason, reason) {
-		t.Fatalf("got %+v, want verdict %d, status %d and %q", got, verdict, status, reason)
-	}
+	return h.Send(t.Context(), sinktest.Items(queue.JSON, `{"a":1}`))
 }
 
 func TestHTTPStatuses(t *testing.T) {
@@ -120,19 +48,19 @@ func TestHTTPStatuses(t *testing.T) {
 	} {
 		for _, status := range statuses {
 			for retryAfter, wait := range map[string]time.Duration{"": 0, "soon": 0, "0": 0, "7": 7 * time.Second} {
-				d := newRecorder(t, func(w http.ResponseWriter, r *http.Request) {
+				d := sinktest.NewRecorder(t, func(w http.ResponseWriter, r *http.Request) {
 					w.Header().Set("Location", "/elsewhere")
 					w.Header().Set("Retry-After", retryAfter)
-					answer(status, "why")(w, r)
+					sinktest.Answer(status, "why")(w, r)
 				})
 				verdict := want
 				if status/100 == 4 && len(retryAfter) == 1 {
 					verdict = batcher.Retry
 				}
 				got := sendOne(t, httpTo(t, d.URL, nil))
-				wantOutcome(t, got, verdict, status, "")
-				if d.count() != 1 || want != batcher.Delivered && (got.RetryAfter != wait || got.Reason == "") {
-					t.Errorf("%d: %d requests, %+v", status, d.count(), got)
+				sinktest.WantOutcome(t, got, verdict, status, "")
+				if d.Count() != 1 || want != batcher.Delivered && (got.RetryAfter != wait || got.Reason == "") {
+					t.Errorf("%d: %d requests, %+v", status, d.Count(), got)
 				}
 			}
 		}
@@ -141,7 +69,7 @@ func TestHTTPStatuses(t *testing.T) {
 
 func TestASuccessWithAnEndlessBodyIsDelivered(t *testing.T) {
 	for name, size := range map[string]int{"fast": 64 << 10, "stalled": 0} {
-		d := newRecorder(t, func(w http.ResponseWriter, r *http.Request) {
+		d := sinktest.NewRecorder(t, func(w http.ResponseWriter, r *http.Request) {
 			_ = http.NewResponseController(w).Flush()
 			for size > 0 && r.Context().Err() == nil {
 				_, _ = w.Write(make([]byte, size))
@@ -156,11 +84,11 @@ func TestASuccessWithAnEndlessBodyIsDelivered(t *testing.T) {
 }
 
 func TestClickHouseFailingAfterIts200IsNoDelivery(t *testing.T) {
-	d := newRecorder(t, func(w http.ResponseWriter, r *http.Request) {
+	d := sinktest.NewRecorder(t, func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-ClickHouse-Exception-Code", "252")
-		answer(200, "Too many parts")(w, r)
+		sinktest.Answer(200, "Too many parts")(w, r)
 	})
-	wantOutcome(t, sendOne(t, httpTo(t, d.URL, nil)), batcher.Retry, 200, "Too many parts")
+	sinktest.WantOutcome(t, sendOne(t, httpTo(t, d.URL, nil)), batcher.Retry, 200, "Too many parts")
 }
 
 func TestParseRetryAfter(t *testing.T) {
@@ -177,23 +105,23 @@ func TestParseRetryAfter(t *testing.T) {
 
 func TestHTTPNoAnswer(t *testing.T) {
 	t.Run("refused", func(t *testing.T) {
-		d := newRecorder(t, nil)
+		d := sinktest.NewRecorder(t, nil)
 		d.Close()
-		wantOutcome(t, sendOne(t, httpTo(t, d.URL, nil)), batcher.Retry, 0, "refused")
+		sinktest.WantOutcome(t, sendOne(t, httpTo(t, d.URL, nil)), batcher.Retry, 0, "refused")
 	})
 	t.Run("timeout", func(t *testing.T) {
-		d := newRecorder(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
+		d := sinktest.NewRecorder(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
 		h := httpTo(t, d.URL, func(q *schema.Queue) { q.Timeout = 20 * time.Millisecond })
-		wantOutcome(t, sendOne(t, h), batcher.Retry, 0, "timeout of 20ms")
+		sinktest.WantOutcome(t, sendOne(t, h), batcher.Retry, 0, "timeout of 20ms")
 	})
 	t.Run("cancelled", func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
-		d := newRecorder(t, func(_ http.ResponseWriter, r *http.Request) { cancel(); <-r.Context().Done() })
-		wantOutcome(t, httpTo(t, d.URL, nil).Do(ctx, Request{}), batcher.Retry, 0, "canceled")
+		d := sinktest.NewRecorder(t, func(_ http.ResponseWriter, r *http.Request) { cancel(); <-r.Context().Done() })
+		sinktest.WantOutcome(t, httpTo(t, d.URL, nil).Do(ctx, Request{}), batcher.Retry, 0, "canceled")
 	})
 	t.Run("cut off", func(t *testing.T) {
-		d := newRecorder(t, func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "10") })
-		wantOutcome(t, sendOne(t, httpTo(t, d.URL, nil)), batcher.Retry, 200, "cut off")
+		d := sinktest.NewRecorder(t, func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "10") })
+		sinktest.WantOutcome(t, sendOne(t, httpTo(t, d.URL, nil)), batcher.Retry, 200, "cut off")
 	})
 }
 
@@ -205,9 +133,9 @@ func TestHTTPSees413BeforeTheBodyIsSent(t *testing.T) {
 	}))
 	defer server.Close()
 	h := httpTo(t, server.URL, nil)
-	items := itemsOfKind(queue.JSON, `"`+strings.Repeat("x", 8<<20)+`"`)
+	items := sinktest.Items(queue.JSON, `"`+strings.Repeat("x", 8<<20)+`"`)
 	for range 10 {
-		wantOutcome(t, h.Send(t.Context(), items), batcher.TooLarge, 413, "")
+		sinktest.WantOutcome(t, h.Send(t.Context(), items), batcher.TooLarge, 413, "")
 	}
 }
 
@@ -221,10 +149,10 @@ func TestHTTPShrinksBodiesThatAreHungUpOn(t *testing.T) {
 	defer server.Close()
 	h := httpTo(t, server.URL, nil)
 	items := slices.Repeat(thousandDocuments(), 10)
-	wantOutcome(t, h.Send(t.Context(), items), batcher.Retry, 0, "")
-	wantOutcome(t, h.Send(t.Context(), items), batcher.Retry, 0, "")
+	sinktest.WantOutcome(t, h.Send(t.Context(), items), batcher.Retry, 0, "")
+	sinktest.WantOutcome(t, h.Send(t.Context(), items), batcher.Retry, 0, "")
 	got := h.Send(t.Context(), items)
-	wantOutcome(t, got, batcher.Delivered, 200, "")
+	sinktest.WantOutcome(t, got, batcher.Delivered, 200, "")
 	if next := h.Send(t.Context(), items); next.Taken <= got.Taken {
 		t.Errorf("took %d items and then %d: the size does not recover", got.Taken, next.Taken)
 	}
@@ -232,7 +160,7 @@ func TestHTTPShrinksBodiesThatAreHungUpOn(t *testing.T) {
 
 func TestHTTPConnections(t *testing.T) {
 	var status atomic.Int32
-	d := newRecorder(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(int(status.Load())) })
+	d := sinktest.NewRecorder(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(int(status.Load())) })
 	a, b := httpTo(t, d.URL+"/a", nil), httpTo(t, d.URL+"/b", nil)
 	if a.Transport() != b.Transport() {
 		t.Error("two senders to one host have a pool each")
@@ -240,7 +168,7 @@ func TestHTTPConnections(t *testing.T) {
 	peer := func(reply int32) string {
 		status.Store(reply)
 		sendOne(t, a)
-		return d.last().RemoteAddr
+		return d.Last().RemoteAddr
 	}
 	reused := false
 	for range 5 { // On a busy machine, net/http now and then gives up a good connection.
@@ -269,9 +197,9 @@ func TestHTTPConnections(t *testing.T) {
 
 func TestHTTPCloseLetsASendEnd(t *testing.T) {
 	senders := make(chan *Sender, 1)
-	h := httpTo(t, newRecorder(t, func(http.ResponseWriter, *http.Request) { _ = (<-senders).Close() }).URL, nil)
+	h := httpTo(t, sinktest.NewRecorder(t, func(http.ResponseWriter, *http.Request) { _ = (<-senders).Close() }).URL, nil)
 	senders <- h
-	wantOutcome(t, sendOne(t, h), batcher.Delivered, 200, "")
+	sinktest.WantOutcome(t, sendOne(t, h), batcher.Delivered, 200, "")
 }
 
 // The race detector and the uniform bodies show a buffer that is reused too soon.
@@ -299,21 +227,21 @@ func TestHTTPBodiesStayIntactAfterEarlyReplies(t *testing.T) {
 }
 
 func TestHTTPReasonsAreFitToShow(t *testing.T) {
-	d := newRecorder(t, func(w http.ResponseWriter, r *http.Request) {
+	d := sinktest.NewRecorder(t, func(w http.ResponseWriter, r *http.Request) {
 		_, password, _ := r.BasicAuth()
-		answer(500, fmt.Sprintln("no\x1b\xff", password, r.RequestURI, r.Header, strings.Repeat("é", 1<<20)))(w, r)
+		sinktest.Answer(500, fmt.Sprintln("no\x1b\xff", password, r.RequestURI, r.Header, strings.Repeat("é", 1<<20)))(w, r)
 	})
 	url := strings.Replace(d.URL, "://", "://ann:pass%2Fword1@", 1) + "/hooks/8fk3mz0q7wxj5tn1cyb6hr4dse?code=query-secret"
 	got := sendOne(t, httpTo(t, url, func(q *schema.Queue) {
 		q.Headers = http.Header{"X-Api-Key": {"header-secret"}, "X-Team": {"0123456789abcdef"}}
 	}))
-	wantOutcome(t, got, batcher.Failed, 500, "X-Api-Key:[***]")
-	if user, password, _ := d.last().BasicAuth(); user != "ann" || password != "pass/word1" {
+	sinktest.WantOutcome(t, got, batcher.Failed, 500, "X-Api-Key:[***]")
+	if user, password, _ := d.Last().BasicAuth(); user != "ann" || password != "pass/word1" {
 		t.Errorf("logged in as %s:%s", user, password)
 	}
 	for _, bad := range []string{
 		"word1", "8fk3mz0q", "query-secret", "header-secret", "0123456789abcdef",
-		d.last().Header.Get("Authorization")[6:], "\x1b", "\n",
+		d.Last().Header.Get("Authorization")[6:], "\x1b", "\n",
 	} {
 		if strings.Contains(got.Reason, bad) {
 			t.Errorf("%q is in %q", bad, got.Reason)
@@ -340,7 +268,7 @@ func TestNewRefuses(t *testing.T) {
 }
 
 func TestHTTPDo(t *testing.T) {
-	d := newRecorder(t, nil)
+	d := sinktest.NewRecorder(t, nil)
 	h := httpTo(t, d.URL+"/p?own=a b", func(q *schema.Queue) {
 		q.Headers = http.Header{"x-both": {"queue"}, "Host": {"virtual.test"}}
 		q.Username, q.Password, q.Compression = "ann", "pw", schema.Gzip
@@ -350,15 +278,15 @@ func TestHTTPDo(t *testing.T) {
 		"Content-Length": {"99"}, "Content-Md5": {"of the plain body"}, "Authorization": {"Bearer relayed"},
 	}
 	request := Request{Method: "PUT", Query: "b=2", Header: header, Body: []byte("hello"), ID: "id1"}
-	wantOutcome(t, h.Do(t.Context(), request), batcher.Delivered, 200, "")
-	r := d.last()
+	sinktest.WantOutcome(t, h.Do(t.Context(), request), batcher.Delivered, 200, "")
+	r := d.Last()
 	user, _, _ := r.BasicAuth()
 	got := fmt.Sprintln(r.Method, r.Host, r.RequestURI, r.Header["X-Both"], r.Header["X-Mine"], r.Close,
-		r.Header.Get("Webhook-Id"), user, gunzip(t, r.body))
+		r.Header.Get("Webhook-Id"), user, gunzip(t, r.Body))
 	if want := "PUT virtual.test /p?own=a%20b&b=2 [queue] [1 2] false id1 ann hello\n"; got != want {
 		t.Errorf("got  %swant %s", got, want)
 	}
-	if sum := md5.Sum(r.body); r.Header.Get("Content-Md5") != base64.StdEncoding.EncodeToString(sum[:]) {
+	if sum := md5.Sum(r.Body); r.Header.Get("Content-Md5") != base64.StdEncoding.EncodeToString(sum[:]) {
 		t.Error("Content-MD5 is not that of the body as sent")
 	}
 	if len(header) != 7 || header.Get("X-Both") != "request" {
@@ -366,13 +294,13 @@ func TestHTTPDo(t *testing.T) {
 	}
 
 	h.Do(t.Context(), Request{Method: "GET", Header: http.Header{"Webhook-Id": {"theirs"}}, ID: "ours"})
-	if r := d.last(); len(r.body) > 0 || r.Header.Get("Content-Encoding") != "" || r.Header.Get("Webhook-Id") != "theirs" {
-		t.Errorf("a GET had %q and %v", r.body, r.Header)
+	if r := d.Last(); len(r.Body) > 0 || r.Header.Get("Content-Encoding") != "" || r.Header.Get("Webhook-Id") != "theirs" {
+		t.Errorf("a GET had %q and %v", r.Body, r.Header)
 	}
 }
 
 func TestHTTPDialing(t *testing.T) {
-	allowed, barred := newRecorder(t, nil), newRecorder(t, nil)
+	allowed, barred := sinktest.NewRecorder(t, nil), sinktest.NewRecorder(t, nil)
 	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
 		if address != allowed.Listener.Addr().String() {
 			return nil, errors.New("barred")
@@ -384,9 +312,9 @@ func TestHTTPDialing(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer h.Close()
-	wantOutcome(t, h.Do(t.Context(), Request{URL: allowed.URL}), batcher.Delivered, 200, "")
-	wantOutcome(t, h.Do(t.Context(), Request{URL: barred.URL}), batcher.Retry, 0, "barred")
-	wantOutcome(t, h.Do(t.Context(), Request{}), batcher.Retry, 0, "not an http")
+	sinktest.WantOutcome(t, h.Do(t.Context(), Request{URL: allowed.URL}), batcher.Delivered, 200, "")
+	sinktest.WantOutcome(t, h.Do(t.Context(), Request{URL: barred.URL}), batcher.Retry, 0, "barred")
+	sinktest.WantOutcome(t, h.Do(t.Context(), Request{}), batcher.Retry, 0, "not an http")
 	if h.pools[0].transport.Proxy != nil {
 		t.Error("a proxy would dial in place of the guard")
 	}

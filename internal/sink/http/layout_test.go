@@ -9,13 +9,14 @@ import (
 	"testing"
 
 	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/internal/sink/sinktest"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
 func TestBodies(t *testing.T) {
 	const ndjson = "application/x-ndjson"
-	docs := itemsOfKind(queue.JSON, `{"b":1.0}`, `{"a":"\u00e9"}`)
+	docs := sinktest.Items(queue.JSON, `{"b":1.0}`, `{"a":"\u00e9"}`)
 	for _, c := range []struct {
 		name, path string
 		q          schema.Queue
@@ -39,39 +40,39 @@ func TestBodies(t *testing.T) {
 		},
 		{
 			"custom", "/", schema.Queue{Format: schema.Custom, Separator: "--"},
-			itemsOfKind(queue.Raw, "\x00", "", "b\n"), 3, "/", "application/octet-stream", "\x00----b\n",
+			sinktest.Items(queue.Raw, "\x00", "", "b\n"), 3, "/", "application/octet-stream", "\x00----b\n",
 		},
 		{
 			"csv", "/",
 			schema.Queue{
 				Format: schema.Custom, Preamble: "h\n", Headers: http.Header{"Content-Type": {"Text/CSV; charset=utf-8"}},
 			},
-			itemsOfKind(queue.Raw, "a", "b\r\n"), 2, "/", "Text/CSV; charset=utf-8", "h\na\nb\r\n",
+			sinktest.Items(queue.Raw, "a", "b\r\n"), 2, "/", "Text/CSV; charset=utf-8", "h\na\nb\r\n",
 		},
 		{
 			"max_bytes met", "/", schema.Queue{Format: schema.JSONArray, MaxBytes: 5},
-			itemsOfKind(queue.JSON, "1", "2", "3"), 2, "/", "application/json", "[1,2]",
+			sinktest.Items(queue.JSON, "1", "2", "3"), 2, "/", "application/json", "[1,2]",
 		},
 		{
 			"max_bytes passed", "/", schema.Queue{Format: schema.JSONArray, MaxBytes: 4},
-			itemsOfKind(queue.JSON, "1", "2"), 1, "/", "application/json", "[1]",
+			sinktest.Items(queue.JSON, "1", "2"), 1, "/", "application/json", "[1]",
 		},
 		{"larger item alone", "/", schema.Queue{MaxBytes: 3}, docs, 1, "/", ndjson, "{\"b\":1.0}\n"},
 		{
 			"raw JSON, up to a misfit", "/", schema.Queue{},
-			itemsOfKind(queue.Raw, "{}\r\n", "1", "no", "2"), 2, "/", ndjson, "{}\n1\n",
+			sinktest.Items(queue.Raw, "{}\r\n", "1", "no", "2"), 2, "/", ndjson, "{}\n1\n",
 		},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			d := newRecorder(t, nil)
+			d := sinktest.NewRecorder(t, nil)
 			want := c.body
 			c.q.URLs = schema.Strings{d.URL + c.path}
 			for _, c.q.Compression = range []string{"none", schema.Gzip} {
 				got := httpTo(t, c.q.URLs[0], func(q *schema.Queue) { *q = c.q }).Send(t.Context(), c.items)
-				r := d.last()
-				body := string(r.body)
+				r := d.Last()
+				body := string(r.Body)
 				if c.q.Compression == schema.Gzip && r.Header.Get("Content-Encoding") == "gzip" {
-					body = gunzip(t, r.body)
+					body = gunzip(t, r.Body)
 				} else if c.q.Compression == schema.Gzip {
 					t.Error("not compressed")
 				}
@@ -84,7 +85,7 @@ func TestBodies(t *testing.T) {
 }
 
 func TestMisfitsAreRejectedUnsent(t *testing.T) {
-	d := newRecorder(t, nil)
+	d := sinktest.NewRecorder(t, nil)
 	for _, c := range []struct {
 		format schema.Format
 		path   string
@@ -92,20 +93,20 @@ func TestMisfitsAreRejectedUnsent(t *testing.T) {
 		taken  int
 		reason string
 	}{
-		{schema.NDJSON, "", itemsOfKind(queue.Raw, "a,b", "{\n}", "1 2", "", "\"\xff\"", "{}"), 5, "one line of JSON"},
-		{schema.JSONArray, "", itemsOfKind(queue.Raw, "1],[2"), 1, "one line of JSON"},
-		{schema.JSONArray, "", itemsOfKind(queue.Action, `{"index":{}}`+"\n{}"), 1, "jsonarray"},
+		{schema.NDJSON, "", sinktest.Items(queue.Raw, "a,b", "{\n}", "1 2", "", "\"\xff\"", "{}"), 5, "one line of JSON"},
+		{schema.JSONArray, "", sinktest.Items(queue.Raw, "1],[2"), 1, "one line of JSON"},
+		{schema.JSONArray, "", sinktest.Items(queue.Action, `{"index":{}}`+"\n{}"), 1, "jsonarray"},
 	} {
 		got := httpTo(t, d.URL+c.path, func(q *schema.Queue) { q.Format = c.format }).Send(t.Context(), c.items)
-		wantOutcome(t, got, batcher.Rejected, 0, c.reason)
-		if got.Taken != c.taken || d.count() != 0 {
-			t.Errorf("%s: took %d and made %d requests", c.reason, got.Taken, d.count())
+		sinktest.WantOutcome(t, got, batcher.Rejected, 0, c.reason)
+		if got.Taken != c.taken || d.Count() != 0 {
+			t.Errorf("%s: took %d and made %d requests", c.reason, got.Taken, d.Count())
 		}
 	}
 }
 
 func thousandDocuments() []queue.Item {
-	items := itemsOfKind(queue.JSON, slices.Repeat([]string{`{"message":"` + strings.Repeat("x", 336) + `"}`}, 1000)...)
+	items := sinktest.Items(queue.JSON, slices.Repeat([]string{`{"message":"` + strings.Repeat("x", 336) + `"}`}, 1000)...)
 	queue.Stamp(items, queue.NewIDs(len(items)))
 	return items
 }

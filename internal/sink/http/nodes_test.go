@@ -8,10 +8,11 @@ import (
 	"time"
 
 	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/internal/sink/sinktest"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
-func senderToNodes(t *testing.T, change func(*schema.Queue), nodes ...*recorder) *Sender {
+func senderToNodes(t *testing.T, change func(*schema.Queue), nodes ...*sinktest.Recorder) *Sender {
 	return httpTo(t, nodes[0].URL, func(q *schema.Queue) {
 		q.URLs, q.Retry.Min, q.Retry.Max = nil, time.Hour, time.Hour
 		for _, n := range nodes {
@@ -24,39 +25,39 @@ func senderToNodes(t *testing.T, change func(*schema.Queue), nodes ...*recorder)
 }
 
 func TestRequestsSpreadOverTheNodes(t *testing.T) {
-	a, b, c := newRecorder(t, nil), newRecorder(t, nil), newRecorder(t, nil)
+	a, b, c := sinktest.NewRecorder(t, nil), sinktest.NewRecorder(t, nil), sinktest.NewRecorder(t, nil)
 	s := senderToNodes(t, nil, a, b, c)
 	for range 9 {
-		wantOutcome(t, sendOne(t, s), batcher.Delivered, 200, "")
+		sinktest.WantOutcome(t, sendOne(t, s), batcher.Delivered, 200, "")
 	}
-	if a.count() != 3 || b.count() != 3 || c.count() != 3 {
-		t.Errorf("the nodes got %d, %d and %d requests", a.count(), b.count(), c.count())
+	if a.Count() != 3 || b.Count() != 3 || c.Count() != 3 {
+		t.Errorf("the nodes got %d, %d and %d requests", a.Count(), b.Count(), c.Count())
 	}
 }
 
 func TestANodeThatFailsRestsAndTheBatchGoesToTheNext(t *testing.T) {
 	for reason, reply := range map[string]http.HandlerFunc{
-		"HTTP 502": answer(502, "bad gateway"),
-		"HTTP 503": answer(503, "starting"),
-		"HTTP 504": answer(504, "late"),
+		"HTTP 502": sinktest.Answer(502, "bad gateway"),
+		"HTTP 503": sinktest.Answer(503, "starting"),
+		"HTTP 504": sinktest.Answer(504, "late"),
 		"EOF":      func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
 		"timeout":  func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
 	} {
 		t.Run(reason, func(t *testing.T) {
 			t.Parallel()
-			bad, good := newRecorder(t, reply), newRecorder(t, nil)
+			bad, good := sinktest.NewRecorder(t, reply), sinktest.NewRecorder(t, nil)
 			s := senderToNodes(t, func(q *schema.Queue) { q.Timeout = time.Second }, bad, good)
 			first := sendOne(t, s)
-			wantOutcome(t, first, batcher.Delivered, 200, "")
+			sinktest.WantOutcome(t, first, batcher.Delivered, 200, "")
 			if r := first.Requests; len(r) != 2 || r[0].URL != bad.URL || r[0].Reason == "" || r[1].Status != 200 {
 				t.Errorf("the requests were %+v", r)
 			}
 			for range 5 {
-				wantOutcome(t, sendOne(t, s), batcher.Delivered, 200, "")
+				sinktest.WantOutcome(t, sendOne(t, s), batcher.Delivered, 200, "")
 			}
 			nodes := s.Nodes()
-			if bad.count() != 1 || !strings.Contains(nodes[0].Reason, reason) || nodes[1].Failures != 0 {
-				t.Errorf("the bad node got %d requests; %+v", bad.count(), nodes)
+			if bad.Count() != 1 || !strings.Contains(nodes[0].Reason, reason) || nodes[1].Failures != 0 {
+				t.Errorf("the bad node got %d requests; %+v", bad.Count(), nodes)
 			}
 		})
 	}
@@ -64,9 +65,9 @@ func TestANodeThatFailsRestsAndTheBatchGoesToTheNext(t *testing.T) {
 
 func TestOtherFailuresAreNotANodesFault(t *testing.T) {
 	for _, status := range []int{400, 401, 429, 500} {
-		a, b := newRecorder(t, answer(status, "no")), newRecorder(t, nil)
+		a, b := sinktest.NewRecorder(t, sinktest.Answer(status, "no")), sinktest.NewRecorder(t, nil)
 		s := senderToNodes(t, nil, a, b)
-		if got := sendOne(t, s); got.Status != status || b.count() != 0 || s.Nodes()[0].Failures != 0 {
+		if got := sendOne(t, s); got.Status != status || b.Count() != 0 || s.Nodes()[0].Failures != 0 {
 			t.Errorf("%d: got %+v, and the nodes are %+v", status, got, s.Nodes())
 		}
 	}
@@ -74,8 +75,10 @@ func TestOtherFailuresAreNotANodesFault(t *testing.T) {
 
 func TestARestingNodeIsUsedWhenNoOtherAnswers(t *testing.T) {
 	var statuses [2]atomic.Int32
-	node := func(i int) *recorder {
-		return newRecorder(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(int(statuses[i].Load())) })
+	node := func(i int) *sinktest.Recorder {
+		return sinktest.NewRecorder(t, func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(int(statuses[i].Load()))
+		})
 	}
 	s := senderToNodes(t, nil, node(0), node(1))
 	for _, step := range [][3]int32{{503, 200, 200}, {200, 503, 200}, {503, 503, 503}, {503, 200, 200}} {

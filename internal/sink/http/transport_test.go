@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/internal/sink/sinktest"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -63,9 +64,9 @@ func TestTLSFilesRotate(t *testing.T) {
 	server.StartTLS()
 	defer server.Close()
 
-	wantOutcome(t, sendOne(t, httpTo(t, server.URL, nil)), batcher.Retry, 0, "certificate")
+	sinktest.WantOutcome(t, sendOne(t, httpTo(t, server.URL, nil)), batcher.Retry, 0, "certificate")
 	unverified := httpTo(t, server.URL, func(q *schema.Queue) { q.TLSVerify = false })
-	wantOutcome(t, sendOne(t, unverified), batcher.Delivered, 200, "")
+	sinktest.WantOutcome(t, sendOne(t, unverified), batcher.Delivered, 200, "")
 
 	dir := t.TempDir()
 	caFile, certFile, keyFile := filepath.Join(dir, "ca"), filepath.Join(dir, "cert"), filepath.Join(dir, "key")
@@ -76,7 +77,7 @@ func TestTLSFilesRotate(t *testing.T) {
 	h := httpTo(t, server.URL, func(q *schema.Queue) {
 		q.TLSCAFile, q.TLSCertFile, q.TLSKeyFile = caFile, certFile, keyFile
 	})
-	wantOutcome(t, sendOne(t, h), batcher.Retry, 0, "certificate")
+	sinktest.WantOutcome(t, sendOne(t, h), batcher.Retry, 0, "certificate")
 
 	cert, key = selfSigned(t, "second")
 	for _, step := range []struct {
@@ -89,7 +90,7 @@ func TestTLSFilesRotate(t *testing.T) {
 		{keyFile, key, "second"},
 	} {
 		replaceFile(t, step.file, step.data)
-		wantOutcome(t, sendOne(t, h), batcher.Delivered, 200, "")
+		sinktest.WantOutcome(t, sendOne(t, h), batcher.Delivered, 200, "")
 		if caller.Load() != step.caller {
 			t.Errorf("after %s changed, the server saw %v", step.file, caller.Load())
 		}
@@ -105,7 +106,7 @@ func TestConnectTimeoutBoundsTheHandshake(t *testing.T) {
 	h := httpTo(t, "https://"+silent.Addr().String(), func(q *schema.Queue) {
 		q.Timeout, q.ConnectTimeout = 0, 20*time.Millisecond
 	})
-	wantOutcome(t, sendOne(t, h), batcher.Retry, 0, "timeout")
+	sinktest.WantOutcome(t, sendOne(t, h), batcher.Retry, 0, "timeout")
 }
 
 type writeCounter struct {
@@ -120,7 +121,7 @@ func (c writeCounter) Write(b []byte) (int, error) {
 
 // This rests on how net/http copies a body, which a new Go may change.
 func TestBodiesLeaveInFewWrites(t *testing.T) {
-	d := newRecorder(t, nil)
+	d := sinktest.NewRecorder(t, nil)
 	var writes atomic.Int32
 	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
 		c, err := new(net.Dialer).DialContext(ctx, network, address)
@@ -133,9 +134,9 @@ func TestBodiesLeaveInFewWrites(t *testing.T) {
 	defer h.Close()
 	for most, items := range map[int32][]queue.Item{1: thousandDocuments()[:1], 2: thousandDocuments()} {
 		writes.Store(0)
-		wantOutcome(t, h.Send(t.Context(), items), batcher.Delivered, 200, "")
-		if writes.Load() > most || len(d.last().body) != 351*len(items) {
-			t.Errorf("%d bytes took %d writes", len(d.last().body), writes.Load())
+		sinktest.WantOutcome(t, h.Send(t.Context(), items), batcher.Delivered, 200, "")
+		if writes.Load() > most || len(d.Last().Body) != 351*len(items) {
+			t.Errorf("%d bytes took %d writes", len(d.Last().Body), writes.Load())
 		}
 	}
 }
