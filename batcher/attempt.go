@@ -28,9 +28,10 @@ type attempt struct {
 	// What became of the items.
 	delivered int
 	dead      int
-	unstored  int // rejected, but they could not be stored as dead letters
 	expired   int // given up for their age
 	remaining int // in their place, to be sent again before the items behind them
+	// unstored were rejected, but could not be stored as dead letters.
+	unstored []queue.Item
 
 	// mustWait says that a remaining item has failed, and is not sent again before a back-off.
 	mustWait bool
@@ -55,6 +56,9 @@ func (d *dispatcher) send(ctx context.Context, t *track, items []queue.Item) *at
 	a.end = endOf(a.items)
 	if a.result.Notice != "" {
 		d.loop.logger.Warn(a.result.Notice)
+	}
+	if a.result.Diverted > 0 {
+		d.loop.updateStatus(func(s *Status) { s.ItemsDiverted += uint64(a.result.Diverted) })
 	}
 	if a.result.Each != nil || !a.settleBatch(ctx) {
 		a.settleItems()
@@ -120,7 +124,7 @@ func sizeOf(items []queue.Item) (bytes uint64) {
 func (a *attempt) retryBatch(act action) {
 	t := a.track
 	a.countFailure(true)
-	if t.place == MainLog && act == wait {
+	if act == wait {
 		head := a.failureOf(&a.items[0])
 		head.Outcome = a.result.Outcome
 		a.noteInPlace(&a.items[0], head)
@@ -198,7 +202,7 @@ func (a *attempt) countFailure(holdsUp bool) {
 		s.RequestsFailed++
 		s.LastDeferral = cmp.Or(a.deferralCause, s.LastDeferral)
 	})
-	a.recordFailure(a.track, a.cause, holdsUp || a.unstored > 0)
+	a.recordFailure(a.track, a.cause, holdsUp || len(a.unstored) > 0)
 }
 
 func (a *attempt) settleDelivered(items []queue.Item) {
@@ -209,7 +213,7 @@ func (a *attempt) settleDelivered(items []queue.Item) {
 }
 
 func (a *attempt) countDelivered(items []queue.Item) {
-	a.delivered = len(items)
+	a.delivered += len(items)
 	a.left(a.track.place, items)
 	a.Policy.noteDelivery()
 	a.track.forgetFailures()
@@ -217,7 +221,6 @@ func (a *attempt) countDelivered(items []queue.Item) {
 	recovered := false
 	a.loop.updateStatus(func(s *Status) {
 		s.ItemsSent += uint64(len(items))
-		s.ItemsDiverted += uint64(a.result.Diverted)
 		if len(items) < len(a.items) {
 			return
 		}

@@ -24,13 +24,13 @@ type deferral struct {
 	turn  Place // the log that is looked at first
 }
 
-// failedTrack retries the failed log in rounds, with a back-off between them. An
-// item that fails again goes to the log's end, so that every item gets its turn.
+// failedTrack retries the failed log in rounds, with a back-off between them. An item that fails
+// again goes to the log's end, or with no room stays where it is. One pass over the log may take many
+// rounds. It ends where the log ended when it began, so that every item gets its turn.
 type failedTrack struct {
 	track
-	position queue.Mark
-	roundEnd queue.Mark // zero between rounds
-	misses   int
+	pass   queue.Span // what is left of it; zero between passes
+	misses int        // in this round
 }
 
 func (d *dispatcher) newDeferral() *deferral {
@@ -232,17 +232,17 @@ func (d *dispatcher) sendDeferred(ctx context.Context, t *track, items []queue.I
 
 func (d *dispatcher) stepFailed(ctx context.Context) error {
 	t := &d.deferred.failed
-	if t.roundEnd == (queue.Mark{}) {
-		t.roundEnd, t.misses = t.log.End(), 0
+	if t.pass == (queue.Span{}) {
+		t.pass.To = t.log.End()
 	}
-	items, release, err := d.read(ctx, &t.track, t.position)
+	items, release, err := d.read(ctx, &t.track, t.pass.From)
 	defer release()
 	if err != nil {
 		return err
 	}
-	items = before(items, t.roundEnd)
+	items = before(items, t.pass.To)
 	if len(items) == 0 {
-		t.position = queue.Mark{}
+		t.pass = queue.Span{}
 		t.endRound(d.Policy.Backoff)
 		return nil
 	}
@@ -251,20 +251,24 @@ func (d *dispatcher) stepFailed(ctx context.Context) error {
 	if a.remaining > 0 {
 		return nil
 	}
-	t.position = a.end
+	t.pass.From = a.end
 	if a.delivered+a.dead == 0 {
 		t.misses++
 	}
-	if t.isEmpty() {
-		t.position, t.roundEnd = queue.Mark{}, queue.Mark{}
-	} else if t.misses >= missesInRound {
+	switch {
+	case t.isEmpty():
+		t.pass, t.misses = queue.Span{}, 0
+	case t.pass.From == t.pass.To:
+		t.pass = queue.Span{}
+		t.endRound(d.Policy.Backoff)
+	case t.misses >= missesInRound:
 		t.endRound(d.Policy.Backoff)
 	}
 	return nil
 }
 
 func (t *failedTrack) endRound(b Backoff) {
-	t.roundEnd = queue.Mark{}
+	t.misses = 0
 	t.backOff(b)
 }
 

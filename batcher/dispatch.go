@@ -43,8 +43,7 @@ type dispatcher struct {
 	deferredFirst bool
 
 	dueBelow uint64 // the items numbered below this were due once, and stay so
-	// readFrom passes over rejected items that could not be stored as dead letters.
-	readFrom queue.Mark
+	passed   passedItems
 	// inPlace has the failures of items that still wait in the main log, by their number.
 	inPlace map[uint64]failure
 	// When a dead letter and a deferral were last logged.
@@ -77,7 +76,7 @@ func (d *dispatcher) step(ctx context.Context, changed changes) (next, retryAt t
 func (d *dispatcher) apply(changed changes) {
 	d.dueBelow = max(d.dueBelow, changed.flushBelow)
 	if changed.configured {
-		d.pacing, d.readFrom, d.checked = pacing{}, queue.Mark{}, false
+		d.pacing, d.passed, d.checked = pacing{}, passedItems{}, false
 		d.main.reset()
 		if d.deferred != nil {
 			d.deferred.endBackoffs()
@@ -150,7 +149,7 @@ func (d *dispatcher) stepMain(ctx context.Context) time.Time {
 	t := &d.main
 	waiting := t.log.Waiting()
 	if waiting.Items == 0 {
-		t.dueAt, d.inPlace, d.readFrom = time.Time{}, nil, queue.Mark{}
+		t.dueAt, d.inPlace, d.passed = time.Time{}, nil, passedItems{}
 		d.loop.updateStatus(func(s *Status) { s.Failing = false })
 		return never
 	}
@@ -169,13 +168,13 @@ func (d *dispatcher) stepMain(ctx context.Context) time.Time {
 		return at
 	}
 
-	items, release, err := d.read(ctx, t, d.readFrom)
+	items, release, err := d.read(ctx, t, d.passed.end)
 	defer release()
 	switch {
 	case err != nil:
 		return d.unreadable(ctx, t, err)
-	case len(items) == 0 && d.readFrom != queue.Mark{}:
-		d.readFrom = queue.Mark{}
+	case len(items) == 0 && d.passed != passedItems{}:
+		d.passed = passedItems{}
 		t.backOff(d.Policy.Backoff)
 	case len(items) > 0:
 		d.sendMain(ctx, items, waiting)
@@ -185,7 +184,8 @@ func (d *dispatcher) stepMain(ctx context.Context) time.Time {
 
 func (d *dispatcher) sendMain(ctx context.Context, items []queue.Item, waiting queue.Mark) {
 	allHeld := true
-	if d.deferred != nil {
+	items = d.passFollowers(items)
+	if d.deferred != nil && len(items) > 0 {
 		d.dueBelow = max(d.dueBelow, endOf(items).Items)
 		items, allHeld = d.holdFollowers(items)
 	}
@@ -199,10 +199,9 @@ func (d *dispatcher) sendMain(ctx context.Context, items []queue.Item, waiting q
 		d.gatherUntil = gatherTurns.next(a.began)
 	}
 	switch {
-	case a.unstored == 0 || a.mustWait:
+	case len(a.unstored) == 0 || a.mustWait:
 	case a.remaining == 0 && allHeld:
-		// On a full disk, going on past them is what frees the room that they need.
-		d.readFrom = a.end
+		d.passUnstored(a)
 	default:
 		a.backOff()
 	}

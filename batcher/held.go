@@ -179,7 +179,7 @@ func (d *dispatcher) release(ctx context.Context, r *review) (time.Time, error) 
 	}
 
 	a := d.send(ctx, &t.track, items)
-	if a.unstored > 0 { // They stay here, so their keys must be in the new set.
+	if len(a.unstored) > 0 { // They stay here, so their keys must be in the new set.
 		d.addKeys(r.keys, a.items)
 	}
 	if a.remaining == 0 {

@@ -48,6 +48,7 @@ func (a *attempt) outcomeOf(i int) Outcome {
 type sorting struct {
 	delivered, dead []queue.Item
 	givenUp         int                   // those of the dead that were not rejected
+	followers       []queue.Item          // delivered, but settled only after the dead; see Outcome.FollowsRejected
 	deferred        [HeldLog][]queue.Item // by the log that they go to
 	// keys has the key of each item that is still to be delivered. A later item with one of them stays
 	// where it is, and so behind the earlier one.
@@ -61,10 +62,15 @@ func (a *attempt) settleItems() {
 	s := sorting{delivered: make([]queue.Item, 0, len(a.items)-1)}
 	for i := range a.items {
 		outcome := a.outcomeOf(i)
-		if outcome.Verdict == Delivered {
-			s.delivered = append(s.delivered, a.items[i])
-		} else {
+		switch {
+		case outcome.Verdict != Delivered:
 			a.sortFailure(&s, &a.items[i], outcome)
+		case !outcome.FollowsRejected:
+			s.delivered = append(s.delivered, a.items[i])
+		case a.Policy.Hold: // The rejected item will be sent again, and this one after it.
+			a.sortFailure(&s, &a.items[i], Outcome{Verdict: NotTried})
+		default:
+			s.followers = append(s.followers, a.items[i])
 		}
 	}
 
@@ -77,6 +83,7 @@ func (a *attempt) settleItems() {
 		return
 	}
 	a.dead = len(s.dead)
+	a.settleDelivered(s.followers)
 	for to, items := range s.deferred {
 		a.storeDeferred(Place(to), items)
 	}
@@ -102,17 +109,6 @@ func (a *attempt) split(s *sorting) bool {
 	a.countDelivered(s.delivered)
 	s.deferred[to] = nil
 	return true
-}
-
-// keepUnstored follows a failure to store dead letters. Nothing is deferred then, as it could overtake them.
-func (a *attempt) keepUnstored(s *sorting, err error) {
-	a.unstored, a.expired, a.cause = len(s.dead), 0, unstoredOutcome(err)
-	// The queue may go past a rejected item, but not past one that may yet be delivered.
-	deliverable := s.givenUp + len(s.deferred[FailedLog]) + len(s.deferred[BlockedLog])
-	if deliverable > 0 && a.track.place >= HeldLog {
-		a.remaining += deliverable
-		a.mustWait = true
-	}
 }
 
 // sortFailure decides what becomes of an item that was not delivered.
@@ -217,7 +213,7 @@ func (a *attempt) waitInPlace(item *queue.Item, f failure) {
 		a.mustWait, a.cause = true, f.Outcome
 	}
 	// An outage fails every item, and only the first one's failure is ever asked for.
-	if a.track.place == MainLog && (f.own > 0 || !a.notedHead) {
+	if f.own > 0 || !a.notedHead {
 		a.noteInPlace(item, f)
 	}
 }
@@ -271,10 +267,6 @@ func (d *dispatcher) storeDead(from Place, items []queue.Item) error {
 	return nil
 }
 
-func unstoredOutcome(err error) Outcome {
-	return Outcome{Reason: "cannot store a dead letter, so it stays in the queue: " + err.Error()}
-}
-
 // storeDeferred moves items to a deferred log. With no room there, they wait in place.
 func (a *attempt) storeDeferred(to Place, items []queue.Item) {
 	if len(items) == 0 {
@@ -289,9 +281,6 @@ func (a *attempt) storeDeferred(to Place, items []queue.Item) {
 	f, _ := storedFailure(&items[0])
 	a.cause = f.Outcome
 	a.cause.Reason += "; it cannot be deferred, so it holds up the queue: " + err.Error()
-	if a.track.place != MainLog {
-		return
-	}
 	for i := range items {
 		f, _ := storedFailure(&items[i])
 		a.noteInPlace(&items[i], f)
@@ -302,7 +291,7 @@ func (a *attempt) storeDeferred(to Place, items []queue.Item) {
 func (a *attempt) expireRest(ctx context.Context) {
 	var from queue.Mark
 	if a.track.place == MainLog {
-		from = a.readFrom
+		from = a.passed.end
 	}
 	// The items of the attempt stay as they are, since its caller still looks at them.
 	var items []queue.Item

@@ -61,7 +61,7 @@ type Loop struct {
 	settings Settings
 	status   Status
 	changes  changes
-	head     headFailure
+	heads    [2]headFailure // of the held log and the main log
 	pauses   int
 	current  *runningStep
 	running  bool

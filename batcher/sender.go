@@ -66,8 +66,12 @@ const (
 // stored, so it is short and holds no secret.
 type Outcome struct {
 	Verdict Verdict
-	Status  int // the HTTP status, or 0 if there was none
-	Reason  string
+	// FollowsRejected, with Delivered, says that the item has replaced what an earlier, Rejected item of
+	// the request would have written. Unless that one becomes a dead letter, this one is sent again after it.
+	FollowsRejected bool
+
+	Status int // the HTTP status, or 0 if there was none
+	Reason string
 	// Group, with Blocked, names what is blocked, such as an index and the kind
 	// of its error. One item is retried on behalf of its whole group, so the
 	// items of a group must be ones that will work again at the same time.

@@ -14,31 +14,35 @@ var (
 	ErrNotFailed = errors.New("the first item has not failed")
 )
 
-// headFailure is the failure of the first item of the main log that waits in place.
+// headFailure is the failure of the first item of a log that waits in place.
 type headFailure struct {
 	failure
 	known  bool
 	number uint64
 }
 
-// noteInPlace remembers the failure of an item that stays in the main log.
+// noteInPlace remembers the failure of an item that stays in the main or the held log.
+// The items of the other logs carry theirs.
 func (a *attempt) noteInPlace(item *queue.Item, f failure) {
-	number := item.At.Items
-	if a.inPlace == nil {
-		a.inPlace = map[uint64]failure{}
+	place, number := a.track.place, item.At.Items
+	if place == MainLog {
+		if a.inPlace == nil {
+			a.inPlace = map[uint64]failure{}
+		}
+		a.inPlace[number] = f
 	}
-	a.inPlace[number] = f
-	if a.notedHead {
+	if a.notedHead || place < HeldLog {
 		return
 	}
 	a.notedHead = true
-	// Earlier items have left by another way, such as an operator's command.
-	first := a.items[0].At.Items
-	maps.DeleteFunc(a.inPlace, func(n uint64, _ failure) bool { return n < first })
+	if place == MainLog { // Earlier items have left by another way, such as an operator's command.
+		first := a.items[0].At.Items
+		maps.DeleteFunc(a.inPlace, func(n uint64, _ failure) bool { return n < first })
+	}
 
 	a.loop.mu.Lock()
 	defer a.loop.mu.Unlock()
-	a.loop.head = headFailure{f, true, number}
+	a.loop.heads[place-HeldLog] = headFailure{f, true, number}
 }
 
 // Head is the item that Skip would take.
@@ -55,13 +59,8 @@ type Head struct {
 // Head returns the first item of the main log if that has failed, and otherwise
 // the first item that waits. It returns ErrEmpty if there is none.
 func (l *Loop) Head() (Head, error) {
-	l.mu.Lock()
-	inPlace := l.head
-	l.mu.Unlock()
-
 	main, mainErr := l.firstIn(MainLog)
-	if mainErr == nil && inPlace.known && inPlace.number == main.Item.At.Items {
-		main.Failed, main.Cause, main.OwnFailures = true, inPlace.Outcome, inPlace.own
+	if main.Failed {
 		return main, nil
 	}
 	for place := range MainLog {
@@ -88,8 +87,21 @@ func (l *Loop) firstIn(place Place) (Head, error) {
 	if len(items) == 0 {
 		return Head{}, ErrEmpty
 	}
-	f, failed := storedFailure(&items[0])
+	f, failed := l.failureOfFirst(place, &items[0])
 	return Head{Item: items[0], Place: place, Failed: failed, Cause: f.Outcome, OwnFailures: f.own}, nil
+}
+
+func (l *Loop) failureOfFirst(place Place, item *queue.Item) (_ failure, found bool) {
+	if place < HeldLog {
+		return storedFailure(item)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	head := l.heads[place-HeldLog]
+	if !head.known || head.number != item.At.Items {
+		return failure{}, false
+	}
+	return head.failure, true
 }
 
 // Skip makes a dead letter of the Head, if it has failed, and ends the back-off

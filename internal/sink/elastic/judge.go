@@ -56,6 +56,7 @@ func (p *protocol) judge(results []result, indices []string, sent []queue.Item) 
 		}
 	}
 	b.settleRepeats(each, indices)
+	b.markFollowers(each)
 	if !slices.ContainsFunc(each, func(o batcher.Outcome) bool { return o != deliveredOutcome }) {
 		return nil
 	}
@@ -211,6 +212,21 @@ func (b *sentBatch) settleRepeats(each []batcher.Outcome, indices []string) {
 			// and a delete that found no index must reach the one that the earlier action creates.
 			each[place].Verdict = batcher.Retry
 			waiting[string(id)] = append(earlier, place)
+		}
+	}
+}
+
+// markFollowers marks the actions that were applied after a rejected one on their _id. That one may be sent again.
+func (b *sentBatch) markFollowers(each []batcher.Outcome) {
+	rejected := map[string]bool{}
+	for place := range each {
+		switch outcome := &each[place]; {
+		case outcome.Verdict == batcher.Rejected:
+			if id := b.rules.ID(&b.items[place]); id != nil {
+				rejected[string(id)] = true
+			}
+		case len(rejected) > 0 && *outcome == deliveredOutcome:
+			outcome.FollowsRejected = rejected[string(b.rules.ID(&b.items[place]))]
 		}
 	}
 }
