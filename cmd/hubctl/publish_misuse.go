@@ -10,8 +10,8 @@ import (
 	"github.com/bulkhub/bulkhub/queue"
 )
 
-// checkStart refuses an input whose first item shows that it does not hold events. The daemon cannot make this
-// check, since one odd event would then fail a publisher's whole request.
+// checkStart refuses an input whose first item shows that it does not hold events. The daemon asks for more
+// proof than one item, since one odd event would otherwise fail a publisher's whole request.
 func (u *upload) checkStart(chunk split.Chunk) error {
 	scanner := split.NewScanner(u.mode, bytes.Clone(chunk.Body)) // A Scanner may rewrite its body.
 	items, _ := scanner.Next(nil, 1)                             // The daemon reports a mistake.
@@ -23,7 +23,7 @@ func (u *upload) checkStart(chunk split.Chunk) error {
 	case isExportedItem(first):
 		return fault.New(fault.Invalid, "this is what `export --json` or `dead list --json` printed, and `publish` "+
 			"would store the records in place of their events; use `hubctl import %s`", u.queue)
-	case u.options.ObjectsOnly && isActionLine(first):
+	case u.options.ObjectsOnly && split.IsActionLine(first):
 		return fault.New(fault.Invalid, "this starts with a _bulk action line, which `publish` would store as a "+
 			"document; post it to /queues/%s/_bulk, or carry a backlog over with `hubctl move`", u.queue)
 	}
@@ -36,10 +36,4 @@ func isExportedItem(text []byte) bool {
 	_, err := queue.ParseID(record.Get("id").Str)
 	hasBody := record.Get("body").Exists() || record.Get("body_base64").Exists()
 	return err == nil && record.Get("kind").Exists() && hasBody
-}
-
-// isActionLine reports whether text holds a verb with valid metadata, and nothing else.
-func isActionLine(text []byte) bool {
-	_, err := split.ParseAction(text)
-	return err == nil && len(gjson.ParseBytes(text).Map()) == 1
 }

@@ -6,8 +6,23 @@ import (
 	"strings"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/event/split"
 	"github.com/bulkhub/bulkhub/internal/topology"
+	"github.com/bulkhub/bulkhub/schema"
 )
+
+// refuseMisdirected returns an error that names the right path if a body at a queue's plain route is meant for another.
+func refuseMisdirected(r *http.Request, format schema.Format, body []byte) error {
+	switch {
+	case format == schema.Custom:
+		return nil
+	case format == schema.Elasticsearch && split.StartsWithActions(body):
+		return fault.New(fault.Invalid, "these are _bulk action lines, which this route would store as documents; "+
+			"send them to %s/_bulk. If they are documents, send them in an array, with ?split=array",
+			strings.TrimSuffix(r.URL.Path, "/"))
+	}
+	return RefuseOTLP(r, body)
+}
 
 // RefuseOTLP returns an error that names the right path if a body at a plain route is OTLP. In JSON it would otherwise
 // be stored as one event, however many records it holds.

@@ -8,7 +8,6 @@ import (
 	"github.com/bulkhub/bulkhub/internal/feature"
 	"github.com/bulkhub/bulkhub/internal/ingest"
 	"github.com/bulkhub/bulkhub/internal/server"
-	"github.com/bulkhub/bulkhub/schema"
 )
 
 type source struct{ *feature.Daemon }
@@ -50,10 +49,8 @@ func (s source) publish(w http.ResponseWriter, r *http.Request) error {
 	}
 	defer body.Release()
 
-	if route.Input().Format != schema.Custom {
-		if err := RefuseOTLP(r, body.Bytes); err != nil {
-			return err
-		}
+	if err := refuseMisdirected(r, route.Input().Format, body.Bytes); err != nil {
+		return err
 	}
 	write.IDs = ingest.RequestIDs(r, body.Bytes)
 	accepted, err := Add(write, route, mode, body.Bytes)
