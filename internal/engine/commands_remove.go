@@ -25,10 +25,7 @@ func (w *worker) skipOnly(only *queue.ID) (*queue.Item, error) {
 	defer w.areaMu[waitingArea].Unlock()
 	resume := w.pause()
 	defer resume()
-	if head, err := w.loop.Head(); err == nil && only != nil && head.Item.ID != *only {
-		return nil, fault.New(fault.Conflict, "%s is no longer the first item of %s; look again", only, w.sub.name)
-	}
-	item, err := w.skip()
+	item, err := w.skip(only)
 	return &item, err
 }
 

@@ -60,9 +60,14 @@ func (r *requeuer) flush(ctx context.Context) (uint64, error) {
 			return 0, err
 		}
 	}
+	r.reset()
+	return n, nil
+}
+
+// reset empties the page.
+func (r *requeuer) reset() {
 	clear(r.items)
 	r.items, r.bytes = r.items[:0], 0
-	return n, nil
 }
 
 // settledItems counts the items that have ever left the queue's main logs, as far as it can read their cursors.

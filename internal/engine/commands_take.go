@@ -10,6 +10,7 @@ import (
 
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/queue"
 )
 
 // Only a subqueue's worker may move its cursors, so a command that takes items
@@ -41,6 +42,11 @@ func (s *Selected) MoveTo(ctx context.Context, to *Queue, report ctl.Progress) (
 		return ctl.Result{}, fault.New(fault.Invalid, "cannot move %s into itself", to.id)
 	case !to.Configured():
 		return ctl.Result{}, to.errOrphaned()
+	case s.which.DryRun:
+		if err := s.checkIDs(ctx); err != nil {
+			return ctl.Result{}, err
+		}
+		return s.foretell(ctx, to, report, func(*queue.Item) bool { return true })
 	}
 	return s.takeOut(ctx, to.id, report)
 }

@@ -21,6 +21,9 @@ const checkEvery = 1024
 // Selected is the items of a queue that a selection picks, among those that
 // existed when it was made. It serves one command, on one goroutine.
 type Selected struct {
+	// CheckRequeue returns why a queue would refuse items. The dry run of a move or a resend needs it.
+	CheckRequeue func(queueID string, items []queue.Item) error
+
 	queue    *Queue
 	which    ctl.Selection
 	selector *selection.Selector
@@ -154,6 +157,9 @@ func (s *Selected) Items(ctx context.Context, after string) iter.Seq2[queue.Item
 		}
 	}
 }
+
+// IsDryRun reports whether a command on the items changes nothing.
+func (s *Selected) IsDryRun() bool { return s.which.DryRun }
 
 // After says where a list continues after the last item that Items yielded.
 func (s *Selected) After() string { return s.after.String() }

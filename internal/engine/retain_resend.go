@@ -33,7 +33,7 @@ func (s *Selected) Resend(ctx context.Context, to *Queue, report ctl.Progress) (
 	var result ctl.Result
 	if s.which.DryRun {
 		seen := idSet{}
-		result, err = s.count(ctx, report, func(it *queue.Item) bool { return seen.add(it.ID) })
+		result, err = s.foretell(ctx, to, report, func(it *queue.Item) bool { return seen.add(it.ID) })
 	} else {
 		result, err = s.resend(ctx, to, report)
 		s.queue.engine.Logger.Info("an operator resent items",

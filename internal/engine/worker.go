@@ -148,15 +148,23 @@ func (w *worker) flush(now ctl.Subqueue, endBackoff bool) error {
 	return nil
 }
 
-// skip makes a dead letter of the item that holds the subqueue up.
-func (w *worker) skip() (queue.Item, error) {
+// skip makes a dead letter of the item that holds the subqueue up. If only is not nil, that item must have this id.
+// The caller has paused the loop.
+func (w *worker) skip(only *queue.ID) (queue.Item, error) {
+	head, err := w.loop.Head()
+	if err == nil && only != nil && head.Item.ID != *only {
+		return queue.Item{}, fault.New(fault.Conflict, "%s is not, or no longer, the first item of %s; "+
+			"`hubctl skip %[2]s` takes %[3]s, and `hubctl remove %[4]s %[1]s` takes out the one that you named",
+			only, w.sub.name, head.Item.ID, w.queue.id)
+	}
 	item, err := w.loop.Skip(stopGrace)
 	switch {
 	case errors.Is(err, batcher.ErrEmpty):
 		return item, fault.New(fault.NotFound, "%s is empty", w.sub.name)
 	case errors.Is(err, batcher.ErrNotFailed):
 		return item, fault.New(fault.Conflict, "the first item of %s has not failed, so there is nothing to skip; "+
-			"`hubctl remove` takes out items that are not wanted", w.sub.name)
+			"`hubctl start %[1]s` has it tried, and `hubctl remove %[2]s %[3]s` takes it out",
+			w.sub.name, w.queue.id, head.Item.ID)
 	case err == nil:
 		w.logger.Info("an operator skipped an item", "id", item.ID.String())
 	}

@@ -125,6 +125,7 @@ func (d Daemon) transfer(
 	if err != nil {
 		return err
 	}
+	selected.CheckRequeue = d.Writer.CheckRequeue
 	doTo := func(s *engine.Selected, ctx context.Context, report ctl.Progress) (ctl.Result, error) {
 		return do(s, ctx, to, report)
 	}
@@ -134,15 +135,18 @@ func (d Daemon) transfer(
 func runCommand(w http.ResponseWriter, r *http.Request, selected *engine.Selected, do action[ctl.Result]) error {
 	return Follow(w, r, func(report ctl.Progress) (ctl.Result, error) {
 		result, err := do(selected, r.Context(), report)
-		return result, withCount(err, result.Count)
+		return result, withCount(err, result.Count, selected.IsDryRun())
 	})
 }
 
-// withCount adds to the error of a command that failed half way how far it had come. err may be nil.
-func withCount(err error, done uint64) error {
+// withCount adds to the error of a command that failed half way how far it had come, or would come. err may be nil.
+func withCount(err error, done uint64, dryRun bool) error {
 	if err == nil || done == 0 {
 		return err
 	}
 	err = server.Explain(err)
+	if dryRun {
+		return fault.New(fault.From(err).Code, "%v (%d would be done before that)", err, done)
+	}
 	return fault.New(fault.From(err).Code, "%v (%d done before that)", err, done)
 }

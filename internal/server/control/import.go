@@ -49,7 +49,7 @@ func (d Daemon) importItems(w http.ResponseWriter, r *http.Request, q *engine.Qu
 		return server.Reply(w, ctl.Result{Count: uint64(len(items))}, nil)
 	}
 	stored, err := q.Import(r.Context(), items)
-	return server.Reply(w, ctl.Result{Count: stored}, withCount(err, stored))
+	return server.Reply(w, ctl.Result{Count: stored}, withCount(err, stored, false))
 }
 
 func (d Daemon) checkedItems(w http.ResponseWriter, q *engine.Queue, file importFile) ([]queue.Item, error) {
@@ -59,7 +59,12 @@ func (d Daemon) checkedItems(w http.ResponseWriter, q *engine.Queue, file import
 	if err != nil {
 		return nil, err
 	}
-	return file.items(func(it queue.Item) error { return route.Check([]queue.Item{it}) })
+	return file.items(func(it queue.Item) error {
+		if err := route.Check([]queue.Item{it}); err != nil || !route.Input().Indexing.Restricts() {
+			return err
+		}
+		return d.Writer.CheckRequeue(q.ID(), []queue.Item{it})
+	})
 }
 
 // importFile is a part of a file of records.

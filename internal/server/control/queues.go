@@ -111,5 +111,5 @@ func clearItems(w http.ResponseWriter, r *http.Request, s *engine.Subqueue) erro
 		return err
 	}
 	n, err := s.Clear(r.Context())
-	return server.Reply(w, ctl.Count{Count: n}, withCount(err, n))
+	return server.Reply(w, ctl.Count{Count: n}, withCount(err, n, false))
 }
