@@ -28,6 +28,9 @@ func (t *Transaction) reserveCapacity() (unlock func(), err error) {
 	if capped == nil {
 		return func() {}, nil
 	}
+	if err := t.awaitSlowPaths(); err != nil {
+		return nil, err
+	}
 	slices.SortFunc(capped, func(a, b *part) int { return strings.Compare(a.queue.id, b.queue.id) })
 	for _, p := range capped {
 		p.queue.capacityMu.Lock()
@@ -42,6 +45,24 @@ func (t *Transaction) reserveCapacity() (unlock func(), err error) {
 		return nil, err
 	}
 	return unlock, nil
+}
+
+// awaitSlowPaths waits for the logs whose own path is behind. The back end would
+// wait for them too, but by then the locks of the other queues would be held.
+func (t *Transaction) awaitSlowPaths() error {
+	for i := range t.parts {
+		p := &t.parts[i]
+		for to, blocks := range p.blocks {
+			log, onDisk := p.subs[to].log.(interface{ AwaitCopy() error })
+			if !onDisk || len(blocks) == 0 {
+				continue
+			}
+			if err := log.AwaitCopy(); err != nil && t.Origin != Moved {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // blocksFor returns the blocks that AddToLog was given for a log.

@@ -69,11 +69,15 @@ func (c *checkpointer) onTick() {
 
 // retryFailures copies the logs whose publishers are refused, as soon as their folders work again.
 func (j *journal) retryFailures() {
-	for _, v := range j.backend.allVolumes() {
+	for _, l := range j.backend.home.failingLogs() {
+		if _, err := l.copyOut(nil); diskFull(err) { // Any error stays with the log.
+			break
+		}
+	}
+	for _, v := range j.backend.allVolumes()[1:] {
 		for _, l := range v.failingLogs() {
-			if _, err := l.copyOut(nil); diskFull(err) { // Any error stays with the log.
-				break
-			}
+			c := j.startPathCopy(l, nil, func() ([]entry, error) { return l.copyOut(nil) })
+			c.unawaited.Store(true)
 		}
 	}
 }
@@ -99,6 +103,10 @@ func (j *journal) sweep(why occasion) {
 // checkpoint frees the full files that are due, as far as it can.
 func (j *journal) checkpoint(why occasion) {
 	defer j.endRound()
+	select {
+	case <-j.checkpointerWake: // This round sees the files that the signal was for.
+	default:
+	}
 	r := j.newRound(why)
 	if r == nil {
 		return
@@ -129,7 +137,7 @@ func (j *journal) endRound() {
 }
 
 // awaitCheckpoints holds an append back while the journal is too long. Files that are pinned do
-// not count: the logs that pin them refuse publishers, so those cannot grow.
+// not count: the logs that pin them refuse their own publishers or hold them back, so those cannot grow.
 func (j *journal) awaitCheckpoints() {
 	j.mu.Lock()
 	defer j.mu.Unlock()

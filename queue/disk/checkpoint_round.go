@@ -80,23 +80,66 @@ func (r *round) saveLogs() {
 	}
 	var toCopy []*log
 	for l := range logs {
-		if !r.carry(l, false) {
+		if !r.carry(l, ifSmall) {
 			toCopy = append(toCopy, l)
 		}
 	}
 	toCopy = append(toCopy, r.commitCarried()...)
-	for _, l := range r.copyAll(toCopy) {
-		r.carry(l, true)
+
+	awaited, background := r.divideCopies(toCopy)
+	copies := r.startPathCopies(background)
+	for _, l := range r.copyAll(awaited) {
+		r.salvage(l)
+	}
+	r.awaitPathCopies(copies)
+	for l, c := range copies {
+		r.finishPathCopy(l, c)
 	}
 	r.commitCarried()
 }
 
-// carry adds a log to those that are written again at the head, if it is small enough, and reports whether
-// it did. As a last resort, it takes any log that fits the budget.
-func (r *round) carry(l *log, lastResort bool) bool {
+// divideCopies returns the logs whose copies the round waits for, and those that are copied in the background.
+func (r *round) divideCopies(logs []*log) (awaited, background []*log) {
+	for _, l := range logs {
+		if l.options.Path == "" || r.why == stopping {
+			l.finishCopy()
+			awaited = append(awaited, l)
+		} else {
+			background = append(background, l)
+		}
+	}
+	return awaited, background
+}
+
+// salvage saves as much as it can of a log whose copy has failed. On a full
+// disk, the files that this frees are where the room for the next copy comes from.
+func (r *round) salvage(l *log) {
+	if r.carry(l, lastResort) || r.carry(l, firstFile) || r.carry(l, cursorOnly) {
+		return
+	}
+	// The cursor's file needs no free space. A path is not asked, since it may be slow.
+	if l.options.Path == "" {
+		if left, err := runFor(l.volume, l.volume.writers, l.writeCursorFile); err == nil {
+			r.markSaved(l, left)
+		}
+	}
+}
+
+// carrying says what of a log is written again at the head, and when.
+type carrying int
+
+const (
+	ifSmall    carrying = iota // Its cursor and its entries in the retiring files, unless a copy suits it better.
+	lastResort                 // The same, whatever their size.
+	firstFile                  // Its cursor, and its entries in the first retiring file that has any.
+	cursorOnly                 // Its entries stay where they are.
+)
+
+// carry adds a log to those that are written again at the head, if the budget allows, and reports whether it did.
+func (r *round) carry(l *log, what carrying) bool {
 	l.mu.Lock()
 	c, hasFolder := l.changeLocked(l.cursor.Clone()), l.hasFolder
-	moving, left := r.divide(l.entries)
+	moving, left := r.divide(l.entries, what)
 	l.mu.Unlock()
 	if c.removed && !r.outlivesRemoval(l) {
 		r.markSaved(l, nil)
@@ -104,7 +147,7 @@ func (r *round) carry(l *log, lastResort bool) bool {
 	}
 	size, cost := r.weigh(c, moving)
 	preferred := size <= maxCarried && !r.belongsInFolder(l, len(moving) > 0, hasFolder)
-	if cost > r.budget || !(preferred || lastResort || c.removed) {
+	if cost > r.budget || !(preferred || what != ifSmall || c.removed) {
 		return false
 	}
 	if !r.loadBlocks(c, moving) {
@@ -120,10 +163,12 @@ func (r *round) carry(l *log, lastResort bool) bool {
 	return true
 }
 
-// divide returns the entries that are in retiring files, and of the others at least one for each file.
-func (r *round) divide(entries []entry) (moving, left []entry) {
+// divide returns the entries that are to be carried, and of the others at least one for each file.
+func (r *round) divide(entries []entry, what carrying) (moving, left []entry) {
 	for _, e := range entries {
-		if r.retiring[e.file] {
+		inLaterFile := len(moving) > 0 && moving[0].file != e.file
+		stays := what == cursorOnly || what == firstFile && inLaterFile
+		if r.retiring[e.file] && !stays {
 			moving = append(moving, e)
 		} else if len(left) == 0 || left[len(left)-1].file != e.file {
 			left = append(left, e)
@@ -254,16 +299,24 @@ func (r *round) copyLog(l *log) bool {
 }
 
 // markSaved records that a log can do without every full file but those of some entries.
-func (r *round) markSaved(l *log, left []entry) {
-	needs := fileSet{}
-	for _, e := range left {
-		needs[e.file] = true
-	}
+func (r *round) markSaved(l *log, left []entry) { r.markSavedAmong(r.full, l, left) }
+
+// markSavedAmong is markSaved for the files that were full at an earlier time.
+func (r *round) markSavedAmong(full []*journalFile, l *log, left []entry) {
+	needs := filesOf(left)
 	r.savedMu.Lock()
 	defer r.savedMu.Unlock()
-	for _, f := range r.full {
+	for _, f := range full {
 		if _, mentioned := f.logs[l]; mentioned && !needs[f] {
 			f.logs[l] = true
 		}
 	}
+}
+
+func filesOf(entries []entry) fileSet {
+	files := fileSet{}
+	for _, e := range entries {
+		files[e.file] = true
+	}
+	return files
 }

@@ -34,6 +34,8 @@ type log struct {
 	handles int     // guarded by Backend.mu
 	change  *change // its appends in the group that is being written; only the journal's writer uses it
 
+	copying atomic.Pointer[pathCopy] // the last copy to its own path, until a checkpoint has seen it end
+
 	watchMu sync.Mutex // held while watcher is called
 	watcher func([]queue.Stored)
 
@@ -171,6 +173,9 @@ const keptEntries = 1024
 
 // setFailureLocked starts, or with nil ends, the refusal of publishers whose items could not be copied.
 func (l *log) setFailureLocked(err error) {
+	if errors.Is(err, errRetired) { // The items were settled while they were being copied.
+		return
+	}
 	if err != nil && l.failure == nil {
 		l.logger().Error("cannot copy events out of the journal, where they stay; "+
 			"publishers to this queue get 503 until the disk works", "folder", l.dir, "error", err)

@@ -21,6 +21,11 @@ func (h *handle) Append(blocks []*queue.Block) queue.Commit {
 
 // Write implements queue.Writer. The whole Write is in one frame of the journal.
 func (b *Backend) Write(w queue.Write) queue.Commit {
+	if err := awaitSlowPaths(w); err != nil {
+		refused := new(request)
+		refused.refuse(err)
+		return refused
+	}
 	b.journal.awaitCheckpoints()
 	if w.Reserved {
 		return &reservedCommit{backend: b, write: w, first: b.start(w)}
