@@ -43,8 +43,9 @@ func (h *holder) maintain(ctx context.Context) {
 	warn := rate.Sometimes{Interval: time.Minute}
 	tick := time.NewTicker(checkEvery)
 	defer tick.Stop()
+	recent := activity{}
 	for ctx.Err() == nil {
-		more, err := h.reclaim(ctx, 0)
+		more, err := h.reclaimRound(ctx, 0, recent)
 		err = errors.Join(err, h.saveSnapshotIfDue())
 		if err != nil && ctx.Err() == nil {
 			warn.Do(func() { h.logger.Warn("cannot give back the storage of the inbox's deleted records", "error", err) })
@@ -82,12 +83,17 @@ func (h *holder) expire() {
 // reclaim is one round of giving storage back, so that room more bytes fit. It
 // reports whether another round may give back more.
 func (h *holder) reclaim(ctx context.Context, room int64) (more bool, _ error) {
+	return h.reclaimRound(ctx, room, nil)
+}
+
+// reclaimRound is reclaim. A caller that can wait passes recent, which then holds back the extents that still change.
+func (h *holder) reclaimRound(ctx context.Context, room int64, recent activity) (more bool, _ error) {
 	h.maintenance.Lock()
 	defer h.maintenance.Unlock()
 	if err := h.releaseEmpty(); err != nil {
 		return false, err
 	}
-	more, compactErr := h.compact(ctx, room)
+	more, compactErr := h.compact(ctx, room, recent)
 	if more {
 		return true, nil
 	}
@@ -139,12 +145,10 @@ func (h *holder) evictRetained() (bool, error) {
 
 // compact keeps old records from pinning the storage of the deleted ones around them.
 // It reports whether there is more to compact.
-func (h *holder) compact(ctx context.Context, room int64) (more bool, _ error) {
-	var sparse []queue.Span
-	if share := h.compactionShare(room); share > 0 {
-		if err := h.withIndex(func(x *index) { sparse = x.sparse(share, h.extentSize()) }); err != nil {
-			return false, err
-		}
+func (h *holder) compact(ctx context.Context, room int64, recent activity) (more bool, _ error) {
+	sparse, err := h.sparseExtents(room, recent)
+	if err != nil {
+		return false, err
 	}
 	for i, span := range sparse {
 		if ctx.Err() != nil || h.compactionShare(room) == 0 {
@@ -161,6 +165,27 @@ func (h *holder) compact(ctx context.Context, room int64) (more bool, _ error) {
 		}
 	}
 	return false, nil
+}
+
+// sparseExtents returns the extents that are worth compacting now.
+func (h *holder) sparseExtents(room int64, recent activity) (spans []queue.Span, _ error) {
+	share := h.compactionShare(room)
+	if share == 0 {
+		return nil, nil
+	}
+	_, inCluster := h.backend.(queue.Shared)
+	lowDisk := !inCluster && h.storageIsLow()
+	err := h.withIndex(func(x *index) {
+		spans = x.sparse(share, h.extentSize())
+		if !lowDisk {
+			return
+		}
+		if recent != nil && x.retained.count == 0 { // Retained records would go meanwhile, perhaps needlessly.
+			spans = recent.still(x, spans)
+		}
+		spans = x.freeingFiles(spans, h.extentSize())
+	})
+	return spans, err
 }
 
 // compactionShare returns how full an extent may be to be worth compacting. The
