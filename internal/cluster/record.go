@@ -2,6 +2,8 @@ package cluster
 
 import (
 	"fmt"
+	"strconv"
+	"strings"
 
 	"github.com/bulkhub/bulkhub/queue"
 )
@@ -24,11 +26,44 @@ type label struct {
 	part, parts uint64
 	// more is 1 if its writer is in the middle of an append, and should be left to finish it.
 	more uint64
+	// arrivals covers the items up to end.
+	arrivals arrivals
+}
+
+// positions lists the numbers that start the header, in their order. The arrival totals follow them.
+func (b *label) positions() [10]*uint64 {
+	return [...]*uint64{
+		&b.at.Items, &b.at.Bytes, &b.end.Items, &b.end.Bytes, &b.storedAt, &b.storedEnd,
+		&b.begin, &b.part, &b.parts, &b.more,
+	}
 }
 
 func (b label) String() string {
-	return fmt.Sprint(b.at.Items, b.at.Bytes, b.end.Items, b.end.Bytes,
-		b.storedAt, b.storedEnd, b.begin, b.part, b.parts, b.more)
+	text := make([]byte, 0, 128)
+	for _, n := range b.positions() {
+		text = append(strconv.AppendUint(text, *n, 10), ' ')
+	}
+	text = append(strconv.AppendInt(text, b.arrivals.latest, 10), ' ')
+	return string(strconv.AppendInt(text, b.arrivals.lag, 10))
+}
+
+// parse reads what String wrote, or the header of format 1, which ends after the positions.
+func (b *label) parse(text string) bool {
+	sound := true
+	next := func() uint64 {
+		var field string
+		field, text, _ = strings.Cut(text, " ")
+		n, err := strconv.ParseUint(field, 10, 64)
+		sound = sound && err == nil
+		return n
+	}
+	for _, n := range b.positions() {
+		*n = next()
+	}
+	if text != "" {
+		b.arrivals = arrivals{latest: int64(next()), lag: int64(next()), known: true}
+	}
+	return sound
 }
 
 func (b label) isLastPart() bool { return b.part >= b.parts }
@@ -44,9 +79,7 @@ type labelled struct {
 
 func labelOf(m message) (labelled, error) {
 	b := labelled{seq: m.seq}
-	_, err := fmt.Sscan(m.header.Get(headerPlace), &b.at.Items, &b.at.Bytes, &b.end.Items, &b.end.Bytes,
-		&b.storedAt, &b.storedEnd, &b.begin, &b.part, &b.parts, &b.more)
-	if err != nil {
+	if !b.parse(m.header.Get(headerPlace)) {
 		return b, fmt.Errorf("message %d of the log %s is not Bulkhub's; delete it with `nats stream rmm`: %w",
 			m.seq, m.name, queue.ErrMalformed)
 	}

@@ -23,16 +23,23 @@ type readAhead struct {
 
 // Scan implements queue.Log.
 func (l *log) Scan(from uint64) iter.Seq2[queue.Stored, error] {
+	return l.ScanPeriod(from, queue.AllTime)
+}
+
+var _ queue.PeriodScanner = (*log)(nil)
+
+// ScanPeriod implements queue.PeriodScanner.
+func (l *log) ScanPeriod(from uint64, p queue.Period) iter.Seq2[queue.Stored, error] {
 	return func(yield func(queue.Stored, error) bool) {
-		if err := l.scan(from, func(b queue.Stored) bool { return yield(b, nil) }); err != nil {
+		if err := l.scan(from, p, func(b queue.Stored) bool { return yield(b, nil) }); err != nil {
 			yield(queue.Stored{}, err)
 		}
 	}
 }
 
-func (l *log) scan(next uint64, visit func(queue.Stored) bool) error {
+func (l *log) scan(next uint64, p queue.Period, visit func(queue.Stored) bool) error {
 	end := l.End().Items
-	for r, err := range l.records(next, end) {
+	for r, err := range l.recordsIn(p, next, end) {
 		if err != nil {
 			return err
 		}
@@ -65,21 +72,7 @@ func (l *log) checkGap(from, to uint64) error {
 
 // records yields the records that hold items from one number up to another, which is at most the log's end.
 func (l *log) records(from, to uint64) iter.Seq2[record, error] {
-	return func(yield func(record, error) bool) {
-		for from < to {
-			batch, err := l.recordsFrom(from)
-			if err != nil {
-				yield(record{}, err)
-				return
-			}
-			for _, r := range batch {
-				if r.at.Items >= to || r.hasItems() && !yield(r, nil) {
-					return
-				}
-				from = r.end.Items
-			}
-		}
-	}
+	return l.recordsIn(queue.AllTime, from, to)
 }
 
 func (l *log) recordsFrom(item uint64) ([]record, error) {

@@ -143,7 +143,7 @@ func (l *log) storeAfter(tail labelled, d draft) (queue.Mark, error) {
 
 // labelAfter starts the label of the record that follows tail.
 func (l *log) labelAfter(tail labelled) label {
-	b := label{at: tail.end, storedAt: tail.storedEnd, begin: tail.seq + 1, more: 1}
+	b := label{at: tail.end, storedAt: tail.storedEnd, begin: tail.seq + 1, more: 1, arrivals: tail.arrivals}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// If the logs were restored from an older copy than the cursors, new items must not count as settled.
@@ -162,6 +162,7 @@ func (b *label) complete(d draft) []queue.Stored {
 		blocks[i] = queue.Stored{At: b.end, Block: block}
 		b.end = b.end.Add(block.Amount)
 	}
+	b.arrivals = b.arrivals.with(periodOf(d.blocks))
 	if len(d.data) > 0 {
 		b.storedEnd += uint64(len(d.data)) + recordOverhead
 	}
