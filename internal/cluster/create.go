@@ -24,8 +24,10 @@ func (s share) of(bytes int64) int64 { return bytes / 100 * int64(s) }
 
 const (
 	unlimited = math.MaxInt64
-	// assumedStorage stands in for the limit of an account that has none and yet requires max_bytes.
+	// assumedStorage stands in for the limit of an account that has none and yet requires max_bytes of the state stream.
 	assumedStorage = 64 << 30
+	// allStorage is more than any server has, so a stream that asks for it gets what there is.
+	allStorage = 1 << 50
 	// smallestStream is the least max_bytes that is worth starting with.
 	smallestStream = 64 << 10
 )
@@ -64,10 +66,12 @@ func (s *stream) accountLimits() (accountLimits, error) {
 func (l accountLimits) maxBytes(part share) int64 {
 	hasLimit := l.available != unlimited || l.perStream != unlimited
 	switch {
-	case !l.maxBytesRequired && (part == stateShare || !hasLimit):
+	case part == stateShare && !l.maxBytesRequired:
 		return 0
-	case !hasLimit:
+	case part == stateShare && !hasLimit:
 		return part.of(assumedStorage)
+	case !hasLimit:
+		return allStorage
 	}
 	return max(smallestStream, min(part.of(l.available), l.perStream))
 }
@@ -81,6 +85,9 @@ func (s *stream) create() error {
 	}
 	config := s.config
 	wanted := limits.maxBytes(s.share)
+	if s.uncapped && wanted == allStorage {
+		wanted = 0
+	}
 	config.MaxBytes = wanted
 	for {
 		err := s.attempt(func(ctx context.Context) error {
@@ -103,9 +110,14 @@ func (s *stream) create() error {
 // shrinkToShare is for a new stream that has taken nearly all that the servers have.
 func (s *stream) shrinkToShare(config jetstream.StreamConfig, wanted int64) error {
 	config.MaxBytes = max(s.share.of(config.MaxBytes), min(config.MaxBytes, smallestStream))
+	size := humanize.IBytes(uint64(config.MaxBytes))
+	if wanted == allStorage {
+		s.Logger.Info("the NATS account has no max_file, so the stream reserves most of the servers' storage; "+
+			"change that with `nats stream edit --max-bytes`", "stream", config.Name, "max_bytes", size)
+		return s.update(config)
+	}
 	s.Logger.Warn("the NATS servers have less storage (max_file_store, or their disks) than the account allows, "+
-		"so the stream is smaller", "stream", config.Name,
-		"max_bytes", humanize.IBytes(uint64(config.MaxBytes)), "wanted", humanize.IBytes(uint64(wanted)))
+		"so the stream is smaller", "stream", config.Name, "max_bytes", size, "wanted", humanize.IBytes(uint64(wanted)))
 	return s.update(config)
 }
 

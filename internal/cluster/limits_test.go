@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/queue/queuetest"
 )
 
@@ -22,7 +23,8 @@ func TestStreamsFitTheLimitsOfNATS(t *testing.T) {
 		"max_bytes_required":       {accountWith("max_file: 100MB, max_bytes_required: true"), 80 << 20, 90 << 20},
 		"that, and no max_file":    {smallDisk + accountWith("max_bytes_required: true"), 24 << 20, 36 << 20},
 		"a limit for each stream":  {accountWith("max_file: 1GB, disk_max_stream_bytes: 8MB"), 8 << 20, 8 << 20},
-		"a short duplicate_window": {"jetstream {limits {duplicate_window: \"10s\"}}", 0, 0},
+		"no limit":                 {smallDisk, 24 << 20, 36 << 20},
+		"a short duplicate_window": {"jetstream {limits {duplicate_window: \"10s\"}}", 1, allStorage},
 	}
 	for name, test := range cases {
 		t.Run(name, func(t *testing.T) {
@@ -60,4 +62,17 @@ func TestReplicatedStreamFitsDisksSmallerThanTheAccount(t *testing.T) {
 	if !strings.Contains(c.logs.String(), "max_file_store") {
 		t.Error("the log does not say why the stream is smaller")
 	}
+}
+
+// NATS gives an account no limit by default. If a backlog then filled the server, no node could start and drain it.
+func TestABacklogLeavesRoomOnAServerWhoseAccountHasNoLimit(t *testing.T) {
+	t.Parallel()
+	c := newSingleServerCluster(t, "jetstream {max_file_store: 2MB}\n")
+	a := c.open()
+	c.fill(c.log(a, "q"))
+	c.must(a.Close())
+
+	b := c.node()
+	queuetest.Append(t, c.log(b, "q/dead"), queuetest.Noise(1, 32<<10))
+	c.must(queue.Put(b, "registration", []byte(queuetest.Noise(2, 32<<10))))
 }

@@ -54,7 +54,7 @@ type cluster struct {
 func newCluster(t *testing.T) *cluster {
 	c := &cluster{T: t}
 	logger := slog.New(slog.NewTextHandler(&c.logs, nil))
-	c.options = Options{URLs: servers.URLs(), Name: rand.Text(), Replicas: 3, Logger: logger}
+	c.options = Options{URLs: servers.URLs(), Name: rand.Text(), Replicas: 3, Logger: logger, uncapped: true}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(c.logs.String())
@@ -75,7 +75,7 @@ func (c *cluster) useSingleServer(binary, settings string) {
 	server, err := proc.StartSingleNATS(binary, c.TempDir(), settings)
 	c.must(err)
 	c.Cleanup(func() { server.Stop(os.Kill) })
-	c.options.URLs, c.options.Replicas = []string{server.URL}, 1
+	c.options.URLs, c.options.Replicas, c.options.uncapped = []string{server.URL}, 1, false
 }
 
 // newServers prepares three servers for one test.

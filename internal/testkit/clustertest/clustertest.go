@@ -19,6 +19,13 @@ type Server struct {
 	URL string
 }
 
+// settings limit each stream, or the first cluster would reserve most of the server's storage.
+const settings = `
+jetstream {max_file_store: 1000TB}
+accounts {A {users: [{user: a, password: a}], jetstream {disk_max_stream_bytes: 4GB}}}
+no_auth_user: a
+`
+
 // Start runs a server.
 func Start(t testing.TB) Server {
 	t.Helper()
@@ -26,7 +33,7 @@ func Start(t testing.TB) Server {
 	if err != nil {
 		t.Fatal(err)
 	}
-	server, err := proc.StartSingleNATS(binary, t.TempDir(), "")
+	server, err := proc.StartSingleNATS(binary, t.TempDir(), settings)
 	if err != nil {
 		t.Fatal(err)
 	}
