@@ -32,13 +32,15 @@ type decoder struct {
 }
 
 func newDecoder(file string, refs references) *decoder {
-	dir := filepath.Dir(file)
-	if abs, err := filepath.Abs(dir); err == nil {
-		dir = abs
-	}
+	d := newDecoderIn(absolute(filepath.Dir(file)), refs)
+	d.file = file
+	return d
+}
+
+// newDecoderIn returns a decoder for text that comes from no file. An empty dir is the working directory.
+func newDecoderIn(dir string, refs references) *decoder {
 	return &decoder{
-		file: file, dir: dir, references: refs,
-		lines: lineIndex{}, included: map[string]string{}, unknown: map[string]bool{},
+		dir: dir, references: refs, lines: lineIndex{}, included: map[string]string{}, unknown: map[string]bool{},
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 
 	"gopkg.in/yaml.v3"
 
@@ -20,13 +21,13 @@ import (
 // trusted, no key may use the daemon's files or AWS identity. The error is
 // Problems.
 func ParseDelivery(id, url string, keys json.RawMessage, trusted bool) (Queue, error) {
-	d := newDecoder("", verbatim)
+	d := newDecoderIn("", verbatim)
 	q := d.delivery(keys)
 	q.ID, q.URLs = id, Strings{url}
 	if err := CheckID(id); err != nil {
 		d.report("", "%v", err)
 	}
-	if err := rules().queue.keys["url"].elem.check(url, nil); err != nil {
+	if err := CheckURL(url); err != nil {
 		d.report("", "the destination %v", err)
 	}
 	if !trusted {
@@ -40,13 +41,12 @@ func ParseDelivery(id, url string, keys json.RawMessage, trusted bool) (Queue, e
 	return q, nil
 }
 
+// queueDefaults holds single values only, so its copies share nothing.
+var queueDefaults = sync.OnceValue(func() Queue { return *withDefaults[Queue](rules().queue) })
+
 // delivery returns as much of a queue as can be read from keys.
 func (d *decoder) delivery(keys json.RawMessage) Queue {
-	var q Queue
-	r := *rules().delivery
-	r.keys, r.required = maps.Clone(r.keys), nil
-	delete(r.keys, "url")
-	setDefaults(reflect.ValueOf(&q).Elem(), &r)
+	q := queueDefaults()
 	if len(bytes.TrimSpace(keys)) == 0 {
 		return q
 	}
@@ -57,7 +57,7 @@ func (d *decoder) delivery(keys json.RawMessage) Queue {
 		d.report("", "the settings must be a JSON object")
 		return q
 	}
-	d.object(treeOf(object), reflect.ValueOf(&q).Elem(), &r, "")
+	d.object(treeOf(object), reflect.ValueOf(&q).Elem(), rules().handler, "")
 	return q
 }
 
@@ -75,10 +75,10 @@ func (d *decoder) refuseLocalKeys(q *Queue) {
 }
 
 // pathKeys lists the delivery keys that name a file or a folder.
-func pathKeys() []string {
-	keys := rules().delivery.keys
+var pathKeys = sync.OnceValue(func() []string {
+	keys := rules().handler.keys
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(keys)), func(name string) bool { return !keys[name].isPath })
-}
+})
 
 // treeOf turns decoded JSON into the tree that the decoder walks.
 func treeOf(value any) *yaml.Node {

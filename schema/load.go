@@ -125,7 +125,7 @@ func ForURL(url string) (*Config, error) {
 	if certain, err := urlSlip(url); certain {
 		return nil, fault.New(fault.Invalid, "--url %v", err)
 	}
-	if err := rules().queue.keys["url"].elem.check(url, nil); err != nil {
+	if err := CheckURL(url); err != nil {
 		return nil, fault.New(fault.Invalid, "--url %v", err)
 	}
 	q := DefaultQueue("default", url)

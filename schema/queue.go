@@ -129,8 +129,14 @@ func (c *Config) Deliveries() iter.Seq2[[]string, *Queue] {
 
 // Bulk reports whether the destination is a _bulk API, whose replies are judged item by item.
 func (q *Queue) Bulk() bool {
+	if q.Format == Elasticsearch {
+		return true
+	}
+	if q.Format == JSONArray || len(q.URLs) == 0 {
+		return false
+	}
 	_, endsInBulk := q.bulkPath()
-	return q.Format == Elasticsearch || endsInBulk && q.Format != JSONArray
+	return endsInBulk
 }
 
 // KeepsOrder reports whether an item that fails holds up the items behind it.

@@ -37,6 +37,9 @@ func CheckID(id string) error {
 	return nil
 }
 
+// CheckURL says why a URL cannot be a destination, or returns nil. The error is a sentence that lacks its subject.
+func CheckURL(text string) error { return rules().queue.keys["url"].elem.check(text, nil) }
+
 // rule is what the JSON Schema says about one value, with $ref followed.
 type rule struct {
 	schema   *jsonschema.Schema
@@ -56,7 +59,11 @@ type rule struct {
 	minItems int
 }
 
-type ruleSet struct{ config, queue, delivery *rule }
+type ruleSet struct {
+	config, queue *rule
+	// handler has the delivery keys of a handler's settings, where the destination is under a key of its own.
+	handler *rule
+}
 
 var rules = sync.OnceValue(func() ruleSet {
 	const name = "bulkhub:///hub.schema.json"
@@ -69,7 +76,10 @@ var rules = sync.OnceValue(func() ruleSet {
 		panic(err) // The document is part of the program.
 	}
 	at := func(pointer string) *rule { return newRule(c.MustCompile(name + pointer)) }
-	return ruleSet{at(""), at("#/$defs/queue"), at("#/$defs/delivery")}
+	handler := at("#/$defs/delivery")
+	handler.required = nil
+	delete(handler.keys, "url")
+	return ruleSet{config: at(""), queue: at("#/$defs/queue"), handler: handler}
 })
 
 func newRule(s *jsonschema.Schema) *rule {

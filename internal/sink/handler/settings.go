@@ -74,9 +74,9 @@ const anyURL = "http://localhost"
 // delivery takes the destination from one key, and reads all that remain as delivery keys.
 func (s *settings) delivery(sub *subscription, urlKey string) schema.Queue {
 	url := s.required(urlKey, "the URL to send to")
-	if _, err := schema.ParseDelivery(sub.ID, url, nil, true); err != nil {
+	if err := schema.CheckURL(url); err != nil {
 		if url != "" {
-			s.report(urlKey, strings.TrimPrefix(err.Error(), "the destination "))
+			s.report(urlKey, err.Error())
 		}
 		url = anyURL
 	}
