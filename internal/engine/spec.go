@@ -62,6 +62,7 @@ func newDelivery(spec *Spec) (*delivery, error) {
 		return nil, err
 	}
 	d := &delivery{revision: spec.Revision, sink: spec.Sink, sender: sender, policy: spec.Batching}
+	d.sink.NewSender = nil // It would keep the settings that it was made from in memory.
 	if limiter := d.policy.Limiter; limiter != nil {
 		d.rateLimit = float64(limiter.Limit())
 	}

@@ -30,7 +30,7 @@ type QueueSpec struct {
 // compile splits a queue's settings into what the write path needs and what the engine does.
 // The Target's Queue is left for the caller to fill in.
 func compile(spec *QueueSpec) (*Target, engine.Spec, error) {
-	settings := new(spec.Settings)
+	settings := &spec.Settings
 	revision, err := revisionOf(spec)
 	if err != nil {
 		return nil, engine.Spec{}, err

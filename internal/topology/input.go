@@ -5,6 +5,7 @@ import (
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/event/shape"
+	"github.com/bulkhub/bulkhub/internal/event/split"
 	"github.com/bulkhub/bulkhub/internal/sink/elastic/indexing"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
@@ -12,6 +13,7 @@ import (
 
 // Input says what a queue takes in. It is compiled once from the queue's settings.
 type Input struct {
+	id string
 	// Format is how the queue reads what is published.
 	Format schema.Format
 	// Bulk is set if the destination is a _bulk API.
@@ -28,7 +30,8 @@ type Input struct {
 	ShapeKey string
 	// Indexing is nil unless Bulk is set.
 	Indexing *indexing.Rules
-	// Settings are the keys that the queue was compiled from. They must not be changed.
+	// Settings are the keys that a bulk queue was compiled from. They must not be changed.
+	// Other queues have none, since there may be many thousands of them.
 	Settings *schema.Queue
 }
 
@@ -46,7 +49,8 @@ func NewInput(q *schema.Queue) (Input, error) {
 	if shaper != nil {
 		shapeKey, err = json.Marshal(q.Shape)
 	}
-	return Input{
+	in := Input{
+		id:           q.ID,
 		Format:       q.Format,
 		Bulk:         q.Bulk(),
 		ActionsOnly:  q.TakesActions(),
@@ -55,15 +59,26 @@ func NewInput(q *schema.Queue) (Input, error) {
 		Shaper:       shaper,
 		ShapeKey:     string(shapeKey),
 		Indexing:     rules,
-		Settings:     q,
-	}, err
+	}
+	if in.Bulk {
+		in.Settings = new(*q)
+	}
+	return in, err
+}
+
+// SplitMode returns how a body is split for the queue, given the value of ?split=.
+func (in *Input) SplitMode(param string) (split.Mode, error) {
+	if in.Bulk {
+		return split.ModeFor(in.Settings, param)
+	}
+	return split.ModeFor(&schema.Queue{ID: in.id, Format: in.Format}, param)
 }
 
 // Check returns why the queue could never deliver an item, or nil. It looks
 // only at the item's kind, and at whether its data is a JSON object.
 func (in *Input) Check(it *queue.Item) error {
 	if problem := in.problemWith(it); problem != "" {
-		return fault.New(fault.Invalid, "the queue %s %s", in.Settings.ID, problem)
+		return fault.New(fault.Invalid, "the queue %s %s", in.id, problem)
 	}
 	return nil
 }

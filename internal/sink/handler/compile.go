@@ -3,9 +3,9 @@
 package handlersink
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -16,6 +16,7 @@ import (
 	"github.com/bulkhub/bulkhub/internal/base/netguard"
 	"github.com/bulkhub/bulkhub/internal/ingest"
 	"github.com/bulkhub/bulkhub/internal/topology"
+	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
@@ -61,31 +62,35 @@ func makerOf(name string) (maker, error) {
 	return nil, schema.Problems{{Key: "name", Message: message}}
 }
 
-// spec returns a subscription's queue. It is quick, so it neither compiles a
-// script nor calls a program's Builder; the spec's NewSender does. A mistake
-// that either finds is schema.Problems, whose keys start at the handler.
-func (c Compiler) spec(record *topology.Record) (topology.QueueSpec, error) {
-	if record.Handler == nil {
-		return topology.QueueSpec{}, errors.New("the subscription has no handler")
-	}
-	build, err := makerOf(record.Handler.Name)
-	if err != nil {
-		return topology.QueueSpec{}, err
-	}
-	config := readSettings(record.Handler.Config)
-	if config.problems != nil {
-		return topology.QueueSpec{}, config.problems
-	}
+func (c Compiler) subscription(record *topology.Record) *subscription {
 	sub := &subscription{Record: record, writer: c.Writer}
 	if record.Owner != "" {
 		sub.guard = &netguard.Guard{Allow: c.Config.Auth.AllowNetworks}
 	}
-	spec := build(sub, config)
+	return sub
+}
+
+// spec returns a subscription's queue. It is quick, so it neither compiles a
+// script nor calls a program's Builder; the spec's NewSender does. A mistake
+// that either finds is schema.Problems, whose keys start at the handler.
+func (s *subscription) spec() (topology.QueueSpec, error) {
+	if s.Handler == nil {
+		return topology.QueueSpec{}, errors.New("the subscription has no handler")
+	}
+	build, err := makerOf(s.Handler.Name)
+	if err != nil {
+		return topology.QueueSpec{}, err
+	}
+	config := readSettings(s.Handler.Config)
 	if config.problems != nil {
 		return topology.QueueSpec{}, config.problems
 	}
-	spec.DependsOn = fmt.Sprint(record.Handler.Name, " ", string(record.Handler.Config), " ", sub.guard)
-	subscribe(&spec, record)
+	spec := build(s, config)
+	if config.problems != nil {
+		return topology.QueueSpec{}, config.problems
+	}
+	spec.DependsOn = fmt.Sprint(s.Handler.Name, " ", string(s.Handler.Config), " ", s.guard)
+	subscribe(&spec, s.Record)
 	return spec, nil
 }
 
@@ -101,7 +106,7 @@ func subscribe(spec *topology.QueueSpec, record *topology.Record) {
 func (c Compiler) Configured() ([]topology.QueueSpec, error) {
 	var specs []topology.QueueSpec
 	for i := range c.Config.Subscriptions {
-		spec, err := c.spec(topology.SubscriptionRecord(&c.Config.Subscriptions[i]))
+		spec, err := c.subscription(topology.SubscriptionRecord(&c.Config.Subscriptions[i])).spec()
 		if err != nil {
 			return nil, problemsInFile(c.Config, i, err)
 		}
@@ -114,20 +119,26 @@ func (c Compiler) Configured() ([]topology.QueueSpec, error) {
 // another program or version, and cannot run in this one, the queue keeps its
 // events and gives the problem as the reason.
 func (c Compiler) Stored(record *topology.Record) (spec topology.QueueSpec, problem error) {
-	spec, problem = c.spec(record)
+	sub := c.subscription(record)
+	spec, problem = sub.spec()
 	if problem != nil {
-		problem = inOneLine(problem)
-		spec = topology.QueueSpec{
-			Settings:  localQueue(record.ID),
-			NewSender: func(string) (batcher.Sender, error) { return nil, problem },
-		}
-		subscribe(&spec, record)
+		return failingSpec(record, problem), inOneLine(problem)
 	}
-	build := spec.NewSender
 	spec.NewSender = func(revision string) (batcher.Sender, error) {
-		return &lazySender{build: build, revision: revision}, nil
+		return &lazySender{subscription: *sub, revision: revision}, nil
 	}
-	return spec, problem
+	return spec, nil
+}
+
+// failingSpec returns a queue whose every attempt fails with a problem.
+func failingSpec(record *topology.Record, problem error) topology.QueueSpec {
+	fail := batcher.SenderFunc(func(context.Context, []queue.Item) batcher.Result { return failedResult(problem) })
+	spec := topology.QueueSpec{
+		Settings:  localQueue(record.ID),
+		NewSender: func(string) (batcher.Sender, error) { return fail, nil },
+	}
+	subscribe(&spec, record)
+	return spec
 }
 
 // CheckNew returns why a subscription that a caller wants to register cannot run, or nil.
@@ -135,7 +146,7 @@ func (c Compiler) CheckNew(record *topology.Record) error { return inOneLine(c.c
 
 // check returns what spec or its NewSender would.
 func (c Compiler) check(record *topology.Record) error {
-	spec, err := c.spec(record)
+	spec, err := c.subscription(record).spec()
 	if err != nil {
 		return err
 	}
@@ -148,10 +159,10 @@ func (c Compiler) check(record *topology.Record) error {
 		}
 	}
 	sender, err := spec.NewSender("")
-	if closer, ok := sender.(io.Closer); ok {
-		return closer.Close()
+	if err != nil {
+		return err
 	}
-	return err
+	return closeSender(sender)
 }
 
 // inOneLine words a handler's problems for a caller who has no file.

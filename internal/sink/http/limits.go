@@ -13,8 +13,8 @@ const (
 	// Older ones do not count, so destinations that hang cannot keep the others waiting.
 	mostNewRequests = 256
 	newRequestAge   = 100 * time.Millisecond
-	// mostKeptConnections is how many may be open before each is closed after its request.
-	mostKeptConnections = 2048
+	// MostKeptConnections is how many may be open before each is closed after its request.
+	MostKeptConnections = 2048
 )
 
 var (
@@ -22,7 +22,7 @@ var (
 	openConnections atomic.Int64
 )
 
-func tooManyConnections() bool { return openConnections.Load() > mostKeptConnections }
+func tooManyConnections() bool { return openConnections.Load() > MostKeptConnections }
 
 // gate is a semaphore whose places lapse after newRequestAge.
 type gate chan struct{}

@@ -68,5 +68,5 @@ func (s source) publish(w http.ResponseWriter, r *http.Request) error {
 }
 
 func modeFor(route *ingest.Route, splitParam string) (split.Mode, error) {
-	return split.ModeFor(route.Input().Settings, splitParam)
+	return route.Input().SplitMode(splitParam)
 }
