@@ -53,8 +53,8 @@ type Loop struct {
 	logger    *slog.Logger
 	wake      chan struct{}
 	goroutine sync.WaitGroup
-	// dispatcher belongs to the step in progress.
-	dispatcher dispatcher
+	// dispatcher belongs to the goroutine. It may be nil between steps; see rest.
+	dispatcher *dispatcher
 	skipMu     sync.Mutex
 
 	mu       sync.Mutex
@@ -84,9 +84,7 @@ type runningStep struct {
 
 // NewLoop returns a Loop that sends nothing until it is configured.
 func NewLoop(store Store, logger *slog.Logger) *Loop {
-	l := &Loop{store: store, logger: logger, wake: make(chan struct{}, 1)}
-	l.dispatcher.loop, l.dispatcher.main.place = l, MainLog
-	return l
+	return &Loop{store: store, logger: logger, wake: make(chan struct{}, 1)}
 }
 
 // Configure replaces the settings and ends any back-off. A batch in flight is left to finish.
@@ -194,9 +192,7 @@ func (l *Loop) run(busy bool) {
 			continue
 		}
 		buffer = nil
-		if main, err := l.store.Log(MainLog); err == nil {
-			main.Cache(false)
-		}
+		l.rest()
 		if l.retire(next) {
 			return
 		}
@@ -255,7 +251,10 @@ func (l *Loop) step(buffer *[]queue.Item) (next time.Time) {
 	ctx, cancel := context.WithCancel(context.Background())
 	current := &runningStep{cancel, make(chan struct{})}
 	l.current = current
-	d := &l.dispatcher
+	if l.dispatcher == nil {
+		l.dispatcher = newDispatcher(l, l.settings)
+	}
+	d := l.dispatcher
 	changed := l.changes
 	l.changes = changes{}
 	if changed.configured {

@@ -40,7 +40,7 @@ type worker struct {
 }
 
 func (s *Subqueue) startWorker() (queue.Holder, error) {
-	w := &worker{sub: s, queue: s.queue, logger: s.queue.engine.Logger.With("queue", s.name)}
+	w := &worker{sub: s, queue: s.queue, logger: s.logger()}
 	w.warnCursor.Interval, w.warnDrop.Interval = time.Minute, time.Minute
 	w.loop = batcher.NewLoop(loopStore{w}, w.logger)
 	backlog, err := queue.OpenBacklog(s.log, queue.BacklogEvents{Appended: w.loop.Wake, Damaged: w.countDamage})

@@ -21,7 +21,8 @@ type attemptRecord struct {
 	began         int64
 	took          time.Duration
 	firstID       queue.ID
-	url, reason   unique.Handle[string]
+	url           string
+	reason        unique.Handle[string] // Many queues fail for the same one.
 	items, status int32
 }
 
@@ -35,6 +36,9 @@ type recentAttempts struct {
 func (r *recentAttempts) add(record attemptRecord) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if n := len(r.records); n > 0 && r.records[n-1].url == record.url {
+		record.url = r.records[n-1].url // The records share one copy, although the sender may have been made anew.
+	}
 	if len(r.records) < keptAttempts {
 		r.records = append(r.records, record)
 		return
@@ -53,7 +57,7 @@ func (w *worker) attempts() []ctl.Attempt {
 	attempts := make([]ctl.Attempt, len(records))
 	for i, record := range records {
 		attempts[i] = ctl.Attempt{
-			Time: time.Unix(0, record.began).UTC(), Subqueue: w.sub.name, URL: record.url.Value(),
+			Time: time.Unix(0, record.began).UTC(), Subqueue: w.sub.name, URL: record.url,
 			Status: int(record.status), Seconds: record.took.Seconds(),
 			Items: int(record.items), FirstID: record.firstID.String(), Error: record.reason.Value(),
 		}
@@ -78,7 +82,7 @@ func (s recordingSender) Send(ctx context.Context, items []queue.Item) batcher.R
 	for _, request := range result.Requests {
 		s.worker.recent.add(attemptRecord{
 			began: request.Began.UnixNano(), took: request.Took, firstID: items[0].ID,
-			url: unique.Make(request.URL), reason: unique.Make(request.Reason),
+			url: request.URL, reason: unique.Make(request.Reason),
 			items: int32(cmp.Or(result.Taken, len(items))), status: int32(request.Status),
 		})
 	}

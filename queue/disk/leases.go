@@ -9,28 +9,51 @@ import (
 )
 
 // leases is queue.Leases for a lone node, which wins each at once.
-type leases struct{ holders sync.Map }
+type leases struct {
+	mu   sync.Mutex
+	held map[string]*heldLease
+}
+
+type heldLease struct {
+	holder   queue.Holder
+	released sync.Once
+}
 
 // Compete implements queue.Leases.
 func (l *leases) Compete(name string, start func() (queue.Holder, error)) (func(), error) {
-	h, err := start()
+	holder, err := start()
 	if err != nil {
 		return nil, err
 	}
-	l.holders.Store(name, &h)
-	return sync.OnceFunc(func() {
-		l.holders.CompareAndDelete(name, &h)
-		h.Close()
-	}), nil
+	lease := &heldLease{holder: holder}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.held == nil {
+		l.held = map[string]*heldLease{}
+	}
+	l.held[name] = lease
+	return func() { l.release(name, lease) }, nil
+}
+
+// release may be called more than once, and after the name has a new holder.
+func (l *leases) release(name string, lease *heldLease) {
+	l.mu.Lock()
+	if l.held[name] == lease {
+		delete(l.held, name)
+	}
+	l.mu.Unlock()
+	lease.released.Do(lease.holder.Close)
 }
 
 // Call implements queue.Leases.
 func (l *leases) Call(ctx context.Context, name string, request []byte) ([]byte, error) {
-	h, ok := l.holders.Load(name)
-	if !ok {
+	l.mu.Lock()
+	lease := l.held[name]
+	l.mu.Unlock()
+	if lease == nil {
 		return nil, fault.New(fault.Unavailable, "%s is not running; try again", name)
 	}
-	return (*h.(*queue.Holder)).Serve(ctx, request)
+	return lease.holder.Serve(ctx, request)
 }
 
 // Node implements queue.Leases.
