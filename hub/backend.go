@@ -65,6 +65,11 @@ func (h *Hub) joinCluster(config *schema.Config, local *disk.Backend) (*cluster.
 		err = fmt.Errorf("cluster: cannot move the registrations in %s: %w", config.DataDir, err)
 		return nil, errors.Join(err, shared.Close())
 	}
+	// The inbox's ids are its log's item numbers, and readers remember the last one that they saw.
+	if err := shared.ContinueNumbering(local, ".inbox"); err != nil {
+		err = fmt.Errorf("cluster: cannot carry the inbox's ids over from %s: %w", config.DataDir, err)
+		return nil, errors.Join(err, shared.Close())
+	}
 	return shared, nil
 }
 
