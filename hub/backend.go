@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"golang.org/x/sync/errgroup"
+	"slices"
 
 	"github.com/bulkhub/bulkhub/internal/base/vfs"
 	"github.com/bulkhub/bulkhub/internal/cluster"
@@ -20,6 +21,7 @@ var fileSystem vfs.FS = vfs.OS{}
 func (h *Hub) openBackend(config *schema.Config) (queue.Backend, error) {
 	local, err := disk.Open(disk.Options{
 		Dir: config.DataDir, NoSync: !config.Fsync, Logger: h.opts.Logger, Synced: h.monitor.Synced, FS: fileSystem,
+		Paths: queuePaths(config),
 	})
 	if err != nil {
 		return nil, err
@@ -141,4 +143,14 @@ func storedPath(config *schema.Config, path string) string {
 		return ""
 	}
 	return path
+}
+
+// queuePaths returns the paths that the file gives its queues, each once.
+func queuePaths(config *schema.Config) (paths []string) {
+	for _, q := range config.Deliveries() {
+		if path := storedPath(config, q.Path); path != "" && !slices.Contains(paths, path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }

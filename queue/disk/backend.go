@@ -38,6 +38,9 @@ type Options struct {
 	Logger *slog.Logger
 	// Synced, if set, is told how long each sync took, once for each log that it appended to.
 	Synced func(log string, took time.Duration)
+	// Paths are those that the queues are about to be opened with. A log's folder
+	// that has left its path since the last run is looked for there, and is then not missing.
+	Paths []string
 	// FS is the file system. nil is the real one.
 	FS vfs.FS
 
@@ -77,14 +80,14 @@ func Open(opts Options) (*Backend, error) {
 		if b.store != nil {
 			_ = b.db.Close() // Nothing was stored.
 		}
-		b.locks.release()
+		b.locks.releaseAll()
 		return nil, err
 	}
 	return b, nil
 }
 
 func (b *Backend) open() error {
-	if err := b.locks.claim(b.files, b.opts.Dir); err != nil {
+	if _, err := b.locks.claim(b.files, b.opts.Dir); err != nil {
 		return err
 	}
 	format, err := readFormat(b.opts.Dir)
@@ -100,7 +103,13 @@ func (b *Backend) open() error {
 		return err
 	}
 	b.journal, err = openJournal(b)
-	return err
+	if err != nil {
+		return err
+	}
+	if err := b.reviewPaths(); err != nil {
+		return errors.Join(err, b.journal.close())
+	}
+	return nil
 }
 
 // spareInode names an empty file that exists while hubd is stopped. It keeps an inode for the control socket.
@@ -121,10 +130,16 @@ func (b *Backend) OpenLog(o queue.LogOptions) (queue.Log, error) {
 	b.mu.Unlock()
 
 	err := l.volume.run(l.volume.readers, l.load)
-	if err != nil {
+	if isMissing(err) {
+		l.setMissing(err)
+	} else if err != nil {
 		b.forget(l)
 		return nil, err
 	}
+	l.mu.Lock()
+	l.opened = true
+	l.mu.Unlock()
+	l.recordFolder()
 	l.releaseSoon()
 	return &handle{log: l}, nil
 }
@@ -134,14 +149,18 @@ func (b *Backend) forget(l *log) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	l.handles--
-	if b.logs[l.options] == l && l.handles == 0 && !l.isStored() {
+	if l.handles > 0 || l.isStored() {
+		return
+	}
+	l.volume.setFailure(l, nil)
+	if b.logs[l.options] == l {
 		delete(b.logs, l.options)
 	}
 }
 
 // Close implements queue.Backend. It copies what the journal holds to the logs' folders.
 func (b *Backend) Close() error {
-	defer b.locks.release()
+	defer b.locks.releaseAll()
 	err := b.journal.close()
 	b.forgetEmptyPaths()
 	if spare, failure := b.files.OpenFile(b.spareInode(), os.O_WRONLY|os.O_CREATE); failure == nil {

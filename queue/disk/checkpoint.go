@@ -75,9 +75,11 @@ func (j *journal) retryFailures() {
 		}
 	}
 	for _, v := range j.backend.allVolumes()[1:] {
+		if v.replaced.Swap(false) {
+			j.backend.workers.Go(func() { j.backend.followPath(v) })
+		}
 		for _, l := range v.failingLogs() {
-			c := j.startPathCopy(l, nil, func() ([]entry, error) { return l.copyOut(nil) })
-			c.unawaited.Store(true)
+			j.startPathCopy(l, nil, l.retry).unawaited.Store(true)
 		}
 	}
 }

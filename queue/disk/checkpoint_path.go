@@ -98,7 +98,7 @@ func (r *round) finishPathCopy(l *log, c *pathCopy) {
 		return
 	}
 	r.markSavedAmong(c.full, l, c.left)
-	r.carry(l, cursorOnly)
+	r.carry(l, cursorOnly) // The journal keeps its state, by which a start knows what should be there.
 }
 
 // heldFiles returns the number of journal files that hold the log's entries.

@@ -88,8 +88,13 @@ func (r *round) saveLogs() {
 
 	awaited, background := r.divideCopies(toCopy)
 	copies := r.startPathCopies(background)
-	for _, l := range r.copyAll(awaited) {
-		r.salvage(l)
+	failed := r.copyAll(awaited)
+	for _, l := range awaited {
+		if failed[l] {
+			r.salvage(l)
+		} else if l.options.Path != "" { // The journal keeps its state, by which a start knows what should be there.
+			r.carry(l, cursorOnly)
+		}
 	}
 	r.awaitPathCopies(copies)
 	for l, c := range copies {
@@ -259,7 +264,8 @@ func (r *round) commitCarried() (failed []*log) {
 }
 
 // copyAll copies logs to their folders, each volume at its own pace, and returns those that it could not.
-func (r *round) copyAll(logs []*log) (failed []*log) {
+func (r *round) copyAll(logs []*log) map[*log]bool {
+	failed := map[*log]bool{}
 	byVolume := map[*volume][]*log{}
 	for _, l := range logs {
 		byVolume[l.volume] = append(byVolume[l.volume], l)
@@ -274,7 +280,7 @@ func (r *round) copyAll(logs []*log) (failed []*log) {
 					if !r.copyLog(l) {
 						r.savedMu.Lock()
 						defer r.savedMu.Unlock()
-						failed = append(failed, l)
+						failed[l] = true
 					}
 					return nil
 				})

@@ -33,6 +33,10 @@ func (b *Backend) parent(o queue.LogOptions) string {
 	return QueueFolder(b.opts.Dir)
 }
 
+func (b *Backend) folderOf(o queue.LogOptions) string {
+	return filepath.Join(b.parent(o), strings.TrimPrefix(o.Name, "."))
+}
+
 // CheckJlog returns an error if a folder holds a log of Halon's. It writes nothing.
 func CheckJlog(dir string) error {
 	if info, err := os.Stat(filepath.Join(dir, "metastore")); err == nil && info.Mode().IsRegular() {
@@ -62,33 +66,40 @@ type folderLock struct {
 	file *os.File // nil until the folder is locked
 }
 
-// claim makes a folder and locks it until release.
-func (f *folderLocks) claim(files durable.Files, dir string) error {
+// claim makes a folder and locks it until release. It returns the folder that is locked.
+func (f *folderLocks) claim(files durable.Files, dir string) (fs.FileInfo, error) {
 	value, _ := f.folders.LoadOrStore(dir, new(folderLock))
 	lock := value.(*folderLock)
 	lock.mu.Lock()
 	defer lock.mu.Unlock()
-	if lock.file != nil {
-		return nil
+	if lock.file == nil {
+		file, err := lockFolder(files, dir)
+		if err != nil {
+			return nil, err
+		}
+		lock.file = file
 	}
+	return lock.file.Stat()
+}
+
+func lockFolder(files durable.Files, dir string) (*os.File, error) {
 	if err := files.MkdirAll(dir); err != nil {
-		return fmt.Errorf("cannot make the folder %s: %w", dir, err)
+		return nil, fmt.Errorf("cannot make the folder %s: %w", dir, err)
 	}
 	file, err := os.Open(dir)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 	if err == nil {
-		lock.file = file
-		return nil
+		return file, nil
 	}
 	_ = file.Close()
 	if errors.Is(err, unix.EWOULDBLOCK) {
-		return fmt.Errorf("%s is in use by another hubd, or by this one under another name; "+
+		return nil, fmt.Errorf("%s is in use by another hubd, or by this one under another name; "+
 			"stop it, or give each its own folder", dir)
 	}
-	return fmt.Errorf("cannot lock %s: %w", dir, err)
+	return nil, fmt.Errorf("cannot lock %s: %w", dir, err)
 }
 
 func (f *folderLocks) holds(dir string) bool {
@@ -102,14 +113,22 @@ func (f *folderLocks) holds(dir string) bool {
 	return lock.file != nil
 }
 
-func (f *folderLocks) release() {
-	for _, value := range f.folders.Range {
-		lock := value.(*folderLock)
-		if lock.mu.TryLock() { // A claim that hangs holds nothing.
-			_ = lock.file.Close()
-			lock.file = nil
-			lock.mu.Unlock()
-		}
+func (f *folderLocks) releaseAll() {
+	for dir := range f.folders.Range {
+		f.release(dir.(string))
+	}
+}
+
+func (f *folderLocks) release(dir string) {
+	value, ok := f.folders.Load(dir)
+	if !ok {
+		return
+	}
+	lock := value.(*folderLock)
+	if lock.mu.TryLock() { // A claim that hangs holds nothing.
+		_ = lock.file.Close()
+		lock.file = nil
+		lock.mu.Unlock()
 	}
 }
 
@@ -213,7 +232,7 @@ func (b *Backend) forgetEmptyPaths() {
 			names, err := logsIn(v.dir)
 			return b.locks.holds(v.dir) && err == nil && len(names) == 0, nil
 		})
-		if empty {
+		if empty && v.failure() == nil {
 			_ = queue.Put(b, pathKey+v.dir, nil)
 		}
 	}

@@ -27,9 +27,7 @@ func (j *journal) recover() error {
 		}
 	}
 	r.install()
-	if err := j.backend.checkMounts(); err != nil {
-		return err
-	}
+	j.backend.expectLogs()
 	// Writing goes on in the last file, whose reserve may be all the room that there is.
 	if n := len(j.full); n > 0 {
 		j.head, j.sequence, j.full = j.full[n-1], j.full[n-1].sequence, j.full[:n-1]

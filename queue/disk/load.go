@@ -26,18 +26,40 @@ func (l *log) load() error {
 	l.folderMu.Lock()
 	defer l.folderMu.Unlock()
 	if l.loaded {
+		l.setMissing(nil)
 		return nil
 	}
 	if l.snapshot().removed { // The folder may be its successor's, whose id it must not take.
 		return errClosed
 	}
+	err := l.claimFolder()
+	if err == nil {
+		err = l.joinFolder()
+	}
+	l.loaded = err == nil
+	if err == nil || isMissing(err) || l.isMissing() {
+		l.setMissing(err)
+	}
+	return err
+}
+
+// claimFolder makes sure that the log's folder is the right one, and that no other daemon uses it.
+func (l *log) claimFolder() error {
 	parent := l.backend.parent(l.options)
+	if err := l.checkMounted(); err != nil {
+		return err
+	}
 	if err := errors.Join(CheckFolder(parent), CheckFolder(l.dir)); err != nil {
 		return err
 	}
-	if err := l.backend.locks.claim(l.backend.files, parent); err != nil {
-		return err
+	locked, err := l.backend.locks.claim(l.backend.files, parent)
+	if err == nil && l.options.Path != "" {
+		l.volume.folder.Store(&locked)
 	}
+	return err
+}
+
+func (l *log) joinFolder() error {
 	f, err := l.readFolder()
 	if err == nil {
 		err = l.join(f)
@@ -48,7 +70,6 @@ func (l *log) load() error {
 	if err != nil {
 		return fmt.Errorf("cannot open %s: %w", l.dir, err)
 	}
-	l.loaded = true
 	return nil
 }
 
@@ -112,6 +133,9 @@ func (l *log) readTail(f *folder, seg *segment) error {
 func (l *log) join(f *folder) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.opened && !l.agreesLocked(f) {
+		return errChanged
+	}
 	if err := l.identifyLocked(f.saved); err != nil {
 		return err
 	}
@@ -120,13 +144,14 @@ func (l *log) join(f *folder) error {
 	}
 	l.hasFolder = f.saved != nil || len(f.segments) > 0
 	l.stored = l.stored || l.hasFolder
+	for _, seg := range l.segments { // An earlier try may have failed after this step.
+		l.uncountLocked(seg)
+	}
 	l.segments, l.copied = f.segments, f.copied
 	l.dropEntriesLocked(0, l.copied.Items)
-	size := l.owed.Load()
 	for _, seg := range f.segments {
-		size += seg.size
+		l.size.Add(seg.size)
 	}
-	l.size.Store(size)
 
 	// Numbers never go back. If the log is shorter than it is known to have been, new
 	// items follow a gap: they are not taken for settled, and a reader counts what is missing.
@@ -142,11 +167,9 @@ func (l *log) join(f *folder) error {
 	return nil
 }
 
-// identifyLocked gives the log its id, and makes sure that the journal and the folder speak of the same log.
+// identifyLocked gives the log its folder's id, unless the journal holds items for another log of its name.
 func (l *log) identifyLocked(saved *section) error {
 	switch {
-	case saved == nil && !l.stored:
-		l.id = newLogID()
 	case saved == nil || saved.id == l.id:
 	case len(l.entries) > 0:
 		return errors.New("the journal holds events for another log of this name, so the folder was " +
@@ -290,39 +313,4 @@ func (f *folder) isTorn(r *segmentReader, b located) (bool, error) {
 	}
 	payload, err := r.payload(b)
 	return payload == nil, err
-}
-
-// checkMounts refuses a start at which a queue's path has none of the folders that the journal relies on. After a
-// power cut its disk may not be mounted yet, and readers would settle its whole backlog as damaged.
-func (b *Backend) checkMounts() error {
-	missing, found := map[string]string{}, map[string]bool{} // by path
-	for o, l := range b.logs {
-		if o.Path == "" || found[o.Path] || !l.needsFolder() {
-			continue
-		}
-		if _, err := os.Stat(l.dir); err == nil {
-			found[o.Path] = true
-		} else {
-			missing[o.Path] = l.dir
-		}
-	}
-	for path, dir := range missing {
-		if used, _ := b.Get(pathKey + path); used != nil && !found[path] {
-			return fmt.Errorf("cannot find the folder %s, which may hold waiting events; "+
-				"mount its disk, or make that folder, empty, to give them up", dir)
-		}
-	}
-	return nil
-}
-
-// needsFolder reports whether a replayed log has items that the journal neither holds nor settles.
-func (l *log) needsFolder() bool {
-	next := l.cursor.Skip(queue.Mark{})
-	for _, e := range l.entries {
-		if e.at.Items > next.Items {
-			return true
-		}
-		next = l.cursor.Skip(e.end())
-	}
-	return next.Items < l.end.Items
 }

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"sort"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -60,6 +59,8 @@ type log struct {
 	appending   int       // appends in progress
 	appended    sync.Cond // signalled when appending reaches 0
 	failure     error     // why the entries cannot be copied
+	missing     error     // why its path cannot be used; see path.go
+	opened      bool      // it has had a handle, whose user relies on its id, cursor and end
 	stored      bool      // the journal or the folder has something of it
 	hasFolder   bool
 	removed     bool
@@ -76,9 +77,9 @@ type entry struct {
 func (e entry) end() queue.Mark { return e.at.Add(e.amount) }
 
 func (b *Backend) newLogLocked(o queue.LogOptions) *log {
-	dir := filepath.Join(b.parent(o), strings.TrimPrefix(o.Name, "."))
+	dir := b.folderOf(o)
 	l := &log{
-		backend: b, options: o, dir: dir, volume: b.volumeLocked(o.Path),
+		backend: b, options: o, dir: dir, volume: b.volumeLocked(o.Path), id: newLogID(),
 		cursor: new(queue.Cursor), cursorFile: cursorFile{files: b.files, dir: dir}, savedEpoch: firstEpoch,
 	}
 	l.appended.L = &l.mu
@@ -173,7 +174,8 @@ const keptEntries = 1024
 
 // setFailureLocked starts, or with nil ends, the refusal of publishers whose items could not be copied.
 func (l *log) setFailureLocked(err error) {
-	if errors.Is(err, errRetired) { // The items were settled while they were being copied.
+	// With errRetired, the items were settled while they were being copied.
+	if l.missing != nil || errors.Is(err, errRetired) {
 		return
 	}
 	if err != nil && l.failure == nil {

@@ -1,45 +1,230 @@
 package disk
 
 import (
+	"errors"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/queue/queuetest"
 )
 
-func TestAPathThatIsNotMountedAfterACrashIsRefused(t *testing.T) {
-	t.Parallel()
-	far := queue.LogOptions{Name: "far", Path: t.TempDir()}
-	r := newRig(t, Options{})
-	log := r.openLog(far)
-	queuetest.Append(t, log, "copied")
-	r.backend.journal.sweep(sweeping)
-	queuetest.Append(t, log, "in the journal")
-	mounted := readFiles(t, far.Path)
-	left := r.kill()
-	want := func(events ...string) {
-		t.Helper()
-		if got := queuetest.Waiting(t, r.openLog(far)); !slices.Equal(got, events) {
-			t.Fatalf("the log has %q, want %q", got, events)
+// mountRig has a log, "far", on a path whose disk comes and goes. It runs in simulated time.
+type mountRig struct {
+	*rig
+	far   queue.LogOptions
+	aside string // where the disk's files are while it is not mounted
+}
+
+func withMount(t *testing.T, name string, test func(*mountRig)) {
+	t.Run(name, func(t *testing.T) {
+		t.Parallel()
+		synctest.Test(t, func(t *testing.T) {
+			parent := t.TempDir()
+			test(&mountRig{
+				rig:   newRig(t, Options{tick: time.Second}),
+				far:   queue.LogOptions{Name: "far", Path: filepath.Join(parent, "mount")},
+				aside: filepath.Join(parent, "disk"),
+			})
+		})
+	})
+}
+
+// store appends events and copies them to the path.
+func (r *mountRig) store(log queue.Log, events ...string) {
+	r.Helper()
+	queuetest.Append(r, log, events...)
+	r.wait()
+}
+
+// wait lets the journal be swept, and whatever has failed be tried again.
+func (r *mountRig) wait() {
+	time.Sleep(10 * time.Second)
+	synctest.Wait()
+}
+
+// unmount leaves a mount point that holds the files.
+func (r *mountRig) unmount(left files) {
+	r.Helper()
+	check(r, errors.Join(os.Rename(r.far.Path, r.aside), os.Mkdir(r.far.Path, 0o700)))
+	writeFiles(r, r.far.Path, left)
+}
+
+func (r *mountRig) mount() {
+	r.Helper()
+	check(r, errors.Join(os.RemoveAll(r.far.Path), os.Rename(r.aside, r.far.Path)))
+	r.wait()
+}
+
+func (r *mountRig) wantEvents(log queue.Log, events ...string) {
+	r.Helper()
+	waiting, err := queue.Waiting(log)
+	check(r, err)
+	if got := queuetest.Waiting(r, log); !slices.Equal(got, events) || waiting.Items != uint64(len(events)) {
+		r.Fatalf("the log counts %d events and has %q, want %q", waiting.Items, got, events)
+	}
+}
+
+// wantMissing requires a log to count its items, to lose none of them, and to refuse publishers with some advice.
+func (r *mountRig) wantMissing(log queue.Log, items uint64, advice string) {
+	r.Helper()
+	before := readFiles(r, r.far.Path)
+	backlog, err := queue.OpenBacklog(log, queue.BacklogEvents{})
+	check(r, err)
+	defer backlog.Close()
+	_, readErr := backlog.Peek(nil, queue.Mark{}, queue.Mark{Items: 10, Bytes: 1 << 20})
+	_, writeErr := log.Append(blocksOf("refused")).Wait()
+	r.wait()
+	errs := []error{writeErr, r.backend.Spaces()[1].Refusal}
+	if items > 0 {
+		errs = append(errs, readErr)
+	}
+	for i, err := range errs {
+		if err == nil || !strings.Contains(err.Error(), advice) {
+			r.Fatalf("error %d is %v", i, err)
 		}
+	}
+	if got := backlog.Waiting().Items; got != items || !maps.Equal(readFiles(r, r.far.Path), before) {
+		r.Fatalf("%d items wait, want %d; or else the mount point was written to", got, items)
+	}
+	check(r, r.backend.Ready())
+	r.add(r.events(1)...) // Other queues work.
+}
+
+func TestAPathThatIsNotMountedAtAStartLosesNothing(t *testing.T) {
+	t.Parallel()
+	stops := map[string]func(*mountRig){
+		"a stop": func(r *mountRig) { r.close() },
+		"a kill": func(r *mountRig) { r.replace(r.opts.Dir, r.kill()) },
+	}
+	for how, stop := range stops {
+		for _, left := range []string{"nothing", "an empty folder", "an older copy"} {
+			withMount(t, how+" and "+left, func(r *mountRig) {
+				log := r.openLog(r.far)
+				r.store(log, "one")
+				mountPoint := map[string]files{
+					"an empty folder": {"far/.keep": ""}, "an older copy": readFiles(r, r.far.Path),
+				}[left]
+				r.store(log, "two")
+				stop(r)
+				r.unmount(mountPoint)
+				for range 2 {
+					r.reopen()
+					log = r.openLog(r.far)
+					r.wantMissing(log, 2, "mount its disk")
+				}
+				r.mount()
+				r.store(log, "three")
+				r.wantEvents(log, "one", "two", "three")
+				r.reopen()
+				r.wantEvents(r.openLog(r.far), "one", "two", "three")
+			})
+		}
+	}
+}
+
+func TestAPathThatIsMissingOrReplaced(t *testing.T) {
+	t.Parallel()
+	withMount(t, "items in the journal wait behind those that are missing", func(r *mountRig) {
+		log := r.openLog(r.far)
+		r.store(log, "copied")
+		queuetest.Append(r, log, "in the journal")
+		mounted := readFiles(r, r.far.Path)
+		r.replace(r.opts.Dir, r.kill())
+		r.replace(r.far.Path, mounted)
+		r.unmount(nil)
+		for range 2 {
+			r.reopen()
+			log = r.openLog(r.far)
+			r.wantMissing(log, 2, "mount its disk")
+		}
+		r.mount()
+		r.wantEvents(log, "copied", "in the journal")
+	})
+	withMount(t, "an empty log is not written to the mount point either", func(r *mountRig) {
+		r.store(r.openLog(r.far), "one")
 		r.close()
-	}
-
-	r.replace(far.Path)
-	r.replace(r.opts.Dir, left)
-	if _, err := Open(r.opts); err == nil || !strings.Contains(err.Error(), "mount its disk") {
-		t.Fatalf("without the folder, the start gave %v", err)
-	}
-	r.replace(far.Path, mounted)
-	r.open()
-	want("copied", "in the journal")
-
-	r.replace(far.Path)
-	check(t, os.MkdirAll(filepath.Join(far.Path, far.Name), 0o700)) // An empty folder gives the items up.
-	r.restart(left)
-	want("in the journal")
+		r.unmount(nil)
+		r.open()
+		other := r.openLog(queue.LogOptions{Name: "other", Path: r.far.Path})
+		r.wantMissing(other, 0, "mount its disk")
+		r.mount()
+		r.store(other, "two")
+		r.wantEvents(other, "two")
+	})
+	withMount(t, "a deleted folder does not stop the logs beside it", func(r *mountRig) {
+		beside := queue.LogOptions{Name: "other", Path: r.far.Path}
+		r.store(r.openLog(r.far), "one")
+		r.store(r.openLog(beside), "two")
+		r.close()
+		check(r, os.RemoveAll(filepath.Join(r.far.Path, "far")))
+		r.open()
+		other := r.openLog(beside)
+		r.store(other, "three")
+		r.wantEvents(other, "two", "three")
+		r.wantMissing(r.openLog(r.far), 1, "mount its disk")
+	})
+	withMount(t, "only what is missing is given up, and only once", func(r *mountRig) {
+		log := r.openLog(r.far)
+		r.store(log, "one", "two")
+		queuetest.Append(r, log, "in the journal")
+		r.replace(r.opts.Dir, r.kill())
+		r.unmount(files{".lost": ""})
+		r.open()
+		if !r.logs.has("items=2") {
+			r.Fatalf("the loss was not logged:\n%s", r.logs.text.String())
+		}
+		r.restart(r.kill())
+		log = r.openLog(r.far)
+		r.store(log, "new")
+		r.wantEvents(log, "in the journal", "new")
+		r.close()
+		check(r, os.RemoveAll(filepath.Join(r.far.Path, "far")))
+		r.open()
+		r.wantMissing(r.openLog(r.far), 2, "mount its disk")
+	})
+	withMount(t, "a folder that was moved is not missing", func(r *mountRig) {
+		r.store(r.openLog(r.far), "one")
+		r.close()
+		r.unmount(nil)
+		r.opts.Paths = []string{r.aside}
+		r.open()
+		moved := queue.LogOptions{Name: "far", Path: r.aside}
+		r.wantEvents(r.openLog(moved), "one")
+		if logs, err := r.backend.Logs(); err != nil || slices.Contains(logs, r.far) {
+			r.Fatalf("the logs are %v, %v", logs, err)
+		}
+	})
+	withMount(t, "a disk that goes while hubd runs loses nothing", func(r *mountRig) {
+		log := r.openLog(r.far)
+		r.store(log, "one")
+		r.unmount(nil)
+		r.wantMissing(log, 1, "put it back")
+		r.mount()
+		r.store(log, "two")
+		r.wantEvents(log, "one", "two")
+	})
+	withMount(t, "a disk that is mounted late is used if nothing waited", func(r *mountRig) {
+		log := r.openLog(r.far)
+		r.store(log, "delivered")
+		cursor := new(queue.Cursor)
+		cursor.Settle(queue.Span{To: log.End()})
+		check(r, log.SaveCursor(cursor, true))
+		r.close()
+		r.unmount(nil)
+		r.open()
+		log = r.openLog(r.far)
+		r.mount()
+		r.backend.Spaces()
+		r.wait()
+		r.store(log, "one")
+		r.reopen()
+		r.wantEvents(r.openLog(r.far), "one")
+	})
 }

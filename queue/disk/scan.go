@@ -59,6 +59,10 @@ type scan struct {
 func (s scan) readRun() (scan, error) {
 	l := s.log
 	l.mu.Lock()
+	if err := l.unreadableLocked(s.next); err != nil {
+		l.mu.Unlock()
+		return s, err
+	}
 	if s.next < l.copied.Items {
 		list := l.segmentListLocked()
 		l.mu.Unlock()

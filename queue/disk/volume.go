@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 	"sync"
@@ -41,6 +42,11 @@ type volume struct {
 	readers, writers slots
 	overdue          atomic.Int32 // calls that have outlasted patience and still run
 	owed             atomic.Int64 // bytes that are in the journal, and may yet be copied here
+
+	// path.go uses these for a queue's own path.
+	expected atomic.Pointer[[]*log]      // the logs that the journal knew at the start, until any log is found here
+	folder   atomic.Pointer[fs.FileInfo] // the folder that is locked
+	replaced atomic.Bool                 // dir was seen to lead elsewhere
 
 	spaceMu     sync.Mutex
 	meter       slots // for the call that measures
@@ -130,7 +136,7 @@ func runFor[T any](v *volume, s slots, job func() (T, error)) (result T, err err
 	}
 	done := make(chan struct{})
 	go func() {
-		outcome.result, outcome.err = job()
+		outcome.result, outcome.err = inSameFolder(v, job)
 		<-s
 		close(done)
 	}()
@@ -253,10 +259,11 @@ func (b *Backend) Spaces() []queue.Space {
 	return spaces
 }
 
-// Ready implements queue.Backend.
+// Ready implements queue.Backend. A path that is missing does not count, since
+// it may be so for long, and a load balancer would turn away from all the other queues.
 func (b *Backend) Ready() error {
 	for _, space := range b.Spaces() {
-		if space.Refusal != nil {
+		if space.Refusal != nil && !isMissing(space.Refusal) {
 			return space.Refusal
 		}
 	}

@@ -1,0 +1,212 @@
+package disk
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/queue"
+)
+
+// This file deals with a queue's own path that is not mounted, or has been emptied or replaced.
+//
+// The journal always keeps the id, the end and the cursor of a log that is on a path, so it knows which
+// items should be in the folder. While they are not there the log is "missing": it opens and counts its
+// items, but refuses publishers, reads nothing past the first item that it lacks, and writes nothing to the path.
+
+// giveUpFile, in a path, tells the next start that the items which are missing there are lost for good.
+const giveUpFile = ".lost"
+
+// missingError says that a path is not what the journal relies on.
+type missingError struct{ error }
+
+func (e missingError) Unwrap() error { return e.error }
+
+func isMissing(err error) bool { return errors.As(err, new(missingError)) }
+
+func errNotMounted(path string) error {
+	return missingError{fault.New(fault.Unavailable, "%s lacks events that were stored there; mount its disk, and "+
+		"hubd goes on by itself; if they are lost for good, create the file %s and restart hubd",
+		path, filepath.Join(path, giveUpFile))}
+}
+
+func errReplaced(path string) error {
+	return missingError{fault.New(fault.Unavailable, "%s was unmounted, deleted or mounted over while hubd ran; "+
+		"put it back, and hubd goes on by itself, or restart hubd", path)}
+}
+
+var errChanged = missingError{fault.New(fault.Unavailable, "it has changed since hubd started; restart hubd")}
+
+// gapsLocked returns the parts of the log that are not in the journal. Each starts with an item that waits.
+func (l *log) gapsLocked() (gaps []queue.Span) {
+	next := l.cursor.Skip(queue.Mark{})
+	for _, e := range l.entries {
+		if e.at.Items > next.Items {
+			gaps = append(gaps, queue.Span{From: next, To: e.at})
+		}
+		next = l.cursor.Skip(e.end())
+	}
+	if next.Items < l.end.Items {
+		gaps = append(gaps, queue.Span{From: next, To: l.end})
+	}
+	return gaps
+}
+
+// needsFolderLocked reports whether an item from a number on waits, and is not in the journal.
+func (l *log) needsFolderLocked(from uint64) bool {
+	return slices.ContainsFunc(l.gapsLocked(), func(gap queue.Span) bool {
+		return !l.cursor.Covers(max(from, gap.From.Items), gap.To.Items)
+	})
+}
+
+func (l *log) needsFolder() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.needsFolderLocked(0)
+}
+
+// unreadableLocked returns why a scan cannot go on from an item, or nil.
+func (l *log) unreadableLocked(from uint64) error {
+	if l.missing != nil && l.needsFolderLocked(from) {
+		return l.missing
+	}
+	return nil
+}
+
+// lacksItems reports whether the log's folder is absent, is another log's, or is an older copy.
+func (l *log) lacksItems() (bool, error) {
+	if !l.isStored() || !l.needsFolder() {
+		return false, nil
+	}
+	// If the path has never had a folder, the gap is damage in the journal.
+	if used, err := l.backend.Get(pathKey + l.options.Path); used == nil {
+		return false, err
+	}
+	file := cursorFile{dir: l.dir}
+	saved, err := file.read()
+	if err != nil {
+		return false, err
+	}
+	if saved == nil {
+		return !holdsSegments(l.dir), nil
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	// A cursor file is written before the segments, so its end covers them, unless the newer file is damaged.
+	return saved.id != l.id || file.sound && l.needsFolderLocked(saved.end.Items), nil
+}
+
+func holdsSegments(dir string) bool {
+	files, _ := os.ReadDir(dir) // What cannot be listed cannot be read.
+	return slices.ContainsFunc(files, func(f os.DirEntry) bool { return segmentIndex(f.Name()) != 0 })
+}
+
+// checkMounted returns a missingError if the log's folder lacks items. It does so as well if the path holds no
+// log at all and another log lacks items there, since what this one wrote would vanish under the disk that returns.
+func (l *log) checkMounted() error {
+	path := l.options.Path
+	if path == "" {
+		return nil
+	}
+	lacks, err := l.lacksItems()
+	if err != nil {
+		return err
+	}
+	if lacks || l.volume.isBare() {
+		return errNotMounted(path)
+	}
+	return nil
+}
+
+// isBare reports whether the volume holds no log, although items should be there.
+func (v *volume) isBare() bool {
+	expected := v.expected.Load()
+	if expected == nil {
+		return false
+	}
+	names, _ := logsIn(v.dir) // Opening a log reports a path that cannot be read.
+	bare := len(names) == 0 && slices.ContainsFunc(*expected, func(l *log) bool {
+		lacks, _ := l.lacksItems()
+		return lacks
+	})
+	if !bare {
+		v.expected.Store(nil)
+	}
+	return bare
+}
+
+// expectLogs tells each path which logs the journal's replay has found for it.
+func (b *Backend) expectLogs() {
+	for _, v := range b.allVolumes()[1:] {
+		v.expected.Store(new(b.logsOn(v)))
+	}
+}
+
+func (l *log) isMissing() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.missing != nil
+}
+
+// setMissing starts, or with nil ends, the state in which the log is missing.
+func (l *log) setMissing(err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err == nil && l.missing == nil {
+		return
+	}
+	if l.needsFolderLocked(0) {
+		if err == nil {
+			l.logger().Info("the queue's folder is back", "folder", l.dir)
+		} else if l.missing == nil {
+			l.logger().Error("cannot find the queue's waiting events; it delivers none, and its publishers get 503",
+				"folder", l.dir, "error", err)
+		}
+	}
+	l.missing, l.failure = err, err
+	l.volume.setFailure(l, err)
+}
+
+// recordFolder gives the journal the state that a log has read from its path.
+func (l *log) recordFolder() {
+	l.mu.Lock()
+	onPath := l.options.Path != "" && l.hasFolder
+	l.mu.Unlock()
+	if onPath {
+		_ = l.backend.journal.note(l.snapshot(), false) // If this fails, the next checkpoint of the log records it.
+	}
+}
+
+// logsOn returns the logs of a volume that are open or that the journal knows.
+func (b *Backend) logsOn(v *volume) (logs []*log) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, l := range b.logs {
+		if l.volume == v {
+			logs = append(logs, l)
+		}
+	}
+	return logs
+}
+
+// agreesLocked reports whether a folder adds nothing to the cursor and the end that an open log's reader has seen.
+func (l *log) agreesLocked(f *folder) bool {
+	if f.saved == nil {
+		return len(f.segments) == 0
+	}
+	for range f.saved.cursor.Since(l.cursor) {
+		return false
+	}
+	return l.cursorFile.sound && !f.cutOff && f.saved.id == l.id && f.saved.modeVersion <= l.modeVersion &&
+		max(f.saved.end.Items, f.copied.Items) <= l.end.Items
+}
+
+// retry is another try at what has failed for a log on a path.
+func (l *log) retry() ([]entry, error) {
+	if l.isMissing() {
+		return nil, l.volume.run(l.volume.readers, l.load)
+	}
+	return l.copyOut(nil)
+}
