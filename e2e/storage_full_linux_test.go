@@ -30,6 +30,38 @@ func TestAFanOutThatMeetsAFullDiskStoresNothing(t *testing.T) {
 	}
 }
 
+func TestAScriptThatMeetsAFullDiskPublishesToAllOrNone(t *testing.T) {
+	t.Parallel()
+	disk, roomy, full := newTmpfs(t, "4M"), testkit.NewSink(t), testkit.NewSink(t)
+	d := testkit.Start(t, fmt.Sprintf(`
+endpoints: [{id: e, type: in}]
+queues:
+  - {id: roomy, url: %q, subscribe: {type: first}}
+  - {id: full, url: %q, subscribe: {type: second}, path: %q}
+`, roomy.URL, full.URL, disk.dir))
+	script := subscribeScript(d, "in", `publish("first", [], data); publish("second", [], data)`)
+	free := disk.hog()
+	testkit.Eventually(t, "the full disk to be noticed", func() bool {
+		status, _ := storageStatus(t, d, "full")
+		return status.Disk == nil || status.Disk.Error != ""
+	})
+	d.Post("/publish/e", "1").Want(http.StatusNoContent)
+	testkit.Eventually(t, "the script to be retried", func() bool {
+		d.MustCtl("start", script) // It ends the back-off.
+		status, _ := storageStatus(t, d, script)
+		return status.Subqueues[0].RequestsFailed >= 3
+	})
+	if status, _ := storageStatus(t, d, "roomy"); status.Counters.Published != 0 {
+		t.Fatalf("the queue that has room got %d copies", status.Counters.Published)
+	}
+	free()
+	d.WaitCount(script, 0)
+	d.MustCtl("drain")
+	if len(roomy.Lines()) != 1 || len(full.Lines()) != 1 {
+		t.Fatalf("the queues delivered %q and %q", roomy.Lines(), full.Lines())
+	}
+}
+
 func TestDeadLettersThatFillTheDiskAreReplayed(t *testing.T) {
 	onSmallDisks(t, func(t *testing.T, disk *scratchDisk) {
 		l := newLedger(t, 4000, 0)
