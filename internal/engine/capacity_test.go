@@ -52,3 +52,30 @@ func TestInvalidLinesCountAgainstMaxSize(t *testing.T) {
 		t.Fatalf("dead letters of ten times the max_size got %v", err)
 	}
 }
+
+func TestALowerCapDropsOnlyAPartOfALargeRequest(t *testing.T) {
+	t.Parallel()
+	for _, items := range []int{200, 3000} { // one block, and many
+		for _, inSegments := range []bool{false, true} {
+			m := newMachine(t)
+			m.config.MaxSize, m.config.WhenFull = 1<<30, schema.DropOldest
+			var request []queue.Item
+			for i := range items {
+				request = append(request, noise(i, 1000)...)
+			}
+			m.must(store(m.start(), request, engine.Published))
+			if inSegments {
+				m.stop()
+				m.openEngine()
+			}
+			fit := items / 3
+			m.config.MaxSize = schema.Size(fit * 1000)
+			q := m.reload()
+			m.engine.ApplyCaps()
+			m.must(store(q, noise(0, 1000), engine.Published))
+			if n := m.waiting(); n > fit || n < fit*3/4 {
+				t.Errorf("of %d items, %d fit and %d were kept; in segments: %v", items, fit, n, inSegments)
+			}
+		}
+	}
+}

@@ -59,7 +59,7 @@ type Backend struct {
 	journal *journal
 	home    *volume        // the data folder's
 	locks   folderLocks    // on the data folder, and on each parent folder of logs
-	removed sync.Map       // the logIdentity of each removed log that had a folder, or that the journal recalls
+	removed sync.Map       // of *log by logIdentity: the removed logs that the journal still mentions
 	workers sync.WaitGroup // the goroutines that delete segments
 
 	mu      sync.Mutex

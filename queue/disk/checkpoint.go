@@ -129,6 +129,7 @@ func (j *journal) checkpoint(why occasion) {
 	if r.short {
 		j.dropSurplus()
 	}
+	j.forgetRemovedLogs()
 }
 
 func (j *journal) endRound() {

@@ -191,26 +191,6 @@ func (r *round) belongsInFolder(l *log, hasItems, hasFolder bool) bool {
 	return hasItems && l.options.Path != ""
 }
 
-// outlivesRemoval reports whether several files mention a removed log. Its removal must then be recorded
-// again, or the files that stay could bring it back. Even a later file may do so: a checkpoint
-// can write what it saw of the log after the removal was recorded.
-func (j *journal) outlivesRemoval(l *log) bool {
-	j.writeMu.Lock()
-	defer j.writeMu.Unlock()
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	mentions := 0
-	for _, f := range append([]*journalFile{j.head}, j.full...) {
-		if f == nil {
-			continue
-		}
-		if _, ok := f.logs[l]; ok {
-			mentions++
-		}
-	}
-	return mentions > 1
-}
-
 // weigh returns the bytes that a log has to carry, and what they add to the frame, which may have the blocks already.
 func (r *round) weigh(c *change, moving []entry) (size, cost int64) {
 	const sectionSize, entrySize = 40, 8 // about

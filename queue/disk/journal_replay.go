@@ -257,7 +257,7 @@ func (r *replay) install() {
 	}
 	for identity, l := range r.logs {
 		if l.removed {
-			r.backend.removed.Store(identity, true)
+			r.backend.removed.Store(identity, l.log)
 		}
 	}
 	for options, l := range newest {

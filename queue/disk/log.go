@@ -4,8 +4,6 @@ import (
 	"errors"
 	"io/fs"
 	"log/slog"
-	"os"
-	"path/filepath"
 	"slices"
 	"sort"
 	"sync"
@@ -30,8 +28,10 @@ type log struct {
 	size    atomic.Int64 // of the segments, the entries and the appends in progress
 	owed    atomic.Int64 // the part of size that is not in segments
 	limit   atomic.Int64
-	handles int     // guarded by Backend.mu
-	change  *change // its appends in the group that is being written; only the journal's writer uses it
+	// limitedAt is the number of items that the log had when it got its limit, or 0 once those are settled.
+	limitedAt atomic.Uint64
+	handles   int     // guarded by Backend.mu
+	change    *change // its appends in the group that is being written; only the journal's writer uses it
 
 	copying atomic.Pointer[pathCopy] // the last copy to its own path, until a checkpoint has seen it end
 
@@ -115,18 +115,6 @@ func (l *log) Watch(watcher func([]queue.Stored)) {
 	defer l.watchMu.Unlock()
 	l.watcher = watcher
 }
-
-// Size implements queue.Log. A block in the journal counts for what it would take up in a segment.
-func (l *log) Size() int64 {
-	size := l.size.Load()
-	if owed := l.owed.Load(); owed > 0 { // Each segment has a summary, and all but the last are at least half full.
-		size += (2*owed/l.segmentSize() + 1) * storedSize(summarySize)
-	}
-	return size
-}
-
-// Limit implements queue.Log.
-func (l *log) Limit(bytes int64) { l.limit.Store(bytes) }
 
 // charge counts bytes that are in the journal, or on their way there.
 func (l *log) charge(bytes int64) {
@@ -217,101 +205,6 @@ func (h *handle) Close() error {
 		return nil
 	}
 	return err
-}
-
-// Remove implements queue.Log. Damaged bytes that were kept aside stay.
-func (h *handle) Remove() error {
-	h.saveMu.Lock()
-	defer h.saveMu.Unlock()
-	h.mu.Lock()
-	again, empty := h.closed, h.appending == 0 && h.cursor.Covers(0, h.end.Items)
-	h.closed = again || empty
-	stored := h.stored
-	h.mu.Unlock()
-	switch {
-	case again:
-		return errClosed
-	case !empty:
-		return queue.ErrNotEmpty
-	}
-	defer h.backend.forget(h.log)
-	if !stored {
-		return nil
-	}
-	return h.remove()
-}
-
-// remove deletes a log that is wholly settled. After a crash at any step, the log is either gone or empty.
-func (l *log) remove() error {
-	// The journal gets the whole cursor first, since the rest of it goes with the folder.
-	// If it cannot, the worst that a crash brings is duplicates.
-	_ = l.backend.journal.note(l.snapshot(), true)
-	if err := l.volume.run(l.volume.writers, l.deleteFolder); err != nil {
-		return err
-	}
-	// Any frame records the removal. If this one fails, the next does.
-	_ = l.backend.journal.awaitRoom(&request{class: moving, needsFrame: true})
-	return nil
-}
-
-func (l *log) deleteFolder() error {
-	l.folderMu.Lock()
-	defer l.folderMu.Unlock()
-	files, err := os.ReadDir(l.dir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	var segments []string
-	for _, f := range files {
-		if segmentIndex(f.Name()) != 0 {
-			segments = append(segments, f.Name())
-		}
-	}
-	// If a step fails the log lives on, and must make its cursor files again.
-	l.cursorFile.sound, l.cursorFile.synced = false, false
-	// The cursor goes last: without it, what is left would be delivered again.
-	for _, names := range [][]string{segments, cursorFiles[:]} {
-		if err := l.deleteFiles(names); err != nil {
-			return err
-		}
-	}
-	_ = os.RemoveAll(filepath.Join(l.dir, stagingFolder)) // It holds nothing that counts.
-	_ = l.backend.files.Remove(l.dir)                     // It stays if it holds side logs or damage.
-	l.markRemoved()
-	return nil
-}
-
-// markRemoved frees the log's name, and has the journal's next frame say so.
-func (l *log) markRemoved() {
-	j := l.backend.journal
-	l.backend.mu.Lock()
-	defer l.backend.mu.Unlock()
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.hasFolder {
-		l.backend.removed.Store(logIdentity{l.options, l.id}, true)
-	}
-	l.removed, l.segments = true, nil
-	l.size.Store(0)
-	if l.backend.logs[l.options] == l {
-		delete(l.backend.logs, l.options)
-	}
-	j.removals = append(j.removals, l.changeLocked(l.cursor.Clone()))
-}
-
-// deleteFiles durably deletes those of the named files in the log's folder that exist.
-func (l *log) deleteFiles(names []string) error {
-	for _, name := range names {
-		if err := l.backend.files.Remove(filepath.Join(l.dir, name)); !isGone(err) {
-			return err
-		}
-	}
-	if err := l.backend.files.Sync(l.dir); !isGone(err) {
-		return err
-	}
-	return nil
 }
 
 // isGone reports whether a call succeeded, or found no file.

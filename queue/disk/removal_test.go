@@ -91,6 +91,28 @@ func TestAFolderThatIsPutBackAfterItsRemovalKeepsNewEvents(t *testing.T) {
 	}
 }
 
+func TestRemovedLogsAreForgottenWithTheirJournalFiles(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Options{})
+	r.stopCheckpointer()
+	for range 10 {
+		r.add("delivered")
+		r.copyOut()
+		r.remake(func() {})
+	}
+	r.restart(r.kill()) // A start recalls them from the journal.
+	r.stopCheckpointer()
+	r.add("delivered")
+	r.copyOut()
+	r.remake(func() {})
+	for range 2 {
+		r.backend.journal.sweep(sweeping)
+	}
+	for identity := range r.backend.removed.Range {
+		t.Errorf("%v is still remembered", identity)
+	}
+}
+
 // journalFailing is a file system on which the journal's syncs fail while broken is set.
 func journalFailing(broken *atomic.Bool) hookedFS {
 	return hookedFS{before: func(op, path string) error {
