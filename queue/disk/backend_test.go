@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -38,6 +39,18 @@ func TestFoldersHaveOneOwner(t *testing.T) {
 	log, err = second.OpenLog(shared)
 	check(t, err)
 	check(t, log.Close())
+}
+
+func TestAChildProcessDoesNotKeepAFolderLocked(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	b := openBackend(t, dir)
+	lock, _ := b.locks.folders.Load(dir)
+	inherited, err := syscall.Dup(int(lock.(*folderLock).file.Fd())) // as between a fork and its exec
+	check(t, err)
+	defer syscall.Close(inherited)
+	check(t, b.Close())
+	openBackend(t, dir)
 }
 
 func TestStoredLogsAreFoundAgain(t *testing.T) {

@@ -125,11 +125,17 @@ func (f *folderLocks) release(dir string) {
 		return
 	}
 	lock := value.(*folderLock)
-	if lock.mu.TryLock() { // A claim that hangs holds nothing.
-		_ = lock.file.Close()
-		lock.file = nil
-		lock.mu.Unlock()
+	if !lock.mu.TryLock() { // A claim that hangs holds nothing.
+		return
 	}
+	defer lock.mu.Unlock()
+	if lock.file == nil {
+		return
+	}
+	// Closing alone would leave the lock to a child process that is just being started, and has the descriptor too.
+	_ = unix.Flock(int(lock.file.Fd()), unix.LOCK_UN)
+	_ = lock.file.Close()
+	lock.file = nil
 }
 
 // Logs implements queue.Backend.
