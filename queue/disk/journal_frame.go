@@ -44,7 +44,6 @@ type frame struct {
 	payloads [][]byte
 	numbered map[*queue.Block]*journalBlock
 	entries  int
-	rawSize  int64 // of the blocks' items
 }
 
 func (f *frame) size() int64 { return f.header.size() }
@@ -86,7 +85,6 @@ func (f *frame) add(b *queue.Block) *journalBlock {
 	f.blocks = append(f.blocks, added)
 	f.payloads = append(f.payloads, b.Payload)
 	f.header.payloadSize += added.length
-	f.rawSize += int64(b.Amount.Bytes)
 	return added
 }
 

@@ -129,7 +129,7 @@ func (w *writer) store(requests []*request, c class) error {
 		return err
 	}
 	ended := time.Now()
-	w.slow.Store(w.meter.isSlow(w.frame.rawSize, ended.Sub(began)))
+	w.slow.Store(w.meter.isSlow(w.frame.size(), ended.Sub(began)))
 	w.forgetRemovals(removals)
 	w.apply(ended.Sub(written))
 	return nil
@@ -282,26 +282,4 @@ func (l *log) replaceEntriesLocked(copies []entry) {
 			l.entries[i] = e
 		}
 	}
-}
-
-// diskMeter tells whether the disk is what limits publishers.
-// If so, compression pays even for items that leave at once.
-type diskMeter struct {
-	bytes, seconds float64 // of recent large groups, fading
-}
-
-// isSlow takes a group's bytes before compression, and the time of its write and sync.
-func (m *diskMeter) isSlow(bytes int64, took time.Duration) bool {
-	const (
-		// The time of a smaller group is the disk's latency, which compression cannot shorten.
-		leastBytes = 128 << 10
-		// A core compresses about a gigabyte a second, so a disk that takes this much is not worth relieving.
-		fastEnough = 300 << 20
-		fading     = 0.9
-	)
-	if bytes >= leastBytes {
-		m.bytes = m.bytes*fading + float64(bytes)
-		m.seconds = m.seconds*fading + took.Seconds()
-	}
-	return m.bytes < m.seconds*fastEnough
 }
