@@ -26,6 +26,7 @@ type Backlog struct {
 
 	mu     sync.Mutex
 	cursor *Cursor // changed only under both saveMu and mu
+	speed  readerSpeed
 }
 
 // BacklogEvents are what a Backlog reports. Either may be nil.
@@ -128,6 +129,7 @@ func (b *Backlog) Settle(spans []Span, sync bool) (Mark, error) {
 	for _, s := range spans {
 		added = added.Add(b.cursor.Settle(s))
 	}
+	b.speed.record(added)
 	first := b.cursor.Skip(Mark{}).Items
 	b.recent.dropBefore(first)
 	b.ahead.dropBefore(first)

@@ -185,6 +185,7 @@ func (t *Transaction) Commit() error {
 		return t.commitOthers()
 	}
 	engine := t.parts[0].queue.engine
+	t.awaitReaders()
 	err := t.store(engine.Backend)
 	if fault.Is(err, fault.Unavailable) && lacksRoom(engine.Backend) && engine.ReleaseRetained(context.Background()) {
 		err = t.store(engine.Backend)
@@ -197,7 +198,7 @@ func (t *Transaction) Commit() error {
 	}
 	for i := range t.parts {
 		p := &t.parts[i]
-		p.queue.count.countIn(t.Origin, p.items())
+		p.queue.count.countIn(t.Origin, p.amount().Items)
 	}
 	return nil
 }
@@ -246,13 +247,13 @@ func (t *Transaction) store(backend queue.Backend) error {
 	return err
 }
 
-func (p *part) items() (items uint64) {
+func (p *part) amount() (amount queue.Mark) {
 	for _, blocks := range p.blocks {
 		for _, b := range blocks {
-			items += b.Amount.Items
+			amount = amount.Add(b.Amount)
 		}
 	}
-	return items
+	return amount
 }
 
 func (c *counters) countIn(origin Origin, items uint64) {
