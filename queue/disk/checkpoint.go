@@ -97,9 +97,32 @@ const (
 func (j *journal) sweep(why occasion) {
 	j.stale.Store(false)
 	j.dropSurplus() // The next head is then a new file.
+	last := j.lastSequence()
 	_ = j.await(&request{class: checkpointing, newFile: true})
 	j.checkpoint(why)
 	j.eraseSpares()
+	if j.usesFileUpTo(last) { // A full or failing disk has kept it, so a later sweep has to try again.
+		j.stale.Store(true)
+	}
+}
+
+func (j *journal) lastSequence() uint64 {
+	j.writeMu.Lock()
+	defer j.writeMu.Unlock()
+	return j.sequence
+}
+
+// usesFileUpTo reports whether a file with a sequence number, or an earlier one, is still in use.
+func (j *journal) usesFileUpTo(sequence uint64) bool {
+	j.writeMu.Lock()
+	defer j.writeMu.Unlock()
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	oldest := j.head
+	if len(j.full) > 0 {
+		oldest = j.full[0]
+	}
+	return oldest != nil && oldest.sequence <= sequence
 }
 
 // checkpoint frees the full files that are due, as far as it can.

@@ -85,7 +85,6 @@ func (r *round) finishPathCopy(l *log, c *pathCopy) {
 	c.unawaited.Store(true)
 	if c.running() {
 		r.carry(l, cursorOnly)
-		r.stale.Store(true) // A later sweep has to erase the files that stay.
 		if c.refuseFrom.Load() == nil && l.heldFiles() > keptFiles+lagFiles {
 			// The wait outlasts the volume's patience, so that a path which hangs is reported as that.
 			c.refuseFrom.Store(new(time.Now().Add(l.volume.patience * 11 / 10)))

@@ -209,7 +209,8 @@ func parseSection(in *queue.Decoder, blocks []*journalBlock) section {
 	var last queue.Mark
 	for n := in.Uvarint(); n > 0; n-- {
 		number, at := in.Uvarint(), last.Add(in.Mark())
-		if in.Err != nil || number >= uint64(len(blocks)) || at.Items < last.Items || at.Items >= s.end.Items {
+		inOrder := last.Items <= at.Items && at.Items < s.end.Items
+		if in.Err != nil || number >= uint64(len(blocks)) || !inOrder || blocks[number].amount.Items > s.end.Items-at.Items {
 			in.Fail()
 			break
 		}

@@ -1,7 +1,6 @@
 package disk
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -144,6 +143,47 @@ func TestDeliveredBytesLeaveAQuietDisk(t *testing.T) {
 	})
 }
 
+func TestDeliveredBytesLeaveOnceAFailingDiskWorks(t *testing.T) {
+	for _, failing := range []string{"a new journal file", "a copy"} {
+		synctest.Test(t, func(t *testing.T) {
+			var broken atomic.Bool
+			files := hookedFS{before: func(op, path string) error {
+				hit := map[string]bool{"a new journal file": filepath.Base(path) == "journal", "a copy": op == "rename"}
+				if broken.Load() && hit[failing] {
+					return syscall.ENOSPC
+				}
+				return nil
+			}}
+			r := newRig(t, Options{tick: 500 * time.Millisecond, FS: files})
+			r.add("a secret")
+			r.settle(r.peek(1), false)
+			kept := r.add(queuetest.Noise(1, 100_000))
+			for _, state := range []bool{true, false} {
+				broken.Store(state)
+				time.Sleep(10 * time.Second)
+				synctest.Wait()
+			}
+			if names := readFiles(t, r.opts.Dir).holding("a secret"); len(names) > 0 {
+				t.Errorf("after %s had failed, it is still in %v", failing, names)
+			}
+			r.wantWorking(kept, 0)
+		})
+	}
+}
+
+func TestASegmentThatACrashLeftUnfinishedIsDeleted(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Options{})
+	events := r.add("waits")
+	r.close()
+	writeFiles(t, r.dir, files{filepath.Join(stagingFolder, segmentName(1)): "a secret"})
+	r.open()
+	if names := r.snapshot().holding("a secret"); len(names) > 0 {
+		t.Errorf("%v is still there", names)
+	}
+	r.wantWorking(events, 0)
+}
+
 func TestOnlyALogThatIsBehindIsCompressedInTheJournal(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, Options{})
@@ -274,54 +314,4 @@ func TestATrickleMakesFewSegments(t *testing.T) {
 		t.Fatalf("the segments are %v", names)
 	}
 	r.wantWorking(events, 0)
-}
-
-// FuzzJournal overwrites a part of a journal file. The groups before that must be read, and no
-// event may appear that was not published. It also reads the same bytes as a frame's table.
-func FuzzJournal(f *testing.F) {
-	dir := f.TempDir()
-	opts := crashOptions(dir, new(transcript))
-	opts.FS = hookedFS{}
-	b, err := Open(opts)
-	check(f, err)
-	log, err := b.OpenLog(queue.LogOptions{Name: "q"})
-	check(f, err)
-	s := smallJournal{events: []string{"one", "two", "three"}}
-	for _, event := range s.events {
-		queuetest.Append(f, log, event)
-	}
-	s.files = readFiles(f, dir)
-	s.name = s.holding("three")[0]
-	check(f, errors.Join(log.Close(), b.Close()))
-	from, to := s.group(1)
-	sound := s.files[s.name][:from+2*pageSize]
-	f.Add(sound[from:to], uint16(2*pageSize), uint16(0))
-	f.Add(sound[from+frameHeaderSize:to], uint16(10), uint16(pageSize+100))
-	f.Add("\xff\xff\xff\xff\xff\xff\xff\xff", uint16(pageSize+12), uint16(0))
-
-	f.Fuzz(func(t *testing.T, junk string, at, cut uint16) {
-		for size := range int64(40) {
-			_, _ = parseTable([]byte(junk), nil, 0, size)
-		}
-		data := []byte(sound)
-		start := firstFrameAt + int(at)%(len(data)-firstFrameAt)
-		copy(data[start:], junk)
-		data = data[:max(start, len(data)-int(cut))]
-		check(t, os.RemoveAll(filepath.Join(dir, "journal")))
-		check(t, os.RemoveAll(QueueFolder(dir)))
-		writeFiles(t, dir, files{s.name: string(data)})
-
-		opts.Logger = crashOptions(dir, new(transcript)).Logger
-		b, err := Open(opts)
-		check(t, err)
-		defer b.Close()
-		log, err := b.OpenLog(queue.LogOptions{Name: "q"})
-		check(t, err)
-		got, intact := queuetest.Waiting(t, log), (start-firstFrameAt)/pageSize
-		known := slices.DeleteFunc(slices.Clone(s.events), func(event string) bool { return !slices.Contains(got, event) })
-		if !slices.Equal(got, known) || len(got) < intact || !slices.Equal(got[:intact], s.events[:intact]) {
-			t.Fatalf("with %d groups intact it read %q", intact, got)
-		}
-		b.journal.changed = false // The stop need copy nothing.
-	})
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 
 	"github.com/bulkhub/bulkhub/queue"
 )
@@ -83,6 +84,9 @@ func (l *log) readFolder() (*folder, error) {
 		return nil, err
 	}
 	for _, file := range files {
+		if file.Name() == stagingFolder { // A crash has left it. If this fails, the next copy tries again.
+			_ = os.RemoveAll(filepath.Join(l.dir, stagingFolder))
+		}
 		if index := segmentIndex(file.Name()); index != 0 {
 			info, err := file.Info()
 			if err != nil {
@@ -156,7 +160,6 @@ func (l *log) join(f *folder) error {
 	// Numbers never go back. If the log is shorter than it is known to have been, new
 	// items follow a gap: they are not taken for settled, and a reader counts what is missing.
 	l.extendLocked(l.copied)
-	l.extendLocked(l.cursor.End())
 	// Damaged bytes that leave no such gap count as one item, unless the cursor says that they were settled.
 	if f.cutOff && (l.copied.Items == l.end.Items || l.copied.Items == 0 && l.cursor.Covers(0, l.end.Items)) {
 		l.end.Items++
@@ -215,6 +218,7 @@ func (l *log) mergeLocked(s *section) {
 	}
 	l.cursor.Mode = mode
 	l.extendLocked(s.end)
+	l.extendLocked(l.cursor.End())
 }
 
 func (l *log) extendLocked(known queue.Mark) {
