@@ -113,17 +113,33 @@ func syncDrops(sources []*dropSource) error {
 	return syncs.Wait()
 }
 
-// drop removes about so many bytes of the oldest waiting items, or of the first dead letters.
+// drop removes about so many stored bytes of the oldest waiting items, or of the first dead letters.
 // With 0 bytes, it syncs what it has removed instead, and so gives the storage back.
 func (w *worker) drop(dead bool, bytes uint64) error {
 	if dead {
-		return w.withDead(func(b *queue.Backlog) error { return w.dropFrom([]*queue.Backlog{b}, true, bytes) })
+		return w.withDead(func(b *queue.Backlog) error {
+			backlogs := []*queue.Backlog{b}
+			return w.dropFrom(backlogs, true, dataIn(bytes, backlogs, w.queue.deadLog().Size()))
+		})
 	}
 	backlogs, err := w.backlogs()
 	if err != nil {
 		return err
 	}
-	return w.dropFrom(backlogs, false, bytes)
+	return w.dropFrom(backlogs, false, dataIn(bytes, backlogs, w.sub.size()))
+}
+
+// dataIn returns about how much data there is in so many stored bytes of backlogs that take up a size.
+// Tiny items take up many times their data. It counts on no gain from compression, and returns 0 only for 0.
+func dataIn(stored uint64, backlogs []*queue.Backlog, size int64) uint64 {
+	var data uint64
+	for _, b := range backlogs {
+		data += b.Waiting().Bytes
+	}
+	if stored == 0 || data >= uint64(size) {
+		return stored
+	}
+	return max(1, stored*data/uint64(size))
 }
 
 func (w *worker) dropFrom(backlogs []*queue.Backlog, dead bool, bytes uint64) (err error) {

@@ -79,3 +79,19 @@ func TestALowerCapDropsOnlyAPartOfALargeRequest(t *testing.T) {
 		}
 	}
 }
+
+// Such an event takes up many times its own bytes.
+func TestDropOldestTakesSmallStepsAmongTinyEvents(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.config.MaxSize, m.config.WhenFull = 64<<10, schema.DropOldest
+	q := m.start()
+	var published uint64
+	for q.Counters().Dropped == 0 {
+		m.must(store(q, noise(0, 4), engine.Published))
+		published++
+	}
+	if dropped := q.Counters().Dropped; dropped > published/4 {
+		t.Fatalf("one event made it drop %d of %d", dropped, published)
+	}
+}
