@@ -72,7 +72,7 @@ func (p *Plan) add(spec *Spec) error {
 	}
 	p.updates = append(p.updates, update{queue: q, storage: spec.Storage, delivery: d})
 
-	pathChanges := q.dead != nil && q.path != spec.Storage.Path
+	pathChanges := q.deadLog() != nil && q.path != spec.Storage.Path
 	if pathChanges && !q.sealIfEmpty() {
 		return fault.New(fault.Conflict, "its path cannot change while it holds items or dead letters; "+
 			"keep the old path until `hubctl drain %s` and `hubctl dead purge %[1]s --all` have emptied it, "+

@@ -185,7 +185,9 @@ func (m *deliveryModel) awaitStatus(q *engine.Queue, done func(*ctl.Queue) bool)
 func (m *deliveryModel) deadUpdates() map[int]bool {
 	dead := map[int]bool{}
 	log, err := m.backend.openedLog("q/dead")
-	m.must(err)
+	if err != nil { // It is opened for the first dead letter.
+		return dead
+	}
 	for item, err := range queue.Items(log, 0) {
 		m.must(err)
 		dead[updateNumber(string(item.Data))] = true

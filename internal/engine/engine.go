@@ -106,6 +106,10 @@ func (e *Engine) openStoredLog(stored queue.LogOptions) error {
 			return err
 		}
 	}
+	if name.suffix == deadSuffix {
+		_, err := q.openDeadLog()
+		return err
+	}
 	return q.subs[name.subqueue-1].openStored(name)
 }
 

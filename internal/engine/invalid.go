@@ -8,7 +8,11 @@ func (t *Transaction) AddDeadLetters(items []queue.Item, q *Queue) error {
 	if err := t.Add(nil, q); err != nil {
 		return err
 	}
-	t.AddToLog(q.deadLog(), queue.Encode(items))
+	dead, err := q.openDeadLog()
+	if err != nil {
+		return err
+	}
+	t.AddToLog(dead, queue.Encode(items))
 	return nil
 }
 

@@ -12,7 +12,7 @@ import (
 type layout struct {
 	path          string
 	subs          []*Subqueue // replaced, never changed in place
-	dead          queue.Log   // nil until the first logs are added
+	dead          queue.Log   // see deadLog and openDeadLog
 	keyPartitions int         // on a lone node, keys are hashed over this many of the first subqueues
 	sealed        bool        // the queue takes no items: it is gone, or about to change its path
 	backlogProbe  backlogProbe
@@ -29,8 +29,8 @@ type newLogs struct {
 func (q *Queue) openLogs(path string, n int) (newLogs, error) {
 	logs := newLogs{path: path}
 	have := len(q.subs)
-	if q.dead == nil || q.path != path {
-		dead, err := q.engine.Backend.OpenLog(queue.LogOptions{Name: q.id + "/" + deadSuffix, Path: path})
+	if q.deadLog() == nil || q.path != path {
+		dead, err := q.firstDeadLog(path)
 		if err != nil {
 			return newLogs{}, err
 		}
@@ -63,7 +63,7 @@ func (l newLogs) close() {
 func (q *Queue) addLogs(logs newLogs) error {
 	var errs []error
 	kept := q.subs
-	if logs.dead != nil && q.dead != nil {
+	if logs.dead != nil && q.deadLog() != nil {
 		errs = append(errs, q.removeLogs())
 		kept = nil
 	}
@@ -93,7 +93,7 @@ func (q *Queue) growTo(path string, n int) error {
 }
 
 func (q *Queue) removeLogs() error {
-	errs := []error{removeLog(q.dead)}
+	errs := []error{removeLog(q.deadLog())}
 	for _, sub := range q.subs {
 		errs = append(errs, sub.remove())
 	}

@@ -20,7 +20,7 @@ type Queue struct {
 	capacityMu sync.Mutex    // held from a check of max_size until the append
 	mismatch   mismatchLog
 
-	// Changes hold Engine.changeMu as well as mu.
+	// Changes hold Engine.changeMu as well as mu, except that of openDeadLog.
 	mu       sync.RWMutex
 	storage  Storage   // an orphan keeps its last, for the writes that are under way
 	delivery *delivery // nil for an orphan
@@ -71,12 +71,6 @@ func (q *Queue) activeDelivery() *delivery {
 	return q.delivery
 }
 
-func (q *Queue) deadLog() queue.Log {
-	q.mu.RLock()
-	defer q.mu.RUnlock()
-	return q.dead
-}
-
 func (q *Queue) setStorage(s Storage) {
 	keyPartitions := q.storedKeyPartitions(s)
 	q.mu.Lock()
@@ -84,7 +78,7 @@ func (q *Queue) setStorage(s Storage) {
 	q.sealed = false // The subqueues under a new path fit only the new settings.
 	q.mu.Unlock()
 
-	q.dead.Limit(s.logLimit())
+	q.deadLog().Limit(s.logLimit())
 	for _, sub := range q.subs {
 		for _, log := range sub.allLogs() {
 			log.Limit(s.logLimit())
@@ -143,7 +137,7 @@ func (q *Queue) close() error {
 	}
 	wg.Wait()
 
-	errs := []error{q.dead.Close()}
+	errs := []error{q.deadLog().Close()}
 	for _, sub := range q.subs {
 		for _, log := range sub.allLogs() {
 			errs = append(errs, log.Close())

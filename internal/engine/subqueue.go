@@ -82,7 +82,7 @@ func (s *Subqueue) sideLog(suffix string) (queue.Log, error) {
 	return log, nil
 }
 
-// openStored opens one of the subqueue's stored logs, unless it is one that is always open.
+// openStored opens one of the subqueue's stored logs, unless it is the main log or that of the dead letters.
 func (s *Subqueue) openStored(name logName) error {
 	if name.suffix == "" || name.suffix == deadSuffix {
 		return nil

@@ -55,8 +55,12 @@ func (s loopStore) countDelivered(items []queue.Item, settled uint64) {
 
 // Reject implements batcher.Store.
 func (s loopStore) Reject(from batcher.Place, items []queue.Item) error {
+	dead, err := s.queue.openDeadLog()
+	if err != nil {
+		return err
+	}
 	spans := queue.Spans(items)
-	if _, err := s.submitMove(from, spans, s.queue.deadLog(), queue.Encode(items)); err != nil {
+	if _, err := s.submitMove(from, spans, dead, queue.Encode(items)); err != nil {
 		return err
 	}
 	s.queue.count.rejected.Add(s.settle(from, spans))
