@@ -61,7 +61,7 @@ type Loop struct {
 	settings Settings
 	status   Status
 	changes  changes
-	heads    [2]headFailure // of the held log and the main log
+	heads    *[2]headFailure // of the held log and the main log; nil until one fails
 	pauses   int
 	current  *runningStep
 	running  bool

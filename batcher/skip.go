@@ -42,6 +42,9 @@ func (a *attempt) noteInPlace(item *queue.Item, f failure) {
 
 	a.loop.mu.Lock()
 	defer a.loop.mu.Unlock()
+	if a.loop.heads == nil {
+		a.loop.heads = new([2]headFailure)
+	}
 	a.loop.heads[place-HeldLog] = headFailure{f, true, number}
 }
 
@@ -97,6 +100,9 @@ func (l *Loop) failureOfFirst(place Place, item *queue.Item) (_ failure, found b
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.heads == nil {
+		return failure{}, false
+	}
 	head := l.heads[place-HeldLog]
 	if !head.known || head.number != item.At.Items {
 		return failure{}, false

@@ -55,13 +55,13 @@ type log struct {
 	copied      queue.Mark
 	segments    []*segment // oldest first; the slice is replaced, never changed
 	entries     []entry    // in order
-	bookmarks   [4]bookmark
-	appending   int       // appends in progress
-	appended    sync.Cond // signalled when appending reaches 0
-	failure     error     // why the entries cannot be copied
-	missing     error     // why its path cannot be used; see path.go
-	opened      bool      // it has had a handle, whose user relies on its id, cursor and end
-	stored      bool      // the journal or the folder has something of it
+	bookmarks   []bookmark // nil until a segment is read
+	appending   int        // appends in progress
+	appended    sync.Cond  // signalled when appending reaches 0
+	failure     error      // why the entries cannot be copied
+	missing     error      // why its path cannot be used; see path.go
+	opened      bool       // it has had a handle, whose user relies on its id, cursor and end
+	stored      bool       // the journal or the folder has something of it
 	hasFolder   bool
 	removed     bool
 	releasing   bool // a goroutine is deleting settled segments

@@ -63,5 +63,5 @@ func (l *log) unload() {
 		l.uncountLocked(seg)
 	}
 	l.segments, l.copied, l.hasFolder = nil, queue.Mark{}, false
-	clear(l.bookmarks[:])
+	l.bookmarks = nil
 }

@@ -223,6 +223,9 @@ func (s *scan) seek(list segmentList) (err error) {
 func (l *log) remember(b bookmark) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.bookmarks == nil {
+		l.bookmarks = make([]bookmark, 4)
+	}
 	// A reader that moves on replaces its own bookmark but one, and leaves those of other readers.
 	drop := len(l.bookmarks) - 1
 	if l.bookmarks[0].segment == b.segment && l.bookmarks[1].segment == b.segment && l.bookmarks[1].item <= b.item {
