@@ -22,23 +22,33 @@ type routeTable struct {
 	exact *btree.Map[string, *Target]
 	// In these keys the type is what comes before a final *.
 	wildcard *btree.Map[string, *Target]
+	// wildcardLengths has the lengths that such types have, or once had. Clones share it, so it is never changed in place.
+	wildcardLengths []int
 }
 
 func newRouteTable() routeTable {
-	return routeTable{new(btree.Map[string, *Target]), new(btree.Map[string, *Target])}
+	return routeTable{exact: new(btree.Map[string, *Target]), wildcard: new(btree.Map[string, *Target])}
 }
 
-func (r routeTable) clone() routeTable { return routeTable{r.exact.Copy(), r.wildcard.Copy()} }
-
-func (r routeTable) add(target *Target) {
-	r.forEachKey(target, func(tree *btree.Map[string, *Target], key string) { tree.Set(key, target) })
+func (r *routeTable) clone() routeTable {
+	return routeTable{r.exact.Copy(), r.wildcard.Copy(), r.wildcardLengths}
 }
 
-func (r routeTable) remove(target *Target) {
+func (r *routeTable) add(target *Target) {
+	r.forEachKey(target, func(tree *btree.Map[string, *Target], key string) {
+		tree.Set(key, target)
+		length := strings.IndexAny(key, beforeTag+beforeID)
+		if tree == r.wildcard && !slices.Contains(r.wildcardLengths, length) {
+			r.wildcardLengths = append(slices.Clip(r.wildcardLengths), length)
+		}
+	})
+}
+
+func (r *routeTable) remove(target *Target) {
 	r.forEachKey(target, func(tree *btree.Map[string, *Target], key string) { tree.Delete(key) })
 }
 
-func (r routeTable) forEachKey(target *Target, do func(tree *btree.Map[string, *Target], key string)) {
+func (r *routeTable) forEachKey(target *Target, do func(tree *btree.Map[string, *Target], key string)) {
 	if target.filter == nil {
 		return
 	}
@@ -81,14 +91,13 @@ func sortedSet(names []string) []string {
 	return slices.Compact(slices.Sorted(slices.Values(names)))
 }
 
-func (r routeTable) match(topic schema.Topic) []*Target {
+func (r *routeTable) match(topic schema.Topic) []*Target {
 	tags := sortedSet(topic.Tags)
 	found := collect(nil, r.exact, topic.Type, tags)
-	if r.wildcard.Len() == 0 {
-		return found
-	}
-	for n := 0; n <= len(topic.Type) && hasKeyWithPrefix(r.wildcard, topic.Type[:n]); n++ {
-		found = collect(found, r.wildcard, topic.Type[:n], tags)
+	for _, n := range r.wildcardLengths {
+		if n <= len(topic.Type) {
+			found = collect(found, r.wildcard, topic.Type[:n], tags)
+		}
 	}
 	return found
 }
@@ -108,13 +117,5 @@ func collect(found []*Target, tree *btree.Map[string, *Target], prefix string, t
 	for i := 0; withMoreTags && i < len(tags); i++ {
 		found = collect(found, tree, prefix+beforeTag+tags[i], tags[i+1:])
 	}
-	return found
-}
-
-func hasKeyWithPrefix(tree *btree.Map[string, *Target], prefix string) (found bool) {
-	tree.Ascend(prefix, func(key string, _ *Target) bool {
-		found = strings.HasPrefix(key, prefix)
-		return false
-	})
 	return found
 }

@@ -3,6 +3,7 @@ package jsonsource
 import (
 	"net/http"
 	"strconv"
+	"strings"
 
 	"github.com/bulkhub/bulkhub/internal/event/split"
 	"github.com/bulkhub/bulkhub/internal/feature"
@@ -24,7 +25,7 @@ func Routes(d *feature.Daemon) feature.Routes {
 
 // SplitParam returns the value of ?split=.
 func SplitParam(r *http.Request) string {
-	if r.URL.RawQuery == "" {
+	if raw := r.URL.RawQuery; !strings.Contains(raw, "split") && !strings.Contains(raw, "%") { // Parsing is slow.
 		return ""
 	}
 	return r.URL.Query().Get("split")
