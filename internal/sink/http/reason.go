@@ -2,6 +2,7 @@ package httpsink
 
 import (
 	"net/http"
+	"strconv"
 	"strings"
 	"unicode"
 
@@ -10,7 +11,10 @@ import (
 )
 
 func (j *judge) outcome(v batcher.Verdict, status int, text string) batcher.Outcome {
-	return batcher.Outcome{Verdict: v, Status: status, Reason: j.clean(text)}
+	if text != strconv.Itoa(status)+" "+http.StatusText(status) { // That holds no secret, and masking is slow.
+		text = j.clean(text)
+	}
+	return batcher.Outcome{Verdict: v, Status: status, Reason: text}
 }
 
 // clean makes text fit to be shown: masked, on one line, valid UTF-8 and short.

@@ -199,7 +199,7 @@ func (p *connPool) newTransport(config *tls.Config) *http.Transport {
 		TLSHandshakeTimeout:    p.connectTimeout,
 		DisableCompression:     true,
 		MaxIdleConns:           1024,
-		MaxIdleConnsPerHost:    1024,
+		MaxIdleConnsPerHost:    mostNewRequests,
 		IdleConnTimeout:        20 * time.Second,
 		MaxResponseHeaderBytes: 256 << 10,
 		WriteBufferSize:        2 * smallBody,
