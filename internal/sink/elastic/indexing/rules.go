@@ -158,26 +158,12 @@ func (r *Rules) allow(a *Action) error {
 		names = r.urlIndices
 	}
 	for _, name := range names {
-		if !r.allowed.Matches(fixedText(string(name))) {
+		if !r.allowed.Matches(indexname.FixedText(string(name))) {
 			return fault.New(fault.Forbidden,
 				"the queue %s may not write to the index [%.255s]; use one that its `indices` allow", r.queue, name)
 		}
 	}
 	return nil
-}
-
-// fixedText returns a name as patterns see it. In a date-math name, the part that the server works out becomes a
-// character that only a * matches.
-func fixedText(name string) string {
-	if !indexname.IsDateMath(name) {
-		return name
-	}
-	name = name[1 : len(name)-1]
-	first, last := strings.IndexAny(name, `{\`), strings.LastIndexAny(name, `}\`)
-	if first < 0 {
-		return name
-	}
-	return name[:first] + "\x00" + name[max(first, last)+1:]
 }
 
 // OverridesIndex reports whether the queue has an `index`, which wins over an action's own behind an endpoint.
