@@ -37,8 +37,14 @@ func (p *protocol) ReadReply(body io.Reader, sent []queue.Item, clean func(strin
 	if _, err := start.ReadFrom(io.LimitReader(body, int64(limit))); err != nil {
 		return nil, fmt.Errorf("the reply was cut off: %w", err)
 	}
-	if start.Len() < limit && allSucceeded(start.Bytes(), len(sent)) {
-		return nil, nil
+	if start.Len() < limit {
+		if allSucceeded(start.Bytes(), len(sent)) {
+			return nil, nil
+		}
+		r := replyReader{sent: len(sent), clean: clean}
+		if r.readCompact(start.Bytes()) {
+			return p.judge(r.results, r.indices, sent), nil
+		}
 	}
 
 	whole := io.MultiReader(bytes.NewReader(start.Bytes()), body)
@@ -81,6 +87,13 @@ func (r *replyReader) read() error {
 		return fmt.Errorf("the reply was cut off: %w", io.ErrUnexpectedEOF)
 	case err != nil:
 		return fmt.Errorf("cannot read the reply: %w", err)
+	}
+	return r.checkComplete()
+}
+
+// checkComplete follows the last item.
+func (r *replyReader) checkComplete() error {
+	switch {
 	case r.seen != r.sent:
 		return fmt.Errorf("the reply has %d items for the %d sent; %s", r.seen, r.sent, filterAdvice)
 	case r.reportsErrors && r.bareNotFound && !r.showsError:
@@ -156,6 +169,11 @@ func (r *replyReader) readItem() error {
 	if err != nil {
 		return err
 	}
+	return r.addItem(text)
+}
+
+// addItem takes the next item, which is valid JSON.
+func (r *replyReader) addItem(text []byte) error {
 	if plain := leadingSuccess(text); plain.status == http.StatusCreated {
 		r.addIndex(plain.index)
 		return nil

@@ -7,15 +7,27 @@ import (
 	"unicode/utf8"
 )
 
-var successOpening = regexp.MustCompile(`^\{("took":(0|[1-9]\d*),)?"errors":false,("took":(0|[1-9]\d*),)?"items":\[`)
+var compactOpening = regexp.MustCompile(
+	`^\{(?:"took":(?:0|[1-9]\d*),)?"errors":(true|false),(?:"took":(?:0|[1-9]\d*),)?"items":\[`)
+
+// openCompact takes what precedes the first item off a reply, if that is written as servers write it.
+func openCompact(reply []byte) (items []byte, reportsErrors, ok bool) {
+	opening := compactOpening.FindSubmatch(reply[:min(len(reply), 128)])
+	if opening == nil {
+		return nil, false, false
+	}
+	return reply[len(opening[0]):], string(opening[1]) == "true", true
+}
+
+// isCompactEnd reports whether text is all that such a reply has after its last item.
+func isCompactEnd(text []byte) bool { return string(bytes.TrimRight(text, "\r\n")) == "]}" }
 
 // allSucceeded recognises the usual reply without decoding it: filtered, and with no failure.
 func allSucceeded(reply []byte, sent int) bool {
-	opening := successOpening.Find(reply[:min(len(reply), 128)])
-	if opening == nil {
+	rest, reportsErrors, ok := openCompact(reply)
+	if !ok || reportsErrors {
 		return false
 	}
-	rest := reply[len(opening):]
 	var last []byte
 	for i := range sent {
 		if i > 0 {
@@ -33,7 +45,7 @@ func allSucceeded(reply []byte, sent int) bool {
 		}
 		rest = rest[len(last):]
 	}
-	return string(bytes.TrimRight(rest, "\r\n")) == "]}"
+	return isCompactEnd(rest)
 }
 
 // success is an item such as {"create":{"_index":"logs","_id":"a","result":"created","status":201}}.
