@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"hash/maphash"
 	"slices"
 	"time"
 
@@ -50,9 +51,9 @@ type sorting struct {
 	givenUp         int                   // those of the dead that were not rejected
 	followers       []queue.Item          // delivered, but settled only after the dead; see Outcome.FollowsRejected
 	deferred        [HeldLog][]queue.Item // by the log that they go to
-	// keys has the key of each item that is still to be delivered. A later item with one of them stays
-	// where it is, and so behind the earlier one.
-	keys       map[string]struct{}
+	// keys has a hash of the key of each item that is still to be delivered. A later item with one of them
+	// stays where it is, and so behind the earlier one. A collision only costs that item one more request.
+	keys       map[uint64]struct{}
 	rejections metaCache[Outcome]
 	deferrals  metaCache[failure]
 }
@@ -190,15 +191,15 @@ func (a *attempt) firstOfKey(s *sorting, item *queue.Item) bool {
 	if !found || a.track.place < HeldLog {
 		return true
 	}
-	if _, seen := s.keys[string(key)]; seen {
-		return false
-	}
 	if s.keys == nil {
-		s.keys = map[string]struct{}{}
+		s.keys = map[uint64]struct{}{}
 	}
-	s.keys[string(key)] = struct{}{}
-	return true
+	known := len(s.keys)
+	s.keys[maphash.Bytes(sortingSeed, key)] = struct{}{}
+	return len(s.keys) > known
 }
+
+var sortingSeed = maphash.MakeSeed()
 
 func (d *dispatcher) keyOf(item *queue.Item) (key []byte, found bool) {
 	if d.Key == nil {

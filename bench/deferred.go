@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -56,38 +57,44 @@ func (b *blockingIndex) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	const blocked = `{"create":{"status":403,"error":{"type":"cluster_block_exception",` +
 		`"reason":"index [bench] blocked by: [FORBIDDEN/8/index write (api)];"}}},`
 	b.requests.Add(1)
-	body, reply := buffers.Get().(*bytes.Buffer), buffers.Get().(*bytes.Buffer)
+	body, reply, accepted := buffers.Get().(*bytes.Buffer), lists.Get().(*bytes.Buffer), lists.Get().(*bytes.Buffer)
 	defer buffers.Put(body)
-	defer buffers.Put(reply)
+	defer lists.Put(reply)
+	defer lists.Put(accepted)
 	if err := b.sink.read(body, r); err != nil {
 		w.WriteHeader(http.StatusBadRequest)
 		return
 	}
+	accepted.Reset()
 	reply.Reset()
 	reply.WriteString(`{"errors":true,"items":[`)
-	var accepted []byte
-	isSource := true
+	mended := b.mended.Load()
 	for line := range bytes.Lines(body.Bytes()) {
-		isSource = !isSource
-		if !isSource {
+		if !bytes.HasPrefix(line, []byte(eventOpening)) { // It is an action line.
 			continue
 		}
-		at := bytes.Index(line, []byte(marker)) + len(marker)
-		number := line[at : at+idDigits]
+		number := line[len(eventOpening):][:idDigits]
 		n, _ := strconv.Atoi(string(number))
-		if n%b.oneIn == 0 && !b.mended.Load() {
+		if n%b.oneIn == 0 && !mended {
 			reply.WriteString(blocked)
 			continue
 		}
 		reply.WriteString(`{"create":{"status":201}},`)
-		accepted = append(append(accepted, marker...), number...)
+		accepted.WriteString(marker)
+		accepted.Write(number)
 	}
-	b.sink.record(0, accepted)
+	b.sink.record(0, accepted.Bytes())
 	reply.Truncate(reply.Len() - 1)
 	reply.WriteString("]}")
 	w.Header().Set("Content-Length", strconv.Itoa(reply.Len()))
 	_, _ = reply.WriteTo(w)
 }
+
+// eventOpening is what comes before an event's number.
+const eventOpening = `{"id":"` + marker
+
+// lists has the buffers for replies and numbers. Mixed with those for bodies, they would have to grow again and again.
+var lists = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
 func (d deferring) begin(t *trial, l load) (*publisher, *blockingIndex, error) {
 	index := &blockingIndex{oneIn: d.oneIn}

@@ -42,6 +42,9 @@ func (p *protocol) WriteBody(body *httpsink.Body, items []queue.Item, maxBytes i
 		taken++
 	}
 	body.Text = append(body.Text, p.tail...)
+	if seen.hasRepeat {
+		p.hasRepeatedID.Store(true)
+	}
 	return taken, ""
 }
 
@@ -150,7 +153,8 @@ func appendQuoted(dst, text []byte) []byte {
 // documentSet holds the documents that the actions of one body name.
 type documentSet struct {
 	// places maps the hash of each _id to a hash of its index and routing. A collision of ids does no harm.
-	places map[uint64]uint64
+	places    map[uint64]uint64
+	hasRepeat bool // A second action on an _id has joined.
 }
 
 var (
@@ -175,7 +179,9 @@ func (s *documentSet) add(a *indexing.Action, placeIsKnown bool) bool {
 		return true
 	}
 	replaces := (a.Verb == split.Index || a.Verb == split.Delete) && !a.Conditional
-	return replaces && place == earlier && place != unknownPlace
+	joins := replaces && place == earlier && place != unknownPlace
+	s.hasRepeat = s.hasRepeat || joins
+	return joins
 }
 
 // unknownPlace is that of an action which may not reach the document that it names.

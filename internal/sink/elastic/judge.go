@@ -55,8 +55,10 @@ func (p *protocol) judge(results []result, indices []string, sent []queue.Item) 
 			each[place] = unknownOutcome
 		}
 	}
-	b.settleRepeats(each, indices)
-	b.markFollowers(each)
+	if p.hasRepeatedID.Load() {
+		b.settleRepeats(each, indices)
+		b.markFollowers(each)
+	}
 	if !slices.ContainsFunc(each, func(o batcher.Outcome) bool { return o != deliveredOutcome }) {
 		return nil
 	}
@@ -68,6 +70,15 @@ type sentBatch struct {
 	*protocol
 	items    []queue.Item
 	resolver *indexing.Resolver
+	// Neighbours are often blocked alike, and then share the texts of one outcome.
+	lastBlock   block
+	lastBlocked batcher.Outcome
+}
+
+// block is all that the outcome of a blocked item depends on.
+type block struct {
+	status                             int
+	errorType, reason, index, pipeline string
 }
 
 // action returns an item's action, which is valid until the next call.
@@ -152,12 +163,23 @@ func (b *sentBatch) outcome(r *result) batcher.Outcome {
 	case failed:
 		outcome.Verdict = batcher.Failed
 	case blocked:
-		action := b.action(r.place)
-		outcome.Verdict = batcher.Blocked
-		outcome.Group = string(action.Index) + " " + r.errorType + " " + string(action.Pipeline)
-		outcome.Reason = withIndex(r.reason, b.indexOf(action))
+		return b.blockedOutcome(r)
 	}
 	return outcome
+}
+
+func (b *sentBatch) blockedOutcome(r *result) batcher.Outcome {
+	action, last := b.action(r.place), &b.lastBlock
+	sameError := last.status == r.status && last.errorType == r.errorType && last.reason == r.reason
+	if sameError && last.index == string(action.Index) && last.pipeline == string(action.Pipeline) {
+		return b.lastBlocked
+	}
+	*last = block{r.status, r.errorType, r.reason, string(action.Index), string(action.Pipeline)}
+	b.lastBlocked = batcher.Outcome{
+		Verdict: batcher.Blocked, Status: r.status, Reason: withIndex(r.reason, b.indexOf(action)),
+		Group: last.index + " " + last.errorType + " " + last.pipeline,
+	}
+	return b.lastBlocked
 }
 
 func (b *sentBatch) indexOf(action *indexing.Action) string {

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -136,6 +137,8 @@ type protocol struct {
 	quirks     quirks
 	// urlPipeline says that the queue's url names a pipeline for all actions.
 	urlPipeline bool
+	// hasRepeatedID is set once any body has held two actions on one _id. Until then, no reply needs a search for them.
+	hasRepeatedID atomic.Bool
 }
 
 func newProtocol(q *schema.Queue) (*protocol, error) {
