@@ -47,6 +47,10 @@ func (d *dispatcher) send(ctx context.Context, t *track, items []queue.Item) *at
 	d.limiterTurn = time.Time{}
 	d.loop.updateStatus(func(s *Status) { s.SendingSince, s.RetryAt = a.began, time.Time{} })
 
+	if preparer, ok := d.loop.store.(Preparer); ok {
+		done := preparer.Sending(items)
+		defer done()
+	}
 	a.result = d.Sender.Send(ctx, items)
 
 	a.now, a.cause = time.Now(), a.result.Outcome

@@ -60,6 +60,12 @@ type Splitter interface {
 	Split(from, to Place, delivered, deferred []queue.Item) (Log, error)
 }
 
+// Preparer is a Store that has work to do for a batch while that is in flight.
+type Preparer interface {
+	// Sending is told of a batch before it is sent, and done is called once its result has been acted on.
+	Sending(items []queue.Item) (done func())
+}
+
 // page bounds the items that are read at once, other than for a batch.
 var page = queue.Mark{Items: 4096, Bytes: 1 << 20}
 

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/bulkhub/bulkhub/ctl"
@@ -60,8 +59,7 @@ type commandLocks struct {
 	// scanSlots is made at its first use; see takeScanSlot.
 	scanSlots     chan struct{}
 	makeScanSlots sync.Once
-	// lastRetainWarning is when a failure to retain was last logged, in Unix nanoseconds.
-	lastRetainWarning atomic.Int64
+	retention     retention
 }
 
 func (s *Subqueue) call(ctx context.Context, c command) (reply, error) {

@@ -27,20 +27,29 @@ func (q *Queue) openRetainedLog() queue.Log {
 // `retain`. It is called before they are settled, so that a crash cannot leave
 // one delivered but not retained. Where there is no room, delivery goes on without.
 func (w *worker) retain(items []queue.Item) {
-	if storage, _ := w.queue.settings(); storage.Retain == 0 || len(items) == 0 {
+	if len(items) == 0 || !w.retains() {
 		return
 	}
-	now := time.Now().UnixNano()
-	copies := slices.Clone(items)
-	queue.EditMeta(copies, func(m *queue.Meta) {
-		m.Delivered = now
-		m.Queued, m.Attempts, m.Deferral = 0, 0, nil
-	})
-	err := w.queue.appendRetained(compressAll(queue.Encode(copies)))
-	if err != nil && w.lastRetainWarning.Load() < now-int64(time.Minute) {
-		w.lastRetainWarning.Store(now)
+	now := time.Now()
+	err := w.queue.appendRetained(w.retention.blocksFor(items, now))
+	if err != nil && w.retention.warnedAt < now.Add(-time.Minute).UnixNano() {
+		w.retention.warnedAt = now.UnixNano()
 		w.logger.Warn("cannot retain delivered items, so they cannot be resent", "error", err)
 	}
+}
+
+func (w *worker) retains() bool {
+	storage, _ := w.queue.settings()
+	return storage.Retain > 0
+}
+
+// retainedBlocks encodes items as they are retained. It changes the slice.
+func retainedBlocks(items []queue.Item, delivered time.Time) []*queue.Block {
+	queue.EditMeta(items, func(m *queue.Meta) {
+		m.Delivered = delivered.UnixNano()
+		m.Queued, m.Attempts, m.Deferral = 0, 0, nil
+	})
+	return compressAll(queue.Encode(items))
 }
 
 // appendRetained stores blocks. If nearly full storage refuses them, the oldest retained items give way.

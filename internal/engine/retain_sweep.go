@@ -62,7 +62,7 @@ func (e *Engine) startSweeper() (stop func()) {
 // retainingQueues returns the queues that have a log of retained items.
 func (e *Engine) retainingQueues() []*Queue {
 	e.mu.RLock()
-	queues := slices.Collect(maps.Values(e.queues))
+	queues := slices.AppendSeq(make([]*Queue, 0, len(e.queues)), maps.Values(e.queues))
 	e.mu.RUnlock()
 	return slices.DeleteFunc(queues, func(q *Queue) bool { return q.openRetainedLog() == nil })
 }
