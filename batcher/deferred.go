@@ -109,17 +109,6 @@ func (d *dispatcher) loadLog(ctx context.Context, f *deferral, t *track) error {
 	return ctx.Err()
 }
 
-// addKeys adds the items' keys to a set, and reports whether any has one.
-func (d *dispatcher) addKeys(set *keySet, items []queue.Item) (added bool) {
-	for i := range items {
-		if key, found := d.keyOf(&items[i]); found {
-			set.add(key)
-			added = true
-		}
-	}
-	return added
-}
-
 // placeFor returns the log for an item that has failed on its own account.
 func (d *dispatcher) placeFor(o Outcome) Place {
 	if d.deferred == nil {

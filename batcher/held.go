@@ -54,7 +54,7 @@ func (d *dispatcher) holdFollowers(items []queue.Item) (rest []queue.Item, allHe
 	if keys.isEmpty() {
 		return items, true
 	}
-	items, followers := partition(items, func(item *queue.Item) bool { return d.isFree(item, keys) })
+	items, followers := d.partitionFree(items, keys)
 	if len(followers) == 0 {
 		return items, true
 	}
@@ -70,11 +70,6 @@ func (d *dispatcher) holdFollowers(items []queue.Item) (rest []queue.Item, allHe
 	}
 	d.deferred.held.crowded = true
 	return items, false
-}
-
-func (d *dispatcher) isFree(item *queue.Item, deferred *keySet) bool {
-	key, found := d.keyOf(item)
-	return !found || !deferred.mayHave(key)
 }
 
 // nextReviewAt keeps reviews to a small share of the Loop's time. One is made now
@@ -173,7 +168,7 @@ func (d *dispatcher) release(ctx context.Context, r *review) (time.Time, error) 
 	if err != nil {
 		return atOnce, err
 	}
-	items, _ = partition(before(items, r.span.To), isFree)
+	items, _ = d.partitionFree(before(items, r.span.To), r.keys)
 	if len(items) == 0 {
 		return atOnce, nil
 	}

@@ -1,6 +1,10 @@
 package batcher
 
-import "hash/maphash"
+import (
+	"hash/maphash"
+
+	"github.com/bulkhub/bulkhub/queue"
+)
 
 const (
 	// exactKeys is how many keys a keySet holds exactly.
@@ -33,8 +37,9 @@ func (s *keySet) isEmpty() bool { return s.filter == nil && len(s.hashes) == 0 }
 
 func (s *keySet) isApproximate() bool { return s.filter != nil }
 
-func (s *keySet) add(key []byte) {
-	hash := maphash.Bytes(s.seed, key)
+func (s *keySet) hash(key []byte) uint64 { return maphash.Bytes(s.seed, key) }
+
+func (s *keySet) add(hash uint64) {
 	if s.filter != nil {
 		s.setBits(hash)
 		return
@@ -49,8 +54,7 @@ func (s *keySet) add(key []byte) {
 	}
 }
 
-func (s *keySet) mayHave(key []byte) bool {
-	hash := maphash.Bytes(s.seed, key)
+func (s *keySet) mayHave(hash uint64) bool {
 	if s.filter == nil {
 		_, found := s.hashes[hash]
 		return found
@@ -71,4 +75,61 @@ func (s *keySet) locate(hash uint64) (word *uint64, bits uint64) {
 		hash /= 64
 	}
 	return &s.filter[hash%uint64(len(s.filter))], bits
+}
+
+// hashedKey is the hash of an item's key, and the item's index in its batch.
+type hashedKey struct {
+	index int
+	hash  uint64
+}
+
+// hashKeys hashes the keys of the items that have one. A filter is larger than the processor's cache, and
+// its look-ups take a fraction of the time if they follow each other with no other work between them.
+func (d *dispatcher) hashKeys(set *keySet, items []queue.Item) (keys []hashedKey) {
+	for i := range items {
+		key, found := d.keyOf(&items[i])
+		if !found {
+			continue
+		}
+		if keys == nil {
+			keys = make([]hashedKey, 0, len(items)-i)
+		}
+		keys = append(keys, hashedKey{i, set.hash(key)})
+	}
+	return keys
+}
+
+// addKeys adds the items' keys to a set, and reports whether any has one.
+func (d *dispatcher) addKeys(set *keySet, items []queue.Item) (added bool) {
+	keys := d.hashKeys(set, items)
+	for _, key := range keys {
+		set.add(key.hash)
+	}
+	return len(keys) > 0
+}
+
+// isFree reports whether an item's key is surely not in a set.
+func (d *dispatcher) isFree(item *queue.Item, set *keySet) bool {
+	key, found := d.keyOf(item)
+	return !found || !set.mayHave(set.hash(key))
+}
+
+// partitionFree keeps the items that are free in the slice that it is given, and returns the others in a new one.
+func (d *dispatcher) partitionFree(items []queue.Item, set *keySet) (free, others []queue.Item) {
+	var claimed []int
+	for _, key := range d.hashKeys(set, items) {
+		if set.mayHave(key.hash) {
+			claimed = append(claimed, key.index)
+		}
+	}
+	if claimed == nil {
+		return items, nil
+	}
+	return partition(items, func(item *queue.Item) bool {
+		isClaimed := len(claimed) > 0 && item == &items[claimed[0]]
+		if isClaimed {
+			claimed = claimed[1:]
+		}
+		return !isClaimed
+	})
 }

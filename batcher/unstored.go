@@ -29,7 +29,7 @@ func (d *dispatcher) passFollowers(items []queue.Item) []queue.Item {
 		return items
 	}
 	end := endOf(items)
-	free, _ := partition(items, func(item *queue.Item) bool { return d.isFree(item, d.passed.keys) })
+	free, _ := d.partitionFree(items, d.passed.keys)
 	if len(free) > 0 {
 		end = free[0].At
 	}

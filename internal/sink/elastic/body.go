@@ -18,7 +18,7 @@ import (
 func (p *protocol) WriteBody(body *httpsink.Body, items []queue.Item, maxBytes int) (taken int, misfit string) {
 	resolver := p.rules.NewResolver()
 	w := actionWriter{omit: p.quirks.load()}
-	var seen documentSet
+	seen := documentSet{expected: len(items)}
 	defer seen.release()
 	body.Text = append(body.Text, p.head...)
 	for i := range items {
@@ -154,11 +154,12 @@ func appendQuoted(dst, text []byte) []byte {
 type documentSet struct {
 	// places maps the hash of each _id to a hash of its index and routing. A collision of ids does no harm.
 	places    map[uint64]uint64
+	expected  int  // about how many there will be
 	hasRepeat bool // A second action on an _id has joined.
 }
 
 var (
-	documentMaps = sync.Pool{New: func() any { return map[uint64]uint64{} }}
+	documentMaps = sync.Pool{}
 	hashSeeds    = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
 )
 
@@ -166,7 +167,10 @@ var (
 // So a second action on an _id joins only if it replaces the whole document, which makes the first obsolete.
 func (s *documentSet) add(a *indexing.Action, placeIsKnown bool) bool {
 	if s.places == nil {
-		s.places = documentMaps.Get().(map[uint64]uint64)
+		s.places, _ = documentMaps.Get().(map[uint64]uint64)
+	}
+	if s.places == nil {
+		s.places = make(map[uint64]uint64, s.expected)
 	}
 	id := maphash.Bytes(hashSeeds[0], a.ID)
 	place := maphash.Bytes(hashSeeds[0], a.Index) ^ maphash.Bytes(hashSeeds[1], a.Routing)
