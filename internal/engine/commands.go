@@ -59,7 +59,6 @@ type commandLocks struct {
 	// scanSlots is made at its first use; see takeScanSlot.
 	scanSlots     chan struct{}
 	makeScanSlots sync.Once
-	retention     retention
 }
 
 func (s *Subqueue) call(ctx context.Context, c command) (reply, error) {

@@ -31,9 +31,10 @@ type worker struct {
 	// A cursor that cannot be saved, and a queue that drops, would each log for every batch.
 	warnCursor, warnDrop rate.Sometimes
 	commandLocks
-	deferred deferredLogs
-	recent   recentAttempts
-	gone     atomic.Pointer[goneRecord] // set while a 410 keeps the subqueue stopped
+	retention retention
+	deferred  deferredLogs
+	recent    recentAttempts
+	gone      atomic.Pointer[goneRecord] // set while a 410 keeps the subqueue stopped
 
 	mu     sync.Mutex
 	closed bool
