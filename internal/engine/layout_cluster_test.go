@@ -57,6 +57,38 @@ type keyedNode struct {
 	engine *engine.Engine
 	// updatesLeft is how many more Updates reach NATS.
 	updatesLeft atomic.Int64
+
+	mu sync.Mutex
+	// outOfTouch is how many more times Current fails. Until then the watchers are told nothing.
+	outOfTouch int
+	missed     []func()
+}
+
+func (n *keyedNode) WatchKeys(prefix string, see func(string, []byte)) (func(), error) {
+	return n.Backend.WatchKeys(prefix, func(key string, value []byte) {
+		n.mu.Lock()
+		if n.outOfTouch > 0 {
+			defer n.mu.Unlock()
+			n.missed = append(n.missed, func() { see(key, value) })
+			return
+		}
+		n.mu.Unlock()
+		see(key, value)
+	})
+}
+
+func (n *keyedNode) Current() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.outOfTouch > 0 {
+		n.outOfTouch--
+		return errors.New("out of touch")
+	}
+	for _, see := range n.missed {
+		see()
+	}
+	n.missed = nil
+	return n.Backend.Current()
 }
 
 func (n *keyedNode) Update(key string, change func([]byte) ([]byte, error)) error {
@@ -237,6 +269,7 @@ func TestKeyOrderAcrossNodes(t *testing.T) {
 		run(name+" with a backlog", 2, func(c *keyedCluster) { c.changeWithBacklog(next) })
 	}
 	run("a write stalls", 2, (*keyedCluster).changeDuringAStalledWrite)
+	run("a node is out of touch", 2, (*keyedCluster).changeWithoutANode)
 	run("a node fails half way", 2, (*keyedCluster).failHalfWay)
 	run("the queue is never empty", 2, (*keyedCluster).changeWhileBusy)
 	run("the key is renamed", 1, (*keyedCluster).renameKey)
@@ -295,6 +328,22 @@ func (c *keyedCluster) changeDuringAStalledWrite() {
 	}
 	c.must(err)
 	c.publish(1)
+	c.homes()
+}
+
+func (c *keyedCluster) changeWithoutANode() {
+	c.down.Store(true)
+	next, away := keySettings{5, "user"}, c.nodes[0]
+	away.updatesLeft.Store(0)
+	c.reload(0, next)
+	c.awaitWarning(1, "other settings")
+	away.mu.Lock()
+	away.outOfTouch = 3
+	away.mu.Unlock()
+	c.reload(1, next)
+	c.awaitInForce(next)
+
+	c.publish(1, 0)
 	c.homes()
 }
 

@@ -73,7 +73,7 @@ func (q *Queue) switchKeyLayout(want keyLayout) (done bool) {
 	return layouts.replace(q.id, paused, next) == nil && next == want
 }
 
-// keepsUp reports whether all that waited drainWait ago has been delivered, so that a pause is likely to empty the queue.
+// keepsUp reports whether all that waited drainWait ago has been delivered. A pause is then likely to empty the queue.
 func (q *Queue) keepsUp() bool {
 	probe := &q.backlogProbe
 	if time.Now().Before(probe.next) {
