@@ -37,12 +37,14 @@ func (c *commit) Wait() (queue.Mark, error) {
 // Append implements queue.Log.
 func (h *handle) Append(blocks []*queue.Block) queue.Commit {
 	_, side, isSideLog := strings.Cut(h.name, "/")
-	ofFeature := strings.HasPrefix(h.name, ".")
-	if isSideLog && (side == "dead" || strings.HasPrefix(side, "deferred") || ofFeature) {
+	if isSideLog && (side == "dead" || strings.HasPrefix(side, "deferred") || isOfFeature(h.name)) {
 		return reservedLog{h}.Append(blocks)
 	}
 	return h.append(blocks, appendMode{room: forPublishers})
 }
+
+// isOfFeature reports whether a log belongs to no queue.
+func isOfFeature(log string) bool { return strings.HasPrefix(log, ".") }
 
 // reservedLog is a log whose appends may use the reserve.
 type reservedLog struct{ *handle }
@@ -94,15 +96,42 @@ func (h *handle) append(blocks []*queue.Block, mode appendMode) *commit {
 	if len(blocks) == 0 {
 		return finishedCommit(h.End(), nil)
 	}
-	compressed := make([]*queue.Block, len(blocks))
-	for i, b := range blocks {
-		compressed[i] = b.Compressed()
-	}
+	compressed := compressAll(blocks)
 	// Items that move in steps need the room that the step before has left, and cannot wait for the next trim.
 	if mode.room != forPublishers && h.logs.data.usage.free(forSideLogs) < int64(encodedSize(compressed))+trimStep {
 		h.logs.trimAll()
 	}
 	return h.enqueue(compressed, mode)
+}
+
+func compressAll(blocks []*queue.Block) []*queue.Block {
+	compressed := make([]*queue.Block, len(blocks))
+	for i, b := range blocks {
+		compressed[i] = b.Compressed()
+	}
+	return compressed
+}
+
+// joinIfSmall packs the items of small blocks together, since one event alone hardly compresses.
+// The result is never larger than the blocks were.
+func joinIfSmall(blocks []*queue.Block) []*queue.Block {
+	const small = 2 << 10
+	if slices.ContainsFunc(blocks, func(b *queue.Block) bool { return b.Amount.Bytes > small }) {
+		return blocks
+	}
+	items := make([]queue.Item, 0, len(blocks))
+	for _, b := range blocks {
+		var err error
+		items, err = queue.Stored{Block: b}.AppendItems(items)
+		if err != nil {
+			return blocks
+		}
+	}
+	joined := compressAll(queue.Encode(items))
+	if encodedSize(joined) > encodedSize(blocks) {
+		return blocks
+	}
+	return joined
 }
 
 func finishedCommit(at queue.Mark, err error) *commit {
@@ -141,6 +170,9 @@ func (l *log) writeWaiting() {
 		}
 		first, began := group[0], time.Now()
 		rest := first.blocks[min(len(blocks), len(first.blocks)):]
+		if len(group) > 1 && !isOfFeature(l.name) { // A feature may count on the blocks that it made.
+			blocks = joinIfSmall(blocks)
+		}
 		data = encodeBlocks(slices.Grow(data[:0], encodedSize(blocks)), blocks)
 		at, err := l.store(newDraft(first.mode, blocks, data, encodedSize(rest)), first.begun)
 		if synced := l.logs.data.Synced; synced != nil && err == nil {
