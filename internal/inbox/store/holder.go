@@ -49,7 +49,10 @@ func (s *Store) hold() (_ queue.Holder, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s.records.Watch(func([]queue.Stored) { h.wakeMaintenance() })
+	s.records.Watch(func(added []queue.Stored) {
+		s.arrivals.note(added)
+		h.wakeMaintenance()
+	})
 	ctx, stop := context.WithCancel(context.Background())
 	h.stop = stop
 	go h.maintain(ctx)
@@ -82,6 +85,7 @@ func (h *holder) withIndex(use func(*index)) error {
 	if h.index == nil {
 		h.index, err = h.load()
 	} else {
+		h.indexArrivals(h.index)
 		err = h.catchUp(h.index, new(queue.Cursor), math.MaxUint64)
 	}
 	if err == nil {

@@ -48,6 +48,7 @@ type Store struct {
 	reserved   atomic.Int64
 	reclaiming singleflight.Group
 	damaged    atomic.Uint64
+	arrivals   arrivals
 }
 
 // Open opens the store. It lets no retained record expire before Configure is called.
@@ -116,7 +117,7 @@ func (s *Store) call(ctx context.Context, c command) (reply, error) {
 	return lease.Call[reply](ctx, s.backend, recordsName, c)
 }
 
-// Add stores a request as a record, once there is room for it. commit makes the
+// Add stores a request as a new record, once there is room for it. commit makes the
 // append, so that the caller can store other things atomically with it.
 func (s *Store) Add(ctx context.Context, request queue.Item, commit func(queue.Log, []*queue.Block) error) error {
 	block := blockOf(request)
@@ -125,6 +126,8 @@ func (s *Store) Add(ctx context.Context, request queue.Item, commit func(queue.L
 		return err
 	}
 	defer s.reserved.Add(-size)
+	s.arrivals.expect(block, request.Meta.Sender)
+	defer s.arrivals.forget(block)
 	return commit(s.records, []*queue.Block{block})
 }
 
