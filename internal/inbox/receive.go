@@ -2,7 +2,6 @@ package inbox
 
 import (
 	"net/http"
-	"regexp"
 	"strings"
 	"time"
 
@@ -19,8 +18,11 @@ import (
 // retryAfter is in seconds. A full inbox waits for a worker or an operator.
 const retryAfter = "10"
 
-// senderName is what the configuration allows. A name reaches workers' scripts, so it is no path and no option.
-var senderName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$`)
+// isSenderName takes what the configuration allows. A name reaches workers' scripts, so it is no path and no option.
+func isSenderName(name string) bool {
+	const allowed = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-"
+	return name != "" && len(name) <= 128 && name[0] != '.' && name[0] != '-' && strings.TrimLeft(name, allowed) == ""
+}
 
 func (in *inbox) sender(name string) (*sender, error) {
 	switch s := in.senders[name]; {
@@ -28,7 +30,7 @@ func (in *inbox) sender(name string) (*sender, error) {
 		return s, nil
 	case in.anyone == nil:
 		return nil, fault.New(fault.NotFound, "there is no sender %.128q in inbox.senders", name)
-	case !senderName.MatchString(name):
+	case !isSenderName(name):
 		return nil, fault.New(fault.NotFound,
 			"a sender's name is up to 128 letters, digits, _, - and ., and starts with neither of the last two")
 	}
