@@ -101,6 +101,7 @@ func (j *journal) sweep(why occasion) {
 	_ = j.await(&request{class: checkpointing, newFile: true})
 	j.checkpoint(why)
 	j.eraseSpares()
+	j.spareBuffers.Store(nil)
 	if j.usesFileUpTo(last) { // A full or failing disk has kept it, so a later sweep has to try again.
 		j.stale.Store(true)
 	}

@@ -1,18 +1,8 @@
 package disk
 
 import (
-	"encoding/binary"
-	"errors"
-	"io"
-	"math"
-	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
-
-	"github.com/tidwall/wal"
-
-	"github.com/bulkhub/bulkhub/queue"
 )
 
 const (
@@ -22,7 +12,7 @@ const (
 	// A last segment under extendBelow bytes is written again with the next blocks, so that a trickle makes few files.
 	extendBelow = 128 << 10
 	// writeChunk is how much is read from the journal, and given to wal, at a time.
-	writeChunk = 256 << 10
+	writeChunk = 2 << 20
 	// A block over hugeBlock bytes is a segment by itself. It goes around wal, which would hold three copies of it.
 	hugeBlock = 4 << 20
 )
@@ -111,172 +101,4 @@ func (l *log) addSegment(run []entry) error {
 	}
 	l.size.Add(seg.size)
 	return nil
-}
-
-// segmentWriter writes one segment.
-type segmentWriter struct {
-	log     *log
-	staging string
-	run     []entry
-
-	// If the segment extends the last one, these are that one's blocks, which keep their offsets, and its summary.
-	earlier        []queue.Stored
-	earlierSummary summary
-
-	wal     *wal.Log
-	batch   wal.Batch
-	entry   []byte
-	entries uint64
-	size    int64
-}
-
-// extend reports whether a segment is small and sound, and if so takes its blocks over. One that ends
-// before copied had a successor, so a scan may have left it for good, and it stays as it is.
-func (w *segmentWriter) extend(last *segment, copied queue.Mark) bool {
-	if last.size >= min(extendBelow, w.log.segmentSize()/4) || w.run[0].length > hugeBlock {
-		return false
-	}
-	info, err := w.log.describe(last)
-	if err != nil || !info.hasSummary || info.To != copied {
-		return false
-	}
-	r, err := openSegment(w.log.segmentPath(last.index), last.size)
-	if err != nil {
-		return false
-	}
-	defer r.close()
-	var blocks []queue.Stored
-	for offset := storedSize(summarySize); offset < last.size; {
-		b, err := r.next(offset)
-		if err != nil || b.start != offset {
-			return false
-		}
-		payload, _ := r.payload(b)
-		if payload == nil {
-			return false
-		}
-		blocks = append(blocks, queue.Stored{At: b.at, Block: &queue.Block{Amount: b.amount, Payload: payload}})
-		offset = b.stop()
-	}
-	w.earlier, w.earlierSummary = blocks, info.summary
-	return len(blocks) > 0
-}
-
-func (w *segmentWriter) summary() summary {
-	s := summary{queue.Span{From: w.run[0].at, To: w.run[len(w.run)-1].end()}, w.run[0].period}
-	for _, e := range w.run {
-		s.period = s.period.Join(e.period)
-	}
-	if len(w.earlier) > 0 {
-		s.From, s.period = w.earlierSummary.From, s.period.Join(w.earlierSummary.period)
-	}
-	return s
-}
-
-// write stages the segment, durably gives it its name, and sets its size and info.
-func (w *segmentWriter) write(seg *segment) error {
-	files := w.log.backend.files
-	// A disk with no room is retried often, and this spares it the work.
-	var most int64
-	for _, e := range w.run {
-		most += e.storedSize()
-	}
-	if total, free := files.Space(w.log.dir); total > 0 && free < most {
-		return &os.PathError{Op: "write", Path: w.log.dir, Err: syscall.ENOSPC}
-	}
-	if err := os.RemoveAll(w.staging); err != nil { // A crash may have left it.
-		return err
-	}
-	if err := files.Mkdir(w.staging); err != nil {
-		return err
-	}
-	defer os.RemoveAll(w.staging)
-
-	staged, info := filepath.Join(w.staging, segmentName(1)), w.summary()
-	var err error
-	if w.run[0].length > hugeBlock {
-		err = w.writeHuge(staged, info)
-	} else {
-		err = w.writeThroughWAL(info)
-	}
-	if err == nil {
-		err = files.Sync(staged)
-	}
-	if err == nil {
-		err = files.Rename(staged, w.log.segmentPath(seg.index))
-	}
-	if err == nil {
-		err = files.Sync(w.log.dir)
-	}
-	seg.size = w.size
-	seg.info.Store(&segmentInfo{summary: info, hasBlock: true, hasSummary: true})
-	return err
-}
-
-func (w *segmentWriter) writeThroughWAL(info summary) (err error) {
-	w.wal, err = wal.Open(w.staging, &wal.Options{
-		NoSync: true, AllowEmpty: true, SegmentSize: math.MaxInt32, DirPerms: 0o700, FilePerms: 0o600,
-	})
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, w.wal.Close()) }()
-	for _, b := range append([]queue.Stored{info.block()}, w.earlier...) {
-		w.add(headerOf(b), b.Payload)
-	}
-	for rest := w.run; len(rest) > 0; {
-		chunk := firstRun(rest, writeChunk)
-		rest = rest[len(chunk):]
-		if err := w.log.backend.journal.readEach(chunk, w.addEntry); err != nil {
-			return err
-		}
-		if err := w.wal.WriteBatch(&w.batch); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// addEntry adds a block of the journal, compressed if that makes it smaller. A damaged one
-// is copied with the checksum that it fails, so that the reader who meets it counts it.
-func (w *segmentWriter) addEntry(e entry, payload []byte, sound bool) {
-	h := e.header()
-	h.length = int64(len(payload))
-	if sound {
-		block := &queue.Block{Amount: e.amount, Payload: payload}
-		if smaller := block.Compressed(); smaller != block {
-			h, payload = headerOf(queue.Stored{At: e.at, Block: smaller}), smaller.Payload
-		}
-	}
-	w.add(h, payload)
-}
-
-func (e entry) header() header { return header{formatVersion, e.at, e.amount, e.length, e.sum} }
-
-func (w *segmentWriter) add(h header, payload []byte) {
-	w.entry = append(appendHeader(w.entry[:0], h), payload...)
-	w.entries++
-	w.batch.Write(w.entries, w.entry)
-	w.size += storedSize(h.length)
-}
-
-// writeHuge streams one block from the journal into a file of wal's format.
-func (w *segmentWriter) writeHuge(path string, info summary) error {
-	file, err := w.log.backend.files.OpenFile(path, os.O_WRONLY|os.O_CREATE)
-	if err != nil {
-		return err
-	}
-	e, first := w.run[0], info.block()
-	head := queue.AppendSized(nil, append(appendHeader(nil, headerOf(first)), first.Payload...))
-	head = appendHeader(binary.AppendUvarint(head, uint64(headerSize+e.length)), e.header())
-	out := io.NewOffsetWriter(file, 0)
-	_, err = out.Write(head)
-	if err == nil {
-		w.size, err = io.CopyBuffer(out, io.NewSectionReader(e.file.file, e.offset, e.length), make([]byte, writeChunk))
-	}
-	if e.file.retired.Load() {
-		err = errRetired
-	}
-	w.size += int64(len(head))
-	return errors.Join(err, file.Close())
 }

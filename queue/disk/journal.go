@@ -40,6 +40,8 @@ type journal struct {
 	published atomic.Uint64
 	// slow says that the disk, not the processor, is what limits publishers.
 	slow atomic.Bool
+	// spareBuffers is kept from one copy to the next, until a sweep.
+	spareBuffers atomic.Pointer[segmentBuffers]
 
 	writerWake, checkpointerWake     chan struct{}
 	stopCheckpoints                  chan struct{}
@@ -159,7 +161,7 @@ func (j *journal) read(entries []entry) ([]queue.Stored, error) {
 		return nil, nil
 	}
 	blocks := make([]queue.Stored, 0, len(entries))
-	err := j.readEach(entries, func(e entry, payload []byte, sound bool) {
+	err := j.readEach(entries, nil, func(e entry, payload []byte, sound bool) {
 		if sound {
 			block := &queue.Block{Amount: e.amount, Payload: payload, Period: e.period}
 			blocks = append(blocks, queue.Stored{At: e.at, Block: block})
@@ -168,8 +170,9 @@ func (j *journal) read(entries []entry) ([]queue.Stored, error) {
 	return blocks, err
 }
 
-// readEach passes each entry's payload to use, which may keep it. It keeps damaged ones aside.
-func (j *journal) readEach(entries []entry, use func(e entry, payload []byte, sound bool)) error {
+// readEach passes each entry's payload to use, and keeps damaged ones aside.
+// All the payloads are read into buffer. If that is nil, each has a slice of its own, which use may keep.
+func (j *journal) readEach(entries []entry, buffer *[]byte, use func(e entry, payload []byte, sound bool)) error {
 	j.readers <- struct{}{}
 	defer func() { <-j.readers }()
 	w := newWindow(nil, "", 0)
@@ -183,7 +186,9 @@ func (j *journal) readEach(entries []entry, use func(e entry, payload []byte, so
 		if i+1 < len(entries) {
 			w.size += windowSize
 		}
-		payload, err := w.read(e.offset, e.length)
+		into := cmp.Or(buffer, new([]byte))
+		payload, err := w.readInto(*into, e.offset, e.length)
+		*into = payload
 		if e.file.retired.Load() { // This comes after the read, so the bytes were read before any reuse.
 			return errRetired
 		}

@@ -10,8 +10,8 @@ import (
 	"github.com/bulkhub/bulkhub/queue"
 )
 
-// A segment is a run of wal entries: a uvarint length, then a header and a
-// block's payload. The header is little-endian:
+// A segment is a run of wal entries: a uvarint length, then a header and a block's payload. From
+// format 2 on, an entry may instead hold several blocks, each in that same form. The header is little-endian:
 //
 //	 0  magic            4  first item's number   20  items    28  payload length
 //	 3  format version  12  data bytes before it  24  bytes    32  payload CRC32C

@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"bytes"
 	"encoding/binary"
 	"io"
 	"os"
@@ -38,7 +39,11 @@ func (r *segmentReader) close() {
 // next finds the first sound header at or after offset, or returns io.EOF.
 // The block may start after offset, past damage, and may stop after the segment does.
 func (r *segmentReader) next(offset int64) (located, error) {
-	at, err := r.searchFrom(offset)
+	inside, err := r.skipOuterLength(offset)
+	if err != nil {
+		return located{}, err
+	}
+	at, err := r.searchFrom(inside)
 	for ; err == nil; at++ {
 		var b []byte
 		at, b, err = r.find(at, blockMagic, headerSize)
@@ -46,11 +51,31 @@ func (r *segmentReader) next(offset int64) (located, error) {
 		if sound && h.version > formatVersion {
 			return located{}, errNewer(r.path, int(h.version))
 		}
-		if sound {
-			return located{h, max(offset, at-prefixSize(headerSize+h.length)), at + headerSize}, nil
+		if !sound {
+			continue
 		}
+		start := at - prefixSize(headerSize+h.length)
+		if start <= inside {
+			start = offset
+		}
+		return located{h, start, at + headerSize}, nil
 	}
 	return located{}, err
+}
+
+// skipOuterLength returns offset, or if an entry of several blocks starts there, the offset of its first block.
+func (r *segmentReader) skipOuterLength(offset int64) (int64, error) {
+	b, err := r.peek(offset, 2*headerSize)
+	_, outerSize := binary.Uvarint(b)
+	if outerSize <= 0 || bytes.HasPrefix(b[outerSize:], blockMagic) {
+		return offset, err
+	}
+	b = b[outerSize:]
+	first, size := binary.Uvarint(b)
+	if size <= 0 || len(b) < size+headerSize || !resemblesHeader(b[size:], first) {
+		return offset, nil
+	}
+	return offset + int64(outerSize), nil
 }
 
 // searchFrom returns offset, or the end of the entry there if its header is

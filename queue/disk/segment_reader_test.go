@@ -3,10 +3,14 @@ package disk
 import (
 	"errors"
 	"io"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/tidwall/wal"
 
 	"github.com/bulkhub/bulkhub/queue"
 )
@@ -52,6 +56,58 @@ func TestTheReaderFindsABlockAcrossItsWindow(t *testing.T) {
 				t.Fatalf("after %d bytes of %q: %q", n, filler, got)
 			}
 		}
+	}
+}
+
+func TestDamageInAnEntryOfSeveralBlocksCostsOnlyItsBlock(t *testing.T) {
+	t.Parallel()
+	forged := storedIn(2, queue.Stored{Block: &queue.Block{Payload: []byte("forged")}})
+	payloads := []string{"one" + forged, strings.Repeat("two", 60) + forged, "three" + forged, "four"}
+	var blocks []string
+	for _, payload := range payloads {
+		blocks = append(blocks, storedIn(2, queue.Stored{Block: &queue.Block{Payload: []byte(payload)}}))
+	}
+	entry := string(queue.AppendSized(nil, []byte(strings.Join(blocks[:3], ""))))
+	segment, path := entry+blocks[3], filepath.Join(t.TempDir(), "segment")
+	for at := range len(segment) {
+		want := slices.Clone(payloads)
+		for i, block := range blocks {
+			// A length is not needed to read what follows it, since the header has it too.
+			end := strings.Index(segment, block) + len(block)
+			if at < end && at >= end-len(payloads[i])-headerSize {
+				want = slices.Delete(want, i, i+1)
+			}
+		}
+		for _, bits := range []byte{0x01, 0x80, 0xff} {
+			if got := soundPayloads(t, path, flip(segment, at, bits)); !slices.Equal(got, want) {
+				t.Fatalf("with byte %d xor %#x the walk found %q", at, bits, got)
+			}
+		}
+	}
+}
+
+func TestLargeSegmentsAreFilesOfWALThatReadBackWhole(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Options{})
+	random := rand.NewChaCha8([32]byte{})
+	var events []string
+	for _, size := range []int{10, 100 << 10, 100 << 10, 3 << 20, 10, 300 << 10, 10} {
+		event := make([]byte, size)
+		_, _ = random.Read(event) // It never fails.
+		events = append(events, r.add(string(event))...)
+	}
+	r.close()
+	for _, name := range r.segments() {
+		dir := t.TempDir()
+		check(t, os.WriteFile(filepath.Join(dir, segmentName(1)), []byte(r.snapshot()[name]), 0o600))
+		log, err := wal.Open(dir, nil)
+		check(t, err)
+		check(t, log.Close())
+	}
+	r.open()
+	r.wantWorking(events, 0)
+	if kept := r.keptAside(); kept != "" {
+		t.Fatalf("%d bytes were taken for damage", len(kept))
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"github.com/bulkhub/bulkhub/internal/base/durable"
@@ -52,13 +53,16 @@ func (w *window) peek(offset int64, atLeast int) ([]byte, error) {
 }
 
 // read returns a range in a slice of its own, which is shorter if the file ends first.
-func (w *window) read(offset, length int64) ([]byte, error) {
+func (w *window) read(offset, length int64) ([]byte, error) { return w.readInto(nil, offset, length) }
+
+// readInto is read that uses the memory of dst, if that is enough.
+func (w *window) readInto(dst []byte, offset, length int64) ([]byte, error) {
 	length = max(0, min(length, w.size-offset))
 	if length < windowSize/2 {
 		b, err := w.peek(offset, int(length))
-		return bytes.Clone(b[:min(int(length), len(b))]), err
+		return append(dst[:0], b[:min(int(length), len(b))]...), err
 	}
-	data := make([]byte, length)
+	data := slices.Grow(dst[:0], int(length))[:length]
 	n, err := w.file.ReadAt(data, offset)
 	if errors.Is(err, io.EOF) {
 		err = nil
