@@ -114,7 +114,10 @@ func TestStorageThatIsNotOursIsRefused(t *testing.T) {
 	}
 
 	var format string
-	rewriteStored(t, filepath.Join(d.DataDir, "format"), func(s string) string { format = s; return "99\n" })
+	rewriteStored(t, filepath.Join(d.DataDir, "format"), func(s string) string {
+		format = s
+		return "99\n"
+	})
 	wantNoStart(t, d, d.DataDir, "newer release")
 	d.WriteFile(filepath.Join(d.DataDir, "format"), format)
 	d.Start()

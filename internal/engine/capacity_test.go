@@ -1,12 +1,19 @@
 package engine_test
 
 import (
+	"errors"
+	"log/slog"
+	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/base/vfs"
 	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/queue"
+	"github.com/bulkhub/bulkhub/queue/disk"
 	"github.com/bulkhub/bulkhub/queue/queuetest"
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -94,4 +101,61 @@ func TestDropOldestTakesSmallStepsAmongTinyEvents(t *testing.T) {
 	if dropped := q.Counters().Dropped; dropped > published/4 {
 		t.Fatalf("one event made it drop %d of %d", dropped, published)
 	}
+}
+
+// slowPathFS takes long to sync what lies under a path. Its disks seem small, which makes the journal's files so.
+type slowPathFS struct {
+	failingFS
+	path string
+}
+
+func (*slowPathFS) Space(string) (total, free int64) { return 2 << 20, 1 << 40 }
+
+func (f *slowPathFS) OpenFile(path string, flag int) (vfs.File, error) {
+	file, err := f.failingFS.OpenFile(path, flag)
+	if strings.HasPrefix(path, f.path) {
+		return slowFile{file}, err
+	}
+	return file, err
+}
+
+type slowFile struct{ vfs.File }
+
+func (slowFile) Sync() error {
+	time.Sleep(500 * time.Millisecond)
+	return nil
+}
+
+func TestAWriteThatWaitsForASlowPathLocksNoOtherQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, files := newMachine(t), &slowPathFS{path: t.TempDir()}
+		var err error
+		m.backend, err = disk.Open(disk.Options{Dir: m.dir, FS: files, Logger: slog.New(slog.DiscardHandler)})
+		m.must(err)
+		m.engine, err = openEngine(m.backend)
+		m.must(err)
+		m.config.MaxSize = 1 << 30
+		near := m.reload()
+		m.config.ID, m.config.Path = "far", files.path
+		m.reload()
+		far, err := m.engine.Queue("far")
+		m.must(err)
+
+		for waited, n := false, 0; !waited; n++ {
+			done := make(chan error, 1)
+			go func() {
+				var tx engine.Transaction
+				done <- errors.Join(tx.Add(noise(n, 20_000), near, far), tx.Commit())
+			}()
+			synctest.Wait()
+			waited = len(done) == 0
+			if !near.CapacityIsFree() {
+				t.Error("the write holds up the publishers of the other queue")
+			}
+			<-done // It may be refused.
+			if n > 100 {
+				t.Fatal("no write has waited")
+			}
+		}
+	})
 }

@@ -54,7 +54,8 @@ func (c *checkpointer) onTick() {
 	c.quiet++
 	c.sinceSweep++
 	if published := c.published.Load(); published != c.seen {
-		c.seen, c.quiet = published, 0
+		c.seen = published
+		c.quiet = 0
 	}
 	if !c.stale.Load() {
 		c.sinceSweep = 0

@@ -155,14 +155,6 @@ func TestAFailureOfEachOperationKeepsEveryPromise(t *testing.T) {
 	}
 }
 
-// These failures hit the last checkpoint, which then tries to copy a log that an earlier run removed.
-func TestARemovedLogDoesNotTakeItsSuccessorWithIt(t *testing.T) {
-	t.Parallel()
-	for first := 286; first <= 300; first++ {
-		failAndCrash(t, 0, first)
-	}
-}
-
 // failAndCrash reports whether the workload got as far as the operation that was to fail first.
 func failAndCrash(t *testing.T, seed uint64, first int) (reached bool) {
 	w := newWorkload(t, seed)

@@ -212,7 +212,10 @@ func TestAppendsAndDeliveryRace(t *testing.T) {
 			}
 		})
 	}
-	go func() { wg.Wait(); close(done) }()
+	go func() {
+		wg.Wait()
+		close(done)
+	}()
 	defer wg.Wait()
 	var next [publishers]int
 	random := rand.New(rand.NewPCG(1, 1))

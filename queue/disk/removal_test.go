@@ -91,6 +91,30 @@ func TestAFolderThatIsPutBackAfterItsRemovalKeepsNewEvents(t *testing.T) {
 	}
 }
 
+// A checkpoint that cannot write at the journal's head turns to copies, even for a log that an earlier run removed.
+func TestARemovedLogDoesNotTakeItsSuccessorWithIt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Options{})
+	r.add("delivered")
+	r.remake(func() {})
+	waiting := r.add("for the new log")
+	r.copyOut()
+	r.restart(r.kill())
+	j, tried := r.backend.journal, 0
+	for _, removed := range r.backend.removed.Range {
+		l := removed.(*log)
+		_, _ = l.copyOut(nil) // It has nothing to copy.
+		check(t, j.note(l.snapshot(), true))
+		tried++
+	}
+	if tried == 0 {
+		t.Fatal("the journal did not recall the removed log")
+	}
+	waiting = slices.Concat(waiting, r.add("after the copy"))
+	r.restart(r.kill())
+	r.wantWorking(waiting, 0)
+}
+
 func TestRemovedLogsAreForgottenWithTheirJournalFiles(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, Options{})
