@@ -12,6 +12,8 @@ const (
 	// A sync of pages that were never written also writes the file system's metadata. So before small
 	// groups reach such pages, a stretch of them is written with zeros, and one sync pays for many.
 	smallGroup = 64 << 10
+	// The stretch has room for framesAhead such groups. A longer one would show in the latency of the group that syncs it.
+	framesAhead = 16
 )
 
 // change is a section on its way into the journal.
@@ -143,9 +145,9 @@ func (j *journal) prewrite(frame int64) error {
 	if frame >= smallGroup || file.offset+frame <= file.written || j.backend.opts.NoSync {
 		return nil
 	}
-	// The stretch grows with the file, so that a daemon with little to do writes little.
 	from := max(file.written, file.offset)
-	to := min(roundUp(from+min(4*from, j.reserve(publishing)), pageSize), file.size)
+	stretch := min(framesAhead*roundUp(frame, pageSize), j.reserve(publishing))
+	to := min(roundUp(from+stretch, pageSize), file.size)
 	if err := vfs.WriteZeros(file.file, from, to-from); err != nil {
 		return err
 	}
