@@ -8,17 +8,6 @@ import (
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 )
 
-// ParseQuery is url.ParseQuery with an error for the caller. Use it in place
-// of URL.Query, which drops the parameters that it cannot read, and so would
-// widen a selection.
-func ParseQuery(raw string) (url.Values, error) {
-	query, err := url.ParseQuery(raw)
-	if err != nil {
-		return nil, fault.New(fault.Invalid, "cannot read the query: %v", err)
-	}
-	return query, nil
-}
-
 // FromQuery reads what ctl.Selection.Query or ctl.Filter.Query wrote.
 func FromQuery(query url.Values) (ctl.Selection, error) {
 	which := ctl.Selection{IDs: query["id"]}

@@ -11,7 +11,8 @@ const (
 	slowGroups = 32
 )
 
-// diskMeter tells whether the disk is what limits publishers. If so, compression pays even for items that leave at once.
+// diskMeter tells whether the disk is what limits publishers.
+// If so, compression pays even for items that leave at once.
 //
 // It goes by the fastest of the recent groups, not by their average. Busy processors make most syncs
 // look slow, and compressing makes the processors busier, so an average would never recover.
