@@ -8,13 +8,19 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"sync"
 
 	"github.com/bulkhub/bulkhub/internal/base/durable"
 )
 
-const windowSize = 32 << 10
+const (
+	windowSize = 32 << 10
+	// Before a read of collectFrom bytes or more, the garbage is collected. It probably holds the same huge
+	// item, from the request or from the last attempt, and the read can then use that memory again.
+	collectFrom = 32 << 20
+)
 
 var windowBuffers = sync.Pool{New: func() any { return new([windowSize]byte) }}
 
@@ -61,6 +67,9 @@ func (w *window) readInto(dst []byte, offset, length int64) ([]byte, error) {
 	if length < windowSize/2 {
 		b, err := w.peek(offset, int(length))
 		return append(dst[:0], b[:min(int(length), len(b))]...), err
+	}
+	if length >= collectFrom {
+		runtime.GC()
 	}
 	data := slices.Grow(dst[:0], int(length))[:length]
 	n, err := w.file.ReadAt(data, offset)

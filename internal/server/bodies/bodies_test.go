@@ -53,6 +53,25 @@ func encoded(form string, data []byte) *bytes.Buffer {
 
 func zipped(data []byte) *bytes.Buffer { return encoded("GZIP", data) }
 
+func TestACopiedBodyKeepsItsShareOfTheBudgetUntilRelease(t *testing.T) {
+	var b Budget
+	b.SetLimit(1 << 20)
+	body, err := read(&b, strings.NewReader(strings.Repeat("x", 100<<10)), "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	share := b.held.Load()
+	body.Copied()
+	if held := b.held.Load(); held != share || share == 0 {
+		t.Fatalf("the budget held %d bytes before the copy, and %d after", share, held)
+	}
+	body.Release()
+	body.Release()
+	if held := b.held.Load(); held != 0 {
+		t.Fatalf("the budget still holds %d bytes", held)
+	}
+}
+
 func TestBodiesArriveWholeUpToTheLimit(t *testing.T) {
 	const limit = smallBody + 3
 	var b Budget

@@ -21,13 +21,24 @@ type Body struct {
 	Bytes  []byte
 	owner  *Budget
 	buffer *[]byte
+	copied int64 // the size of the buffer that Copied gave back
 }
 
-// Release gives the memory back. Nothing may still point into Bytes.
-func (b *Body) Release() {
+// Copied gives the memory back once the handler has made a copy. Nothing may still point into Bytes.
+// The body's share of the budget then stands for that copy, until Release.
+func (b *Body) Copied() {
 	if b.buffer != nil {
-		b.owner.held.Add(-b.size())
+		b.copied = b.size()
 		recycle(b.buffer)
+	}
+	b.Bytes, b.buffer = nil, nil
+}
+
+// Release gives the memory and the share of the budget back. Nothing may still point into Bytes.
+func (b *Body) Release() {
+	b.Copied()
+	if b.copied > 0 {
+		b.owner.held.Add(-b.copied)
 	}
 	*b = Body{}
 }

@@ -137,6 +137,7 @@ func publish(
 	if _, err := jsonsource.Add(write, route, mode, events); err != nil {
 		return err
 	}
+	body.Copied()
 	if err := write.Commit(); err != nil {
 		return err
 	}

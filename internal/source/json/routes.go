@@ -58,6 +58,7 @@ func (s source) publish(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	body.Copied()
 	if err := write.Commit(); err != nil {
 		return err
 	}
