@@ -268,10 +268,13 @@ func (d *dispatcher) peek(t *track, from, limit queue.Mark) ([]queue.Item, error
 	return items, err
 }
 
+// UnreadablePrefix starts the reason of a failure that is the storage's, not the destination's.
+const UnreadablePrefix = "cannot read the queue: "
+
 // unreadable reports a log that cannot be read, and backs off.
 func (d *dispatcher) unreadable(ctx context.Context, t *track, err error) time.Time {
 	if ctx.Err() == nil {
-		d.recordFailure(t, Outcome{Reason: "cannot read the queue: " + err.Error()}, true)
+		d.recordFailure(t, Outcome{Reason: UnreadablePrefix + err.Error()}, true)
 		t.backOff(d.Policy.Backoff)
 	}
 	return atOnce

@@ -3,6 +3,9 @@ package engine
 import (
 	"fmt"
 	"net/http"
+	"strings"
+
+	"github.com/bulkhub/bulkhub/batcher"
 
 	"github.com/dustin/go-humanize"
 
@@ -70,6 +73,9 @@ func orphanHint(q *ctl.Queue) string {
 // failureHint goes by the status of the last reply.
 func failureHint(id string, s *ctl.Subqueue) string {
 	switch status := s.LastError.Status; {
+	case status == 0 && strings.HasPrefix(s.LastError.Reason, batcher.UnreadablePrefix):
+		return "mount or mend the queue's storage, and delivery resumes by itself; " +
+			"if its path is lost for good, the runbook says how to give the items up"
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
 		return "the destination denies access; correct the credentials and `hubctl reload`, or grant the right there"
 	case status == http.StatusNotFound, status == http.StatusGone, status/100 == 3:
