@@ -67,6 +67,23 @@ func TestARefusedBodyStoresNothing(t *testing.T) {
 	wantSameLines(t, sink.Lines(), []string{"1"})
 }
 
+func TestARequestThatIsCompressedAsItIsReadArrivesWhole(t *testing.T) {
+	t.Parallel()
+	events := make([]string, 20_000) // 20 MB
+	for i := range events {
+		events[i] = fmt.Sprintf(`{"n":"%05d","text":"%s"}`, i, strings.Repeat("x", 1000))
+	}
+	for _, concurrency := range []string{"1", "3"} {
+		sink := testkit.NewSink(t)
+		d := testkit.Start(t, queueConfig(sink.URL, "max_items: 5000, concurrency: "+concurrency))
+		d.Publish("q", events...)
+		d.MustCtl("drain", "q")
+		if got := slices.Sorted(slices.Values(sink.Lines())); !slices.Equal(got, events) {
+			t.Errorf("with concurrency %s, %d lines arrived that differ from those sent", concurrency, len(got))
+		}
+	}
+}
+
 func TestItemsAreDealtRoundRobin(t *testing.T) {
 	d, _ := queueTo(t, "/", "concurrency: 3, min_items: 100, max_items: 100")
 	d.Publish("q", "1", "2", "3", "4")

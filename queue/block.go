@@ -194,6 +194,19 @@ func (b *Block) Compressed() *Block {
 	return b.compressed
 }
 
+// Shrink replaces blocks with compressed ones that, unlike those of Compressed, do not keep the plain form in memory.
+// It leaves a block of one large item alone, since compressing that takes more memory than it saves.
+func Shrink(blocks []*Block) {
+	for i, b := range blocks {
+		if b.Amount.Bytes > blockTarget {
+			continue
+		}
+		if payload := b.compress(); payload != nil {
+			blocks[i] = &Block{Amount: b.Amount, Payload: payload, Period: b.Period}
+		}
+	}
+}
+
 // compress returns nil if the payload cannot be made smaller.
 func (b *Block) compress() []byte {
 	if len(b.Payload) < compressFrom || !b.isPlain() {
@@ -270,7 +283,8 @@ func (s Stored) decode(dst []Item) ([]Item, error) {
 	var (
 		it   = Item{At: s.At}
 		step uint64
-		out  = dst
+		// Each row takes a byte at least, which bounds what a wrong amount can ask for.
+		out = slices.Grow(dst, int(min(s.Amount.Items, uint64(len(in.Rest)))))
 	)
 	for len(in.Rest) > 0 && data.Err == nil {
 		head := in.Uvarint()

@@ -57,6 +57,22 @@ func TestSmallBlocksAreJoinedWithEveryField(t *testing.T) {
 	})
 }
 
+func TestShrunkBlocksAreSmallerAndHoldTheSameItems(t *testing.T) {
+	items := make([]queue.Item, 2000)
+	for i := range items {
+		items[i].Data = bytes.Repeat([]byte{byte(i)}, 500)
+	}
+	place(items, queue.Mark{})
+	blocks := queue.Encode(items)
+	queue.Shrink(blocks)
+	for _, b := range blocks {
+		if uint64(len(b.Payload)) > b.Amount.Bytes/2 {
+			t.Errorf("a block of %+v still takes %d bytes", b.Amount, len(b.Payload))
+		}
+	}
+	wantItems(t, decodeAll(t, blocks, queue.Mark{}, true), items)
+}
+
 func TestBlocksAreBounded(t *testing.T) {
 	tagged := make([]queue.Item, 2000)
 	for i := range tagged {

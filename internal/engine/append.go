@@ -35,7 +35,12 @@ type Transaction struct {
 	buffers *buffers
 	byQueue map[*Queue]int // indexes parts, from the second Add on
 	others  []queue.Append // to logs that belong to no queue
+	encoded int            // the bytes of the blocks so far
 }
+
+// shrinkFrom is the size from which a Transaction compresses its blocks as it makes them.
+// No cache has room for so many, and the request's body is still in memory beside them.
+const shrinkFrom = 16 << 20
 
 // buffers is the memory that a Transaction borrows, which would be much of the cost of a wide fan-out.
 type buffers struct {
@@ -71,11 +76,11 @@ func (t *Transaction) Add(items []queue.Item, queues ...*Queue) error {
 			return err
 		}
 		if len(p.subs) > 1 {
-			p.partition(items)
+			t.partition(p, items)
 			continue
 		}
 		if whole == nil {
-			whole = queue.Encode(items)
+			whole = t.encode(nil, items)
 		}
 		if p.blocks[0] == nil {
 			p.blocks[0] = slices.Clip(whole)
@@ -84,6 +89,23 @@ func (t *Transaction) Add(items []queue.Item, queues ...*Queue) error {
 		}
 	}
 	return nil
+}
+
+// encode appends the blocks of items to a list.
+func (t *Transaction) encode(blocks []*queue.Block, items []queue.Item) []*queue.Block {
+	added := queue.Encode(items)
+	for _, b := range added {
+		t.encoded += len(b.Payload)
+	}
+	if len(blocks) == 0 {
+		blocks = added
+	} else {
+		blocks = queue.JoinSmall(append(blocks, added...))
+	}
+	if t.encoded > shrinkFrom {
+		queue.Shrink(blocks[max(0, len(blocks)-len(added)):])
+	}
+	return blocks
 }
 
 // AddToLog has blocks appended to a log that belongs to no queue, together with the rest.
@@ -122,7 +144,7 @@ func (t *Transaction) partFor(q *Queue) (*part, error) {
 var partitionBuffers = sync.Pool{New: func() any { return new([][]queue.Item) }}
 
 // partition divides items among the subqueues: by key where there is one, else round-robin.
-func (p *part) partition(items []queue.Item) {
+func (t *Transaction) partition(p *part, items []queue.Item) {
 	pooled := partitionBuffers.Get().(*[][]queue.Item)
 	defer partitionBuffers.Put(pooled)
 	for len(*pooled) < len(p.subs) {
@@ -141,7 +163,7 @@ func (p *part) partition(items []queue.Item) {
 		}
 	}
 	for to, its := range perSubqueue {
-		p.blocks[to] = queue.JoinSmall(append(p.blocks[to], queue.Encode(its)...))
+		p.blocks[to] = t.encode(p.blocks[to], its)
 		clear(its)
 		perSubqueue[to] = its[:0]
 	}
