@@ -94,15 +94,13 @@ func (l *log) lastOutside(p queue.Period, start labelled) (labelled, error) {
 	found := start
 	for first, last := start.seq+1, tail.seq; first <= last; {
 		probe := first + (last-first)/2
-		batch, err := l.read(probe, 1, false)
-		if err != nil {
-			return found, err
-		}
-		b, err := labelOf(batch[0])
+		b, err := l.labelFrom(probe)
 		switch {
 		case err != nil:
 			return found, err
-		case start.arrivals.mayHold(p, b.arrivals) || b.end.Items < found.end.Items: // The second is an overlap.
+		case start.arrivals.mayHold(p, b.arrivals):
+			last = probe - 1
+		case b.end.Items < found.end.Items: // It overlaps an earlier record, so its totals prove nothing.
 			last = probe - 1
 		default:
 			found, first = b, b.seq+1

@@ -48,11 +48,7 @@ func (l *log) seek(item uint64) (place, error) {
 	first := max(found.seq, 1)
 	probe := first // The first probe is at the start, since that is where a cursor usually is.
 	for found.item != item && first <= last {
-		batch, err := l.read(probe, 1, false)
-		if err != nil {
-			return found, err
-		}
-		b, err := labelOf(batch[0])
+		b, err := l.labelFrom(probe)
 		switch {
 		case err != nil:
 			return found, err
@@ -69,4 +65,13 @@ func (l *log) seek(item uint64) (place, error) {
 	defer l.mu.Unlock()
 	l.indexLocked(found)
 	return found, nil
+}
+
+// labelFrom returns the label of the log's first message from a number on.
+func (l *log) labelFrom(seq uint64) (labelled, error) {
+	batch, err := l.read(seq, 1, false)
+	if err != nil {
+		return labelled{}, err
+	}
+	return labelOf(batch[0])
 }
