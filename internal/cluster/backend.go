@@ -32,7 +32,7 @@ type Options struct {
 	Synced func(log string, took time.Duration)
 
 	heartbeatEvery time.Duration // replaced by tests
-	uncapped       bool          // set by tests whose clusters share servers, so that none reserves their storage
+	uncapped       bool          // set by tests whose clusters share servers, so that none measures their storage
 }
 
 // Backend is one node's connection to a cluster.

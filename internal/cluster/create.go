@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math"
 	"strings"
 
@@ -24,10 +25,8 @@ func (s share) of(bytes int64) int64 { return bytes / 100 * int64(s) }
 
 const (
 	unlimited = math.MaxInt64
-	// assumedStorage stands in for the limit of an account that has none and yet requires max_bytes of the state stream.
+	// assumedStorage stands in for the limit of an account that has none and yet requires max_bytes.
 	assumedStorage = 64 << 30
-	// allStorage is more than any server has, so a stream that asks for it gets what there is.
-	allStorage = 1 << 50
 	// smallestStream is the least max_bytes that is worth starting with.
 	smallestStream = 64 << 10
 )
@@ -68,7 +67,7 @@ func (l accountLimits) maxBytes(part share) int64 {
 	switch {
 	case part == stateShare && !l.maxBytesRequired:
 		return 0
-	case part == stateShare && !hasLimit:
+	case !hasLimit && l.maxBytesRequired:
 		return part.of(assumedStorage)
 	case !hasLimit:
 		return allStorage
@@ -84,18 +83,23 @@ func (s *stream) create() error {
 		return err
 	}
 	config := s.config
+	config.Metadata = maps.Clone(config.Metadata)
 	wanted := limits.maxBytes(s.share)
 	if s.uncapped && wanted == allStorage {
 		wanted = 0
 	}
+	measuring := wanted == allStorage
 	config.MaxBytes = wanted
 	for {
+		if measuring {
+			config.Metadata[metaOwnLimit] = s.ownLimitFor(config.MaxBytes)
+		}
 		err := s.attempt(func(ctx context.Context) error {
 			_, err := s.js.CreateStream(ctx, config)
 			return err
 		})
 		switch {
-		case err == nil && config.MaxBytes < wanted:
+		case err == nil && config.MaxBytes < wanted && !measuring:
 			return s.shrinkToShare(config, wanted)
 		case lacksStorage(err) && config.MaxBytes > smallestStream:
 			config.MaxBytes = config.MaxBytes / 4 * 3
@@ -110,14 +114,9 @@ func (s *stream) create() error {
 // shrinkToShare is for a new stream that has taken nearly all that the servers have.
 func (s *stream) shrinkToShare(config jetstream.StreamConfig, wanted int64) error {
 	config.MaxBytes = max(s.share.of(config.MaxBytes), min(config.MaxBytes, smallestStream))
-	size := humanize.IBytes(uint64(config.MaxBytes))
-	if wanted == allStorage {
-		s.Logger.Info("the NATS account has no max_file, so the stream reserves most of the servers' storage; "+
-			"change that with `nats stream edit --max-bytes`", "stream", config.Name, "max_bytes", size)
-		return s.update(config)
-	}
 	s.Logger.Warn("the NATS servers have less storage (max_file_store, or their disks) than the account allows, "+
-		"so the stream is smaller", "stream", config.Name, "max_bytes", size, "wanted", humanize.IBytes(uint64(wanted)))
+		"so the stream is smaller", "stream", config.Name,
+		"max_bytes", humanize.IBytes(uint64(config.MaxBytes)), "wanted", humanize.IBytes(uint64(wanted)))
 	return s.update(config)
 }
 

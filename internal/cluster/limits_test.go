@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/queue/queuetest"
 )
@@ -75,4 +77,32 @@ func TestABacklogLeavesRoomOnAServerWhoseAccountHasNoLimit(t *testing.T) {
 	b := c.node()
 	queuetest.Append(t, c.log(b, "q/dead"), queuetest.Noise(1, 32<<10))
 	c.must(queue.Put(b, "registration", []byte(queuetest.Noise(2, 32<<10))))
+}
+
+// A reservation would leave other streams no room. And NATS 2.11, which by default sets its limit by the disk's
+// free space at each start, does not restore a stream whose reservation no longer fits beside its own backlog.
+func TestAnAccountWithNoLimitHasNothingReserved(t *testing.T) {
+	t.Parallel()
+	c := newSingleServerCluster(t, "jetstream {max_file_store: 40MB}\n")
+	a := c.node()
+	limit := a.data.usage.limit()
+	wantRoom := func() {
+		t.Helper()
+		_, err := a.data.js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "other", MaxBytes: 39 << 20})
+		c.must(err)
+		c.must(a.data.js.DeleteStream(t.Context(), "other"))
+	}
+	wantRoom()
+
+	// This is what a node leaves if it dies just after it has made the stream.
+	c.editStream(a.data, func(config *jetstream.StreamConfig) { config.MaxBytes = limit / int64(logShare) * 100 })
+	if got := c.node().data.usage.limit(); got != limit {
+		t.Errorf("the next node has a limit of %d, want %d", got, limit)
+	}
+	wantRoom()
+
+	c.editStream(a.data, func(config *jetstream.StreamConfig) { config.MaxBytes = 5 << 20 })
+	if got := c.node().data.usage.limit(); got != 5<<20 {
+		t.Errorf("the limit is %d, and not the max_bytes that an operator set", got)
+	}
 }

@@ -49,7 +49,7 @@ type usage struct {
 func (u *usage) observe(info *jetstream.StreamInfo) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.maxBytes = max(0, info.Config.MaxBytes)
+	u.maxBytes = limitOf(info.Config)
 	if info.State.LastSeq < u.reported {
 		return
 	}
@@ -74,7 +74,7 @@ func (u *usage) add(seq uint64, data int) {
 	u.bytes += u.since[seq]
 }
 
-// limit returns the stream's max_bytes, or 0.
+// limit returns how many bytes the stream may hold, or 0.
 func (u *usage) limit() int64 {
 	u.mu.Lock()
 	defer u.mu.Unlock()

@@ -75,6 +75,9 @@ func (s *stream) open() error {
 	if err := s.check(s.opened.Config); err != nil {
 		return err
 	}
+	if err := s.releaseMeasuredStorage(); err != nil {
+		return err
+	}
 	return s.follow()
 }
 
@@ -113,7 +116,7 @@ func (s *stream) warnOfSettings() {
 		s.Logger.Warn("the stream keeps the replicas that it has; change them with `nats stream edit --replicas`",
 			"stream", found.Name, "has", found.Replicas, "configured", s.Replicas)
 	}
-	if s.share == logShare && found.MaxBytes <= 0 {
+	if s.share == logShare && limitOf(found) == 0 {
 		s.Logger.Warn("a backlog could fill NATS, which then stops; cap the stream with `nats stream edit --max-bytes`",
 			"stream", found.Name)
 	}
