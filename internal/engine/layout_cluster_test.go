@@ -46,6 +46,7 @@ type keyedCluster struct {
 	published int // events for each user
 	down      atomic.Bool
 	latency   atomic.Int64 // of the destination
+	minItems  int          // from the next reload on
 
 	mu        sync.Mutex
 	delivered [orderUsers]int
@@ -144,9 +145,10 @@ func (c *keyedCluster) restart(node int, settings keySettings) {
 func (c *keyedCluster) reload(node int, settings keySettings) {
 	config := schema.DefaultQueue("q", "http://127.0.0.1/")
 	config.Concurrency, config.Key, config.MaxItems = settings.concurrency, settings.key, 1000
+	config.MinItems = max(1, c.minItems)
 	config.Retry.Min, config.Retry.Max = 5*time.Millisecond, 50*time.Millisecond
 	spec := specOf(config, c)
-	spec.Revision = fmt.Sprint(settings)
+	spec.Revision = fmt.Sprint(settings, c.minItems)
 	c.must(apply(c.nodes[node].engine, engine.Change{Put: []engine.Spec{spec}}))
 }
 
@@ -272,6 +274,8 @@ func TestKeyOrderAcrossNodes(t *testing.T) {
 	run("a node is out of touch", 2, (*keyedCluster).changeWithoutANode)
 	run("a node fails half way", 2, (*keyedCluster).failHalfWay)
 	run("the queue is never empty", 2, (*keyedCluster).changeWhileBusy)
+	run("a batch waits for min_items", 2, (*keyedCluster).changeWhileGathering)
+	run("format 1 stored the layout", 2, (*keyedCluster).changeFromFormat1)
 	run("the key is renamed", 1, (*keyedCluster).renameKey)
 	for seed := range uint64(testkit.Size(1, 30)) {
 		run(fmt.Sprint("seed", seed), 3, func(c *keyedCluster) { c.changeAtRandom(seed) })
@@ -374,6 +378,40 @@ func (c *keyedCluster) changeWhileBusy() {
 	})
 	c.publish(0, 1)
 	c.deliverAll()
+}
+
+// The pause cuts off the events that would complete the last batch, so it must not wait for that batch to fill.
+func (c *keyedCluster) changeWhileGathering() {
+	next := keySettings{5, "user"}
+	c.minItems = 101
+	c.reload(0, firstSettings)
+	c.reload(1, firstSettings)
+	c.publish(0)
+	c.reload(0, next)
+	c.reload(1, next)
+	testkit.Eventually(c.T, "the change", func() bool {
+		c.publish(0, 1)
+		return c.inForce(next)
+	})
+	c.must(c.queue(0).Drain(c.Context()))
+	c.deliverAll()
+}
+
+func (c *keyedCluster) changeFromFormat1() {
+	next := keySettings{2, "user"}
+	c.down.Store(true)
+	c.publish(0, 1)
+	c.stop(0)
+	c.stop(1)
+	backend := c.cluster.Open(c.T)
+	c.must(errors.Join(queue.Put(backend, "spread/q", []byte("3")), backend.Close()))
+
+	c.start(0, next)
+	c.start(1, next)
+	c.publish(0, 1)
+	c.homes()
+	c.deliverAll()
+	c.awaitInForce(next)
 }
 
 // Events that lack the key in force, but have the new one, are divided by that.

@@ -17,7 +17,7 @@ import (
 //
 //  1. It stores the present layout with a pause. The Update returns once every
 //     live node has seen that, and then none of them starts a write.
-//  2. It checks that the queue is empty.
+//  2. It has the last items sent, and checks that the queue is empty.
 //  3. It replaces the pause by the new layout, or else by the old one.
 //
 // Any node ends a pause that has lasted for maxPause, which makes step 3 fail.

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"time"
@@ -100,7 +101,7 @@ func (q *Queue) awaitEmpty() bool {
 	if _, err := q.engine.Backend.Logs(); err != nil {
 		return false
 	}
-	if !pollFor(drainWait, func() bool { return !q.hasWaiting() }) {
+	if q.hasWaiting() && !q.drainDuringPause() {
 		return false
 	}
 	// This node's own cursors may not be stored yet. A failover would then repeat items after later ones of their key.
@@ -114,6 +115,18 @@ func (q *Queue) awaitEmpty() bool {
 		}
 	}
 	return true
+}
+
+// drainDuringPause has every subqueue send what waits, since no more items can come to fill a batch.
+// It reports whether the queue is empty within drainWait.
+func (q *Queue) drainDuringPause() bool {
+	ctx, cancel := context.WithTimeout(context.Background(), drainWait)
+	defer cancel()
+	if _, _, err := q.flush(ctx, opFlush); err != nil {
+		return false
+	}
+	deadline, _ := ctx.Deadline()
+	return pollFor(time.Until(deadline), func() bool { return !q.hasWaiting() })
 }
 
 // describeEarlierKey is empty unless the cluster divides the queue by another key than this node's. It needs no lock.
