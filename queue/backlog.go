@@ -17,6 +17,7 @@ type Backlog struct {
 	recent   cache       // what was appended
 	ahead    cache       // what was read for the next Peek
 	advanced atomic.Bool // items were settled since the last Read
+	progress readerProgress
 
 	readMu  sync.Mutex
 	current []Item // the block that the last Peek ended in
@@ -26,7 +27,6 @@ type Backlog struct {
 
 	mu     sync.Mutex
 	cursor *Cursor // changed only under both saveMu and mu
-	speed  readerSpeed
 }
 
 // BacklogEvents are what a Backlog reports. Either may be nil.
@@ -129,7 +129,7 @@ func (b *Backlog) Settle(spans []Span, sync bool) (Mark, error) {
 	for _, s := range spans {
 		added = added.Add(b.cursor.Settle(s))
 	}
-	b.speed.record(added)
+	b.progress.record(added, b.cursor.Settled())
 	first := b.cursor.Skip(Mark{}).Items
 	b.recent.dropBefore(first)
 	b.ahead.dropBefore(first)

@@ -1,6 +1,9 @@
 package queue
 
-import "time"
+import (
+	"sync/atomic"
+	"time"
+)
 
 // Many publishers get more of the processor than a queue's one reader. So they can outrun even a fast destination,
 // and then every item is compressed, copied to a segment and read back, which slows both sides to about half.
@@ -19,19 +22,25 @@ const (
 	maxBackpressure = 50 * time.Millisecond
 )
 
-// readerSpeed says how fast a backlog's items are being settled.
-type readerSpeed struct {
-	settledAt int64 // in Unix nanoseconds
-	fast      bool
+// readerProgress says how far, and how fast, a backlog's items are being settled. Publishers read
+// it with no lock, since the Backlog holds its own for as long as a slow disk takes to save a cursor.
+type readerProgress struct {
+	settledBytes atomic.Uint64
+	settledAt    atomic.Int64 // in Unix nanoseconds
+	fast         atomic.Bool
 }
 
-func (s *readerSpeed) record(settled Mark) {
+// record is given the amount that was just settled, and the amount that is settled in all.
+func (p *readerProgress) record(added, total Mark) {
 	now := time.Now().UnixNano()
-	s.fast = float64(settled.Bytes) >= time.Duration(now-s.settledAt).Seconds()*fastReader
-	s.settledAt = now
+	took := time.Duration(now - p.settledAt.Swap(now))
+	p.settledBytes.Store(total.Bytes)
+	p.fast.Store(float64(added.Bytes) >= took.Seconds()*fastReader)
 }
 
-func (s *readerSpeed) isFast() bool { return s.fast && time.Since(time.Unix(0, s.settledAt)) < fastFor }
+func (p *readerProgress) isFast() bool {
+	return p.fast.Load() && time.Since(time.Unix(0, p.settledAt.Load())) < fastFor
+}
 
 // MaxBackpressure returns how long a request of so many bytes may wait in AwaitReader. For a small one it is 0.
 func MaxBackpressure(bytes uint64) time.Duration {
@@ -47,8 +56,10 @@ func (b *Backlog) AwaitReader(deadline time.Time) {
 }
 
 func (b *Backlog) needsBackpressure() bool {
-	waiting := b.Waiting().Bytes
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return backpressureFrom < waiting && waiting < backpressureUntil && b.speed.isFast()
+	if !b.progress.isFast() {
+		return false
+	}
+	settled := b.progress.settledBytes.Load() // It is read first, so that it cannot be past the end.
+	waiting := b.log.End().Bytes - settled
+	return backpressureFrom < waiting && waiting < backpressureUntil
 }

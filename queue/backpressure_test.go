@@ -1,6 +1,7 @@
 package queue_test
 
 import (
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -52,6 +53,39 @@ func TestTheWaitEndsOnceTheReaderHasCaughtUp(t *testing.T) {
 			t.Fatalf("waited %v", waited)
 		}
 	})
+}
+
+// hungLog is a log whose cursor is saved only once resume is closed.
+type hungLog struct {
+	memoryLog
+	saving, resume chan struct{}
+}
+
+func (l *hungLog) SaveCursor(*queue.Cursor, bool) error {
+	close(l.saving)
+	<-l.resume
+	return nil
+}
+
+func TestPublishersDoNotWaitForACursorToBeSaved(t *testing.T) {
+	log := &hungLog{memoryLog{end: markAtMiB(10)}, make(chan struct{}), make(chan struct{})}
+	b := openBacklog(t, log, new(queue.Mark))
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	defer close(log.resume)
+	calls.Go(func() { settleMiB(t, b, 0) })
+	<-log.saving
+
+	returned := make(chan struct{})
+	calls.Go(func() {
+		b.AwaitReader(time.Now().Add(time.Millisecond))
+		close(returned)
+	})
+	select {
+	case <-returned:
+	case <-time.After(10 * time.Second):
+		t.Fatal("a publisher waits past its deadline")
+	}
 }
 
 func TestSmallRequestsGetNoBackpressureAndLargeOnesLittle(t *testing.T) {
