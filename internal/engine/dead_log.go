@@ -7,15 +7,19 @@ import (
 	"github.com/bulkhub/bulkhub/queue"
 )
 
-// Most queues never have a dead letter. So where no other node and no moved folder can bring any,
-// a queue's log of dead letters is opened only when it is found at the start, or is first written to.
+// Most queues never have a dead letter. So where no other node and no disk that is mounted later
+// can bring any, a queue's log of dead letters is kept open only once it has been written to.
 
 // firstDeadLog returns the log of dead letters for a queue that is new under a path.
 func (q *Queue) firstDeadLog(path string) (queue.Log, error) {
-	if q.engine.shared == nil && path == "" {
-		return unopenedLog{}, nil
+	log, err := q.engine.Backend.OpenLog(deadLogOptions(q.id, path))
+	if err != nil {
+		return nil, err
 	}
-	return q.engine.Backend.OpenLog(deadLogOptions(q.id, path))
+	if q.engine.shared != nil || path != "" || log.End().Items > 0 {
+		return log, nil
+	}
+	return unopenedLog{}, log.Close()
 }
 
 func deadLogOptions(id, path string) queue.LogOptions {

@@ -166,6 +166,19 @@ func TestAQueueThatWasMovedToAPathIsFoundWhole(t *testing.T) {
 	m.wantWaiting(3)
 }
 
+func TestAFolderThatIsPutInPlaceBeforeAReloadKeepsItsDeadLetters(t *testing.T) {
+	t.Parallel()
+	other, m := newMachine(t), newMachine(t)
+	other.prepare(false, queue.LogOptions{Name: "q"}, queue.LogOptions{Name: "q/dead"})
+	m.openEngine()
+	m.must(os.Rename(disk.QueueFolder(other.dir), disk.QueueFolder(m.dir)))
+	status, err := m.reload().Status(m.Context())
+	m.must(err)
+	if status.Dead != 1 {
+		t.Fatalf("the status is %+v, want one dead letter", status)
+	}
+}
+
 func TestAnEmptyLogInAnotherPlaceDoesNotStopTheStart(t *testing.T) {
 	t.Parallel()
 	for _, toPath := range []bool{true, false} {
