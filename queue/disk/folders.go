@@ -55,6 +55,15 @@ func CheckFolder(dir string) error {
 	return CheckJlog(dir)
 }
 
+// lockParent checks that a log can be kept in its folder. It then locks the parent folder, and returns that.
+func (b *Backend) lockParent(o queue.LogOptions) (fs.FileInfo, error) {
+	parent := b.parent(o)
+	if err := errors.Join(CheckFolder(parent), CheckFolder(b.folderOf(o))); err != nil {
+		return nil, err
+	}
+	return b.locks.claim(b.files, parent)
+}
+
 // folderLocks is the folders that are locked against other daemons. One lock covers all the
 // logs in a parent folder, since a lock for each would keep a descriptor open for each idle queue.
 type folderLocks struct {

@@ -46,14 +46,10 @@ func (l *log) load() error {
 
 // claimFolder makes sure that the log's folder is the right one, and that no other daemon uses it.
 func (l *log) claimFolder() error {
-	parent := l.backend.parent(l.options)
 	if err := l.checkMounted(); err != nil {
 		return err
 	}
-	if err := errors.Join(CheckFolder(parent), CheckFolder(l.dir)); err != nil {
-		return err
-	}
-	locked, err := l.backend.locks.claim(l.backend.files, parent)
+	locked, err := l.backend.lockParent(l.options)
 	if err == nil && l.options.Path != "" {
 		l.volume.folder.Store(&locked)
 	}

@@ -228,3 +228,39 @@ func TestAPathThatIsMissingOrReplaced(t *testing.T) {
 		r.wantEvents(r.openLog(r.far), "one")
 	})
 }
+
+func TestAFolderThatWasMovedIsComparedWithTheJournal(t *testing.T) {
+	t.Parallel()
+	withMount(t, "what was delivered before a kill stays delivered", func(r *mountRig) {
+		log := r.openLog(r.far)
+		r.store(log, "delivered")
+		cursor := new(queue.Cursor)
+		cursor.Settle(queue.Span{To: log.End()})
+		r.store(log, "waiting")
+		check(r, log.SaveCursor(cursor, true))
+		mounted := readFiles(r, r.far.Path)
+		r.replace(r.opts.Dir, r.kill())
+		r.replace(r.far.Path, mounted)
+		r.unmount(nil)
+		r.opts.Paths = []string{r.aside}
+		for range 2 {
+			r.reopen()
+			r.wantEvents(r.openLog(queue.LogOptions{Name: "far", Path: r.aside}), "waiting")
+		}
+	})
+	withMount(t, "an older copy does not stand in for it", func(r *mountRig) {
+		log := r.openLog(r.far)
+		r.store(log, "one")
+		backup := r.TempDir()
+		writeFiles(r, backup, readFiles(r, r.far.Path))
+		r.store(log, "two")
+		r.close()
+		r.unmount(nil)
+		r.opts.Paths = []string{backup}
+		r.open()
+		log = r.openLog(r.far)
+		r.wantMissing(log, 2, "mount its disk")
+		r.mount()
+		r.wantEvents(log, "one", "two")
+	})
+}

@@ -94,8 +94,14 @@ func (l *log) lacksItems() (bool, error) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	return !l.fitsLocked(&file, saved), nil
+}
+
+// fitsLocked reports whether the cursor that was read from a file is this log's, and not that of an older copy.
+func (l *log) fitsLocked(file *cursorFile, saved *section) bool {
 	// A cursor file is written before the segments, so its end covers them, unless the newer file is damaged.
-	return saved.id != l.id || file.sound && l.needsFolderLocked(saved.end.Items), nil
+	isOlder := file.sound && l.needsFolderLocked(saved.end.Items)
+	return saved.id == l.id && !isOlder
 }
 
 func holdsSegments(dir string) bool {

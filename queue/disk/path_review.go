@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/bulkhub/bulkhub/queue"
 )
@@ -22,8 +21,8 @@ func (b *Backend) reviewPaths() error {
 
 func (b *Backend) reviewPath(v *volume) error {
 	for _, l := range b.logsOn(v) {
-		if l.hasMoved() {
-			l.markRemoved()
+		if err := l.followMove(); err != nil {
+			return err
 		}
 	}
 	order := filepath.Join(v.dir, giveUpFile)
@@ -41,20 +40,49 @@ func (b *Backend) reviewPath(v *volume) error {
 	return nil
 }
 
-// hasMoved reports whether the log's folder now lies in another place, and the journal has nothing to add to it.
-func (l *log) hasMoved() bool {
-	if l.heldFiles() > 0 || l.isIn(l.dir) {
-		return false
+// followMove looks for a folder that has left its path in the other places where queues are kept. If it is there,
+// the folder takes over. A log that has items in the journal stays, since those belong to its old path.
+func (l *log) followMove() error {
+	if _, saved := l.ownCursorIn(l.dir); saved != nil || l.heldFiles() > 0 {
+		return nil
 	}
-	return slices.ContainsFunc(append([]string{""}, l.backend.opts.Paths...), func(path string) bool {
-		return l.isIn(l.backend.folderOf(queue.LogOptions{Name: l.options.Name, Path: path}))
-	})
+	for _, path := range append([]string{""}, l.backend.opts.Paths...) {
+		place := queue.LogOptions{Name: l.options.Name, Path: path}
+		file, saved := l.ownCursorIn(l.backend.folderOf(place))
+		l.mu.Lock()
+		moved := saved != nil && l.fitsLocked(file, saved)
+		l.mu.Unlock()
+		if moved {
+			return l.moveTo(place, file, saved)
+		}
+	}
+	return nil
 }
 
-// isIn reports whether a folder has a cursor of this log.
-func (l *log) isIn(dir string) bool {
-	saved, _ := (&cursorFile{dir: dir}).read() // Opening the log reports a file that cannot be read.
-	return saved != nil && saved.id == l.id
+// ownCursorIn reads the cursor in a folder. saved is nil unless it is this log's.
+func (l *log) ownCursorIn(dir string) (_ *cursorFile, saved *section) {
+	file := &cursorFile{files: l.backend.files, dir: dir}
+	saved, _ = file.read() // Opening the log reports a file that cannot be read.
+	if saved == nil || saved.id != l.id {
+		return file, nil
+	}
+	return file, saved
+}
+
+// moveTo gives a folder that was moved the journal's cursor, which after a crash is newer than its own,
+// and then removes the log from its old path.
+func (l *log) moveTo(place queue.LogOptions, file *cursorFile, saved *section) error {
+	if _, err := l.backend.lockParent(place); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	l.mergeLocked(saved)
+	l.mu.Unlock()
+	if err := file.write(&l.snapshot().section); err != nil {
+		return fmt.Errorf("cannot save the cursor in %s: %w", file.dir, err)
+	}
+	l.markRemoved()
+	return nil
 }
 
 // giveUp durably settles the items that the log's folder lacks.
@@ -64,7 +92,7 @@ func (l *log) giveUp() error {
 		return err
 	}
 	var kept queue.Span // what an older copy of the folder still has
-	if saved, _ := (&cursorFile{dir: l.dir}).read(); saved != nil && saved.id == l.id {
+	if _, saved := l.ownCursorIn(l.dir); saved != nil {
 		kept.To = saved.end
 	}
 	l.mu.Lock()
