@@ -38,6 +38,7 @@ type cursorFile struct {
 	dir        string
 	generation uint64
 	slot       int  // the file to write next
+	inFormat1  bool // the newer file was, when it was read
 	sound      bool // both files are
 	synced     bool // the other file is known to be, and so are the names of both
 }
@@ -60,6 +61,7 @@ func (c *cursorFile) read() (newest *section, err error) {
 			c.sound = false
 		} else if generation := le.Uint64(data[8:]); generation > c.generation {
 			newest, c.generation, c.slot = saved, generation, 1-slot
+			c.inFormat1 = data[3] == 1
 		}
 	}
 	return newest, nil

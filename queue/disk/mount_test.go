@@ -2,6 +2,7 @@ package disk
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -263,4 +264,34 @@ func TestAFolderThatWasMovedIsComparedWithTheJournal(t *testing.T) {
 		r.mount()
 		r.wantEvents(log, "one", "two")
 	})
+}
+
+// Format 1 appended to segments, and saved the log's end only with the cursor.
+func TestAFolderOfFormat1IsNotTakenForAnOlderCopy(t *testing.T) {
+	t.Parallel()
+	for _, moved := range []bool{false, true} {
+		withMount(t, fmt.Sprint("moved: ", moved), func(r *mountRig) {
+			old := r.smallLogInFormat1()
+			writeFiles(r, filepath.Join(r.far.Path, "far"), old.killed)
+			_, err := r.backend.LogsUnder(r.far.Path)
+			check(r, err)
+			r.openLog(r.far)
+			r.wait()
+			mounted := readFiles(r, r.far.Path)
+			r.replace(r.opts.Dir, r.kill())
+			r.replace(r.far.Path, mounted)
+			place := r.far
+			if moved {
+				r.unmount(nil)
+				place.Path, r.opts.Paths = r.aside, []string{r.aside}
+			}
+			r.open()
+			log := r.openLog(place)
+			r.store(log, "new")
+			r.wantEvents(log, append(old.events, "new")...)
+			if logs, err := r.backend.Logs(); err != nil || slices.Contains(logs, r.far) == moved {
+				r.Fatalf("the logs are %v, %v", logs, err)
+			}
+		})
+	}
 }

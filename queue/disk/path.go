@@ -99,8 +99,10 @@ func (l *log) lacksItems() (bool, error) {
 
 // fitsLocked reports whether the cursor that was read from a file is this log's, and not that of an older copy.
 func (l *log) fitsLocked(file *cursorFile, saved *section) bool {
-	// A cursor file is written before the segments, so its end covers them, unless the newer file is damaged.
-	isOlder := file.sound && l.needsFolderLocked(saved.end.Items)
+	// A cursor file is written before the segments, so its end covers them. That does
+	// not hold if the newer file is damaged, or in format 1, which appended to segments.
+	coversSegments := file.sound && !file.inFormat1
+	isOlder := coversSegments && l.needsFolderLocked(saved.end.Items)
 	return saved.id == l.id && !isOlder
 }
 
