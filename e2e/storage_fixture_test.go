@@ -2,10 +2,12 @@ package e2e
 
 import (
 	"archive/zip"
+	"encoding/hex"
 	"encoding/json"
 	"flag"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"os"
@@ -29,6 +31,8 @@ auth: {admin_token: fixture-admin-token}
 queues:
   - {id: keyed, url: "http://` + fixtureAddr + `/keyed", concurrency: 3, key: user, max_items: 50}
   - {id: rejected, url: "http://` + fixtureAddr + `/rejected", format: custom}
+  - {id: large, url: "http://` + fixtureAddr + `/large", format: custom}
+  - {id: kept, url: "http://` + fixtureAddr + `/kept", max_items: 1, ordered: false, retain: 36500d}
 inbox:
   senders:
     shop: {forward: {url: "http://` + fixtureAddr + `/forward"}}
@@ -41,6 +45,8 @@ type fixtureContent struct {
 	Waiting                map[string][]ctl.Item // by subqueue
 	Dead                   []ctl.Item
 	Records                []ctl.Record
+	// The fixtures of format 1 have none of these.
+	Large, Deferred, Retained []ctl.Item `json:",omitempty"`
 }
 
 func fixtureLines[T any](t *testing.T, d *testkit.Daemon, args ...string) (values []T) {
@@ -58,6 +64,9 @@ func (c fixtureContent) readFrom(t *testing.T, d *testkit.Daemon) fixtureContent
 		c.Waiting[name] = fixtureLines[ctl.Item](t, d, "head", name, "-n", "1000")
 	}
 	c.Dead = fixtureLines[ctl.Item](t, d, "dead", "list", "rejected")
+	c.Large = fixtureLines[ctl.Item](t, d, "export", "large")
+	c.Deferred = fixtureLines[ctl.Item](t, d, "export", "kept")
+	c.Retained = fixtureLines[ctl.Item](t, d, "export", "kept", "--delivered")
 	c.Records = fixtureLines[ctl.Record](t, d, "inbox", "list")
 	return c
 }
@@ -89,8 +98,13 @@ func userEvents(first, n int) (events []string) {
 func writeFixture(t *testing.T, killed bool) {
 	sink := fixtureSink(t)
 	sink.Respond(func(r testkit.Request) testkit.Reply {
-		if r.URL.Path == "/rejected" {
+		switch {
+		case r.URL.Path == "/rejected":
 			return testkit.Reply{Status: http.StatusUnprocessableEntity, Body: "no such field"}
+		case r.URL.Path == "/kept" && strings.Contains(r.Body, "deferred"):
+			return testkit.Reply{Status: http.StatusInternalServerError}
+		case r.URL.Path == "/kept":
+			return testkit.Reply{Status: http.StatusOK}
 		}
 		return testkit.Reply{Status: http.StatusServiceUnavailable}
 	})
@@ -111,6 +125,18 @@ func writeFixture(t *testing.T, killed bool) {
 	}
 	d.WaitCount("rejected", 0)
 	d.MustCtl("dead", "purge", "rejected", fixtureLines[ctl.Item](t, d, "dead", "list", "rejected")[1].ID)
+
+	// Enough bytes that do not compress for a segment's entry to hold several blocks.
+	for n := range 3 {
+		noise := make([]byte, 24<<10)
+		_, _ = rand.NewChaCha8([32]byte{byte(n)}).Read(noise) // It never fails.
+		post("/queues/large", hex.EncodeToString(noise), http.StatusAccepted)
+	}
+
+	// A deferred item, and a retained one that overtook it.
+	post("/queues/kept", `"deferred" "retained"`, http.StatusAccepted)
+	d.WaitCount("kept", 1)
+	d.MustCtl("stop", "kept")
 
 	var content fixtureContent
 	post("/endpoint", `{"type":"deploy","tags":["prod","eu"]}`, http.StatusOK).JSON(&content.Endpoint)
@@ -252,12 +278,18 @@ func openFixture(t *testing.T, path string, fill func() (free func()), options .
 
 	sink.SetStatus(http.StatusOK)
 	d.MustCtl("start", "keyed", "--all")
+	d.MustCtl("start", "kept")
 	d.MustCtl("dead", "replay", "rejected", "--all")
 	d.MustCtl("drain")
 	delivered := func(path string) (requests []testkit.Request) {
 		return slices.DeleteFunc(sink.Requests(), func(r testkit.Request) bool {
 			return r.URL.Path != path || r.Status != http.StatusOK
 		})
+	}
+	for path, items := range map[string][]ctl.Item{"/large": want.Large, "/kept": want.Deferred} {
+		if got := len(delivered(path)); got != len(items) {
+			t.Errorf("%s got %d requests, want %d", path, got, len(items))
+		}
 	}
 	testkit.Eventually(t, "the WebSub update", func() bool { return len(delivered("/websub")) > 0 })
 	const signature = "sha256=f0384c3fee06c55f8d0617462ffb015cfac51a516ca436a55d3c8f3fd1cbd02a"
