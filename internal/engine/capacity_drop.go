@@ -129,8 +129,8 @@ func (w *worker) drop(dead bool, bytes uint64) error {
 	return w.dropFrom(backlogs, false, dataIn(bytes, backlogs, w.sub.size()))
 }
 
-// dataIn returns about how much data there is in so many stored bytes of backlogs that take up a size.
-// Tiny items take up many times their data. It counts on no gain from compression, and returns 0 only for 0.
+// dataIn converts bytes on disk to about as many bytes of the backlogs' data, since tiny items take up many times
+// their data. size is what the backlogs take up on disk. The result is never more than stored, and is 0 only for 0.
 func dataIn(stored uint64, backlogs []*queue.Backlog, size int64) uint64 {
 	var data uint64
 	for _, b := range backlogs {

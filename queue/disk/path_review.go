@@ -25,8 +25,8 @@ func (b *Backend) reviewPath(v *volume) error {
 			return err
 		}
 	}
-	order := filepath.Join(v.dir, giveUpFile)
-	if _, err := os.Stat(order); err != nil {
+	marker := filepath.Join(v.dir, giveUpFile)
+	if _, err := os.Stat(marker); err != nil {
 		return nil
 	}
 	for _, l := range b.logsOn(v) {
@@ -34,8 +34,8 @@ func (b *Backend) reviewPath(v *volume) error {
 			return fmt.Errorf("cannot give up the events in %s: %w", l.dir, err)
 		}
 	}
-	if err := errors.Join(b.files.Remove(order), b.files.Sync(v.dir)); err != nil {
-		return fmt.Errorf("the events that were missing in %s are given up; now delete %s: %w", v.dir, order, err)
+	if err := errors.Join(b.files.Remove(marker), b.files.Sync(v.dir)); err != nil {
+		return fmt.Errorf("the events that were missing in %s are given up; now delete %s: %w", v.dir, marker, err)
 	}
 	return nil
 }

@@ -161,7 +161,8 @@ func (w *segmentWriter) writeThroughWAL(info summary) (err error) {
 			return err
 		}
 		// wal keeps a copy of the segment, and copies all of it again whenever an entry does not fit.
-		// So many bytes go in one entry. A few do not, since an extension must keep their offsets.
+		// So a large chunk is one entry. A small one has an entry for each block: its segment
+		// may be extended later, and the blocks must then stay at the same offsets.
 		if len(w.buffers.blocks) >= extendBelow {
 			w.batchEntry(w.buffers.blocks)
 			w.buffers.blocks = w.buffers.blocks[:0]
@@ -174,7 +175,7 @@ func (w *segmentWriter) writeThroughWAL(info summary) (err error) {
 	return nil
 }
 
-// batchEachBlock makes an entry of wal of each block that was added.
+// batchEachBlock moves the blocks that were added into the batch, each as an entry by itself.
 func (w *segmentWriter) batchEachBlock() {
 	for in := (queue.Decoder{Rest: w.buffers.blocks}); len(in.Rest) > 0; {
 		w.batchEntry(in.Take(in.Uvarint()))

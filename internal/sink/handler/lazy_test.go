@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -25,9 +26,17 @@ func keepOneSender(t *testing.T) {
 
 func storedSender(t *testing.T, id, config string) *lazySender {
 	t.Helper()
-	spec, err := Compiler{Config: schema.Default()}.Stored(&topology.Record{ID: id, Registration: ctl.Registration{
+	return storedSenderOf(t, "", id, config)
+}
+
+// storedSenderOf is storedSender for a subscription that a token owns.
+func storedSenderOf(t *testing.T, owner, id, config string) *lazySender {
+	t.Helper()
+	record := &topology.Record{ID: id, Registration: ctl.Registration{
 		Type: schema.Strings{"t"}, Handler: &schema.Handler{Name: PassThrough, Config: json.RawMessage(config)},
-	}})
+	}}
+	record.Owner = owner
+	spec, err := Compiler{Config: schema.Default()}.Stored(record)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -102,5 +111,23 @@ func TestAFetchedTokenOutlastsOtherSubscriptions(t *testing.T) {
 	}
 	if fetched.Load() != 1 {
 		t.Errorf("%d tokens were fetched", fetched.Load())
+	}
+}
+
+func TestASenderThatIsMadeAgainKeepsItsAddressGuard(t *testing.T) {
+	keepOneSender(t)
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	defer server.Close()
+	config := fmt.Sprintf(`{"callback":%q}`, server.URL)
+	guarded, plain := storedSenderOf(t, "a-token", "guarded", config), storedSender(t, "plain", config)
+	for range 2 {
+		result := guarded.Send(t.Context(), []queue.Item{{Kind: queue.JSON, Data: []byte("{}")}})
+		if !strings.Contains(result.Reason, "auth.allow_networks") {
+			t.Fatalf("the request ended with %+v", result.Outcome)
+		}
+		mustDeliver(t, plain)
+		if guarded.sender != nil {
+			t.Fatal("the sender was kept")
+		}
 	}
 }
