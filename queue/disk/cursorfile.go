@@ -178,8 +178,8 @@ func (l *log) writeCursorFile() ([]entry, error) {
 	if state.removed {
 		return nil, errClosed
 	}
-	if path := l.options.Path; path != "" && !hasFolder {
-		if err := queue.Put(l.backend, pathKey+path, []byte{1}); err != nil {
+	if !hasFolder {
+		if err := l.backend.recordPath(l.options.Path); err != nil {
 			return nil, err
 		}
 	}

@@ -20,6 +20,14 @@ import (
 // by which a queue that has left the configuration is still found.
 const pathKey = "path/"
 
+// recordPath makes Logs look in a path from now on. It always looks in the data folder.
+func (b *Backend) recordPath(path string) error {
+	if path == "" {
+		return nil
+	}
+	return queue.Put(b, pathKey+path, []byte{1})
+}
+
 // QueueFolder is the parent folder of the queues that set no path.
 func QueueFolder(dataDir string) string { return filepath.Join(dataDir, "queues") }
 
@@ -204,7 +212,7 @@ func (b *Backend) LogsUnder(path string) ([]string, error) {
 	return runFor(v, v.readers, func() ([]string, error) {
 		names, err := logsIn(path)
 		if len(names) > 0 {
-			_ = queue.Put(b, pathKey+path, []byte{1}) // If this fails, only orphans there go unnoticed.
+			_ = b.recordPath(path) // If this fails, only orphans there go unnoticed.
 		}
 		return names, err
 	})

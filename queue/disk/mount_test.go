@@ -249,6 +249,17 @@ func TestAFolderThatWasMovedIsComparedWithTheJournal(t *testing.T) {
 			r.wantEvents(r.openLog(queue.LogOptions{Name: "far", Path: r.aside}), "waiting")
 		}
 	})
+	withMount(t, "it is listed in its new place even if no queue opens it", func(r *mountRig) {
+		r.store(r.openLog(r.far), "one")
+		r.close()
+		r.unmount(nil)
+		r.opts.Paths = []string{r.aside}
+		r.open()
+		logs, err := r.backend.Logs()
+		if err != nil || !slices.Contains(logs, queue.LogOptions{Name: "far", Path: r.aside}) {
+			r.Fatalf("the logs are %v, %v", logs, err)
+		}
+	})
 	withMount(t, "an older copy does not stand in for it", func(r *mountRig) {
 		log := r.openLog(r.far)
 		r.store(log, "one")

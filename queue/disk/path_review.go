@@ -75,6 +75,9 @@ func (l *log) moveTo(place queue.LogOptions, file *cursorFile, saved *section) e
 	if _, err := l.backend.lockParent(place); err != nil {
 		return err
 	}
+	if err := l.backend.recordPath(place.Path); err != nil {
+		return err
+	}
 	l.mu.Lock()
 	l.mergeLocked(saved)
 	l.mu.Unlock()
