@@ -19,11 +19,11 @@ import (
 
 // The workload's logs. "live" is delivered at once, "down" never, "slow" in scattered parts and partly to its
 // dead letters, and "brief" is emptied, removed and made again. "old" starts in format 1, with a torn end.
-// "far" has a path of its own.
-var crashLogs = []string{"live", "down", "slow", "slow/dead", "brief", "old", "far"}
+// "far" is like "slow" and "gone" is like "brief", but the two share a path of their own.
+var crashLogs = []string{"live", "down", "slow", "slow/dead", "brief", "old", "far", "gone"}
 
 func crashLog(root, name string) queue.LogOptions {
-	if name == "far" {
+	if name == "far" || name == "gone" {
 		return queue.LogOptions{Name: name, Path: filepath.Join(root, "path")}
 	}
 	return queue.LogOptions{Name: name}
@@ -136,6 +136,9 @@ func (w *workload) openBacklog(name string) (log queue.Log, backlog *queue.Backl
 	if err != nil {
 		return nil, nil, err
 	}
+	if log.(*handle).isMissing() {
+		w.Errorf("%s is taken for missing", name)
+	}
 	backlog, err = queue.OpenBacklog(log, queue.BacklogEvents{
 		Damaged: func(lost queue.Mark) { w.Errorf("%s lost %+v while it ran", name, lost) },
 	})
@@ -168,10 +171,12 @@ func (w *workload) run(steps int) {
 			w.deliver("live", 1)
 		case n < 15:
 			w.deliver([]string{"slow", "old"}[n%2], 3)
+			w.deliver("far", 1+n%2)
 		case n < 17:
 			w.reject()
 		case n < 19:
 			w.remove("brief")
+			w.remove("gone")
 		default:
 			w.backend.journal.retryFailures()
 		}
@@ -191,7 +196,7 @@ func (w *workload) publish() {
 	}
 	var write queue.Write
 	var parts []placed
-	for _, name := range []string{"live", "down", "slow", "brief", "old"} {
+	for _, name := range []string{"live", "down", "slow", "brief", "old", "far", "gone"} {
 		if name == "down" || w.random.IntN(3) > 0 {
 			write.Appends = append(write.Appends, queue.Append{Log: w.logs[name], Blocks: blocks})
 			parts = append(parts, placed{name, events[0]}, placed{name, events[1]})
@@ -201,7 +206,7 @@ func (w *workload) publish() {
 		w.unanswered = append(w.unanswered, parts)
 		w.expect(parts, mayWait)
 	})
-	if _, err := w.backend.Write(write).Wait(); err != nil {
+	if !w.write(write) {
 		return
 	}
 	w.promise(func() {
@@ -211,6 +216,15 @@ func (w *workload) publish() {
 		w.unanswered = nil
 		w.expect(parts, mustWait)
 	})
+}
+
+// write reports whether a write was acknowledged. No failure of an operation may make a path count as missing.
+func (w *workload) write(write queue.Write) bool {
+	_, err := w.backend.Write(write).Wait()
+	if isMissing(err) {
+		w.Errorf("a write was refused: %v", err)
+	}
+	return err == nil
 }
 
 func (w *workload) expect(parts []placed, f fate) {

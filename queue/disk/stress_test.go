@@ -53,7 +53,7 @@ func stress(t *testing.T, seed uint64) {
 	w.open()
 
 	var callers sync.WaitGroup
-	for i, name := range []string{"live", "slow", "brief", "old", "far"} {
+	for i, name := range []string{"live", "slow", "brief", "old", "far", "gone"} {
 		c := &caller{
 			w: w, name: name, random: rand.New(rand.NewPCG(seed, uint64(10+i))),
 			log: w.logs[name], backlog: w.backlogs[name],
@@ -111,7 +111,7 @@ func (c *caller) publish(step int) {
 		c.w.unanswered = append(c.w.unanswered, parts)
 		c.w.expect(parts, mayWait)
 	})
-	if _, err := c.w.backend.Write(write).Wait(); err != nil {
+	if !c.w.write(write) {
 		return
 	}
 	c.w.promise(func() {
