@@ -74,3 +74,28 @@ func TestAQueueCanBeMovedFromOnePathToAnother(t *testing.T) {
 	l.publish(d, 5).Want(http.StatusAccepted)
 	l.wantExact(d)
 }
+
+func TestWhatIsMissingFromAPathAndStopsNoPublisherIsOnlyAWarning(t *testing.T) {
+	t.Parallel()
+	o := operated{t: t, sink: testkit.NewSink(t)}
+	const keys = "id: q, path: spool, retain: 1h"
+	o.Daemon = testkit.Start(t, o.config(keys, "id: old, path: spool"))
+	o.MustCtl("stop", "old")
+	o.Publish("old", "{}")
+	o.Publish("q", "{}")
+	o.MustCtl("drain", "q")
+	o.WriteConfig(o.config(keys))
+	for _, deleted := range []struct{ folder, log string }{{"spool/old", "old"}, {"spool", "q/retained"}} {
+		o.Stop()
+		storageOK(t, os.RemoveAll(filepath.Join(o.Dir, deleted.folder)))
+		o.Start()
+		o.Publish("q", "{}")
+		o.MustCtl("drain", "q")
+		status := o.Ctl("status").Stdout + o.Ctl("status", "q").Stdout
+		if strings.Contains(status, "publishers are refused") || !strings.Contains(status, deleted.log+" are missing") {
+			t.Errorf("without %s, the status is:\n%s", deleted.folder, status)
+		}
+		o.WriteFile("spool/.lost", "")
+		o.Restart()
+	}
+}

@@ -10,7 +10,12 @@ type Space struct {
 	Low bool
 	// Refusal is why publishers are being refused there, with the way out. It is nil if they are not.
 	Refusal error
+	// MissingLogs, if there are any, names the only logs that Refusal applies to. Their items are not where they were.
+	MissingLogs []string
 }
+
+// RetainedSuffix ends, after a slash, the name of a log that holds copies of delivered items.
+const RetainedSuffix = "retained"
 
 // SpaceReporter is a Backend that knows how full it is.
 type SpaceReporter interface {

@@ -11,7 +11,7 @@ import (
 
 // retainedSuffix names the log of a queue's delivered items. Like the dead
 // letters, it belongs to the first subqueue, and every worker appends to it.
-const retainedSuffix = "retained"
+const retainedSuffix = queue.RetainedSuffix
 
 func (q *Queue) retainedLog() (queue.Log, error) { return q.Subqueues()[0].sideLog(retainedSuffix) }
 

@@ -3,7 +3,9 @@ package engine
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -97,7 +99,7 @@ func (q *Queue) status(ctx context.Context, spaces []queue.Space) (ctl.Queue, er
 		status.URL, status.Format = d.sink.URL, d.sink.Format
 	}
 	if space := q.spaceAmong(spaces); space != nil {
-		status.Disk = new(diskOf(*space))
+		status.Disk = new(diskOf(*space, q.isPublishedTo))
 	}
 	for _, sub := range q.Subqueues() {
 		subStatus, err := sub.Status(ctx)
@@ -160,7 +162,12 @@ func (e *Engine) Daemon() ctl.Daemon {
 	spaces := queue.Spaces(e.Backend)
 	explained := false
 	for _, space := range spaces {
-		status.Disks = append(status.Disks, diskOf(space))
+		disk := diskOf(space, e.isPublishedTo)
+		status.Disks = append(status.Disks, disk)
+		if space.Refusal != nil && disk.Error == "" {
+			status.Warnings = append(status.Warnings, fmt.Sprintf("the items of %s are missing, which stops no publisher: %v",
+				strings.Join(space.MissingLogs, ", "), space.Refusal))
+		}
 		explained = explained || space.Refusal != nil
 	}
 	if err := e.Backend.Ready(); err != nil && !explained {
@@ -170,9 +177,25 @@ func (e *Engine) Daemon() ctl.Daemon {
 	return status
 }
 
-func diskOf(space queue.Space) ctl.Disk {
+// isPublishedTo reports whether a log is one that the publishers of a configured queue append to.
+func (e *Engine) isPublishedTo(log string) bool {
+	q := e.find(QueueOf(log))
+	return q != nil && q.isPublishedTo(log)
+}
+
+func (q *Queue) isPublishedTo(log string) bool {
+	name := parseLogName(log)
+	storage, d := q.settings()
+	// Items with a key may still go to a subqueue that a lower concurrency has left over.
+	takesItems := name.subqueue <= storage.Concurrency || storage.Key != nil
+	return d != nil && name.queue == q.id && name.suffix == "" && takesItems
+}
+
+// diskOf describes a space. A log that is missing there counts as a refusal only if it has publishers.
+func diskOf(space queue.Space, hasPublishers func(log string) bool) ctl.Disk {
 	disk := ctl.Disk{Path: space.Name, FreeBytes: uint64(max(0, space.Free)), TotalBytes: uint64(space.Total)}
-	if space.Refusal != nil {
+	refuses := len(space.MissingLogs) == 0 || slices.ContainsFunc(space.MissingLogs, hasPublishers)
+	if space.Refusal != nil && refuses {
 		disk.Error = space.Refusal.Error()
 	}
 	return disk

@@ -62,6 +62,8 @@ type Backend struct {
 	removed sync.Map       // of *log by logIdentity: the removed logs that the journal still mentions
 	workers sync.WaitGroup // the goroutines that delete segments
 
+	journalLostGroups bool // the replay at the start found that whole groups were damaged
+
 	mu      sync.Mutex
 	logs    map[queue.LogOptions]*log // those that are open, or have been stored or read from the journal
 	volumes map[string]*volume        // by LogOptions.Path

@@ -58,6 +58,7 @@ type workload struct {
 	*testing.T
 	fs       *crashFS
 	tick     time.Duration
+	noSync   bool
 	random   *rand.Rand
 	backend  *Backend
 	logs     map[string]queue.Log
@@ -111,7 +112,7 @@ func persist(step func() error) (err error) {
 
 func (w *workload) open() {
 	opts := crashOptions(w.fs.root, new(transcript))
-	opts.FS, opts.tick = w.fs, w.tick
+	opts.FS, opts.tick, opts.NoSync = w.fs, w.tick, w.noSync
 	check(w, persist(func() (err error) {
 		w.backend, err = Open(opts)
 		return err

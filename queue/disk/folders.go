@@ -255,7 +255,7 @@ func (b *Backend) forgetEmptyPaths() {
 			names, err := logsIn(v.dir)
 			return b.locks.holds(v.dir) && err == nil && len(names) == 0, nil
 		})
-		if empty && v.failure() == nil {
+		if empty && len(v.failingLogs()) == 0 {
 			_ = queue.Put(b, pathKey+v.dir, nil)
 		}
 	}

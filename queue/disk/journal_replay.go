@@ -172,6 +172,7 @@ func (r *replay) replayFile(f *journalFile) error {
 		if next.synced > f.synced { // Groups are missing. The readers of their logs count the gaps.
 			w.keepAside(r.backend.files, r.backend.opts.Logger, groupsEnd, next.offset)
 			f.synced = next.synced
+			r.backend.journalLostGroups = true
 		}
 		if len(next.blocks) > 0 {
 			last = next

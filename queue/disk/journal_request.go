@@ -10,6 +10,7 @@ type request struct {
 	changes    []*change
 	needsFrame bool // a frame is written even if there is nothing in it
 	newFile    bool // the head is closed first
+	alwaysSync bool // it is synced even if appends are not
 
 	done <-chan struct{} // closed once at and err are set
 	at   queue.Mark      // of the first append

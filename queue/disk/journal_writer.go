@@ -103,11 +103,12 @@ func (w *writer) report(err error) {
 // store writes and syncs one group, and then applies it to its logs.
 func (w *writer) store(requests []*request, c class) error {
 	defer w.reset()
-	var needsFrame, newFile, checkpoint bool
+	var needsFrame, newFile, alwaysSync bool
 	for _, r := range requests {
 		w.add(r)
 		needsFrame, newFile = needsFrame || r.needsFrame, newFile || r.newFile
-		checkpoint = checkpoint || r.class == checkpointing && len(r.changes) > 0
+		// A checkpoint moves what may have been on disk for long, so it is synced even if appends are not.
+		alwaysSync = alwaysSync || r.alwaysSync || r.class == checkpointing && len(r.changes) > 0
 	}
 	needsFrame = needsFrame || len(w.frame.changes) > 0
 	removals := 0
@@ -121,8 +122,7 @@ func (w *writer) store(requests []*request, c class) error {
 		return err
 	}
 	written := time.Now()
-	// A checkpoint moves what may have been on disk for long, so it is synced even if appends are not.
-	if !w.backend.opts.NoSync || checkpoint {
+	if !w.backend.opts.NoSync || alwaysSync {
 		err = file.file.Sync()
 	}
 	if err := w.endSync(groupAt, err); err != nil {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/queue"
@@ -67,6 +68,9 @@ func (l *log) needsFolder() bool {
 	return l.needsFolderLocked(0)
 }
 
+// isRetained reports whether the log holds copies of delivered items. No publisher may have to wait for those.
+func (l *log) isRetained() bool { return strings.HasSuffix(l.options.Name, "/"+queue.RetainedSuffix) }
+
 // unreadableLocked returns why a scan cannot go on from an item, or nil.
 func (l *log) unreadableLocked(from uint64) error {
 	if l.missing != nil && l.needsFolderLocked(from) {
@@ -88,6 +92,10 @@ func (l *log) lacksItems() (bool, error) {
 	saved, err := file.read()
 	if err != nil {
 		return false, err
+	}
+	// The items that a damaged journal has lost may never have been copied. A reader counts them as damage.
+	if l.backend.journalLostGroups && l.volume.holdsLogs() && (saved == nil || saved.id == l.id) {
+		return false, nil
 	}
 	if saved == nil {
 		return !holdsSegments(l.dir), nil
@@ -128,16 +136,20 @@ func (l *log) checkMounted() error {
 	return nil
 }
 
-// isBare reports whether the volume holds no log, although items should be there.
+func (v *volume) holdsLogs() bool {
+	names, _ := logsIn(v.dir) // Opening a log reports a path that cannot be read.
+	return len(names) > 0
+}
+
+// isBare reports whether the volume holds no log, although items other than retained ones should be there.
 func (v *volume) isBare() bool {
 	expected := v.expected.Load()
 	if expected == nil {
 		return false
 	}
-	names, _ := logsIn(v.dir) // Opening a log reports a path that cannot be read.
-	bare := len(names) == 0 && slices.ContainsFunc(*expected, func(l *log) bool {
+	bare := !v.holdsLogs() && slices.ContainsFunc(*expected, func(l *log) bool {
 		lacks, _ := l.lacksItems()
-		return lacks
+		return lacks && !l.isRetained()
 	})
 	if !bare {
 		v.expected.Store(nil)
@@ -166,9 +178,14 @@ func (l *log) setMissing(err error) {
 		return
 	}
 	if l.needsFolderLocked(0) {
-		if err == nil {
+		switch {
+		case err == nil:
 			l.logger().Info("the queue's folder is back", "folder", l.dir)
-		} else if l.missing == nil {
+		case l.missing != nil: // It has been logged.
+		case l.isRetained():
+			l.logger().Warn("cannot find the queue's retained items; until they are back or given up, it retains no more",
+				"folder", l.dir, "error", err)
+		default:
 			l.logger().Error("cannot find the queue's waiting events; it delivers none, and its publishers get 503",
 				"folder", l.dir, "error", err)
 		}
@@ -185,6 +202,11 @@ func (l *log) recordFolder() {
 	if onPath {
 		_ = l.backend.journal.note(l.snapshot(), false) // If this fails, the next checkpoint of the log records it.
 	}
+}
+
+// syncState makes the log's end and whole cursor durable in the journal, even if appends are not synced.
+func (l *log) syncState() error {
+	return l.backend.journal.awaitRoom(&request{class: moving, changes: []*change{l.snapshot()}, alwaysSync: true})
 }
 
 // logsOn returns the logs of a volume that are open or that the journal knows.

@@ -41,7 +41,8 @@ func (v *volume) checkSameFolder() error {
 // followPath lets go of a folder that was replaced, if no item waits in it, so that its logs load the new one.
 func (b *Backend) followPath(v *volume) {
 	logs := b.logsOn(v)
-	if slices.ContainsFunc(logs, (*log).needsFolder) || !isMissing(v.checkSameFolder()) {
+	waitsThere := func(l *log) bool { return l.needsFolder() && !l.isRetained() }
+	if slices.ContainsFunc(logs, waitsThere) || !isMissing(v.checkSameFolder()) {
 		return
 	}
 	for _, l := range logs {

@@ -35,8 +35,11 @@ func (h *handle) Remove() error {
 // remove deletes a log that is wholly settled. After a crash at any step, the log is either gone or empty.
 func (l *log) remove() error {
 	// The journal gets the whole cursor first, since the rest of it goes with the folder.
-	// If it cannot, the worst that a crash brings is duplicates.
-	_ = l.backend.journal.note(l.snapshot(), true)
+	if l.options.Path == "" {
+		_ = l.backend.journal.note(l.snapshot(), true) // Without it, the worst that a crash brings is duplicates.
+	} else if err := l.syncState(); err != nil { // Without it, the log would count as missing after a crash.
+		return unavailable(err)
+	}
 	if err := l.volume.run(l.volume.writers, l.deleteFolder); err != nil {
 		return err
 	}

@@ -215,11 +215,17 @@ func bytesText(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
 
 // space describes the volume as it is now.
 func (v *volume) space() queue.Space {
-	refusal := cmp.Or(v.admit(probeSize), v.failure())
+	var missing []string
+	refusal := v.admit(probeSize)
+	if refusal == nil {
+		missing, refusal = v.failures()
+	}
 	v.spaceMu.Lock()
 	defer v.spaceMu.Unlock()
 	low := diskFull(refusal) || v.roomLocked() < 2*v.reserveLocked() && v.roomLocked() < v.total/8
-	return queue.Space{Name: v.dir, Total: v.total, Free: v.free, Low: low, Refusal: unavailable(refusal)}
+	return queue.Space{
+		Name: v.dir, Total: v.total, Free: v.free, Low: low, Refusal: unavailable(refusal), MissingLogs: missing,
+	}
 }
 
 // setFailure records why a log cannot be copied to the volume, or with nil that it can.
@@ -239,14 +245,19 @@ func (v *volume) failingLogs() []*log {
 	return slices.Collect(maps.Keys(v.failing))
 }
 
-// failure returns why one of the volume's logs cannot be copied to it, or nil.
-func (v *volume) failure() error {
+// failures returns why one of the volume's logs cannot be copied to it, or nil.
+// If the only trouble is that some logs are missing, it returns their names too.
+func (v *volume) failures() (missing []string, why error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	for _, err := range v.failing {
-		return err
+	for l, err := range v.failing {
+		if !isMissing(err) {
+			return nil, err
+		}
+		missing, why = append(missing, l.options.Name), err
 	}
-	return nil
+	slices.Sort(missing)
+	return missing, why
 }
 
 // Spaces implements queue.SpaceReporter.
