@@ -238,7 +238,12 @@ func (j *journal) closeHead() {
 	if last := new(frame).encode(); f.offset+last.size() <= f.size {
 		_ = j.writeFrame(last) // Without it, damage to that group is taken for a torn write.
 	}
-	if j.unsynced && !j.backend.opts.NoSync && f.file.Sync() != nil {
+	needsSync := j.unsynced
+	if j.backend.opts.NoSync {
+		// A power cut could keep a later file and lose this one's end. A log on a path would then count as missing.
+		needsSync = f.mentionsAPath()
+	}
+	if needsSync && f.file.Sync() != nil {
 		f.failed = true
 		j.epoch.Add(1)
 	}

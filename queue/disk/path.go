@@ -209,6 +209,16 @@ func (l *log) syncState() error {
 	return l.backend.journal.awaitRoom(&request{class: moving, changes: []*change{l.snapshot()}, alwaysSync: true})
 }
 
+// mentionsAPath reports whether the file has something of a log on a path.
+func (f *journalFile) mentionsAPath() bool {
+	for l := range f.logs {
+		if l.options.Path != "" {
+			return true
+		}
+	}
+	return false
+}
+
 // logsOn returns the logs of a volume that are open or that the journal knows.
 func (b *Backend) logsOn(v *volume) (logs []*log) {
 	b.mu.Lock()

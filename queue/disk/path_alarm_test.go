@@ -1,11 +1,13 @@
 package disk
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/bulkhub/bulkhub/internal/testkit"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/queue/queuetest"
 )
@@ -46,6 +48,36 @@ func removeAndCutPower(t *testing.T, change func(*workload)) {
 	w.fs.mu.Unlock()
 	w.close(false)
 	verify(t, w.fs.root, "a power cut", left, w.promises)
+}
+
+// Such a crash may lose events, but it must not hold up the queue.
+func TestACrashWithoutSyncsDoesNotMakeAPathMissing(t *testing.T) {
+	t.Parallel()
+	w := newWorkload(t, 1)
+	defer w.fs.close()
+	w.noSync = true
+	w.open()
+	queuetest.Append(t, w.logs["far"], "event")
+	w.fates[placed{"far", "event"}] = mustWait
+	w.close(true) // The path now holds a log. One that holds none cannot be told from a disk that is not mounted.
+	step := testkit.Size(24, 1)
+	all := w.crashAfter(func(n int) bool { return n%step == 0 })
+	w.run(48)
+	for _, a := range *all {
+		check(t, os.RemoveAll(w.fs.root))
+		writeFiles(t, w.fs.root, a.left)
+		opts := crashOptions(w.fs.root, new(transcript))
+		opts.FS = hookedFS{}
+		b, err := Open(opts)
+		check(t, err)
+		for _, name := range []string{"far", "gone"} {
+			log, err := b.OpenLog(crashLog(w.fs.root, name))
+			if err != nil || log.(*handle).isMissing() {
+				t.Errorf("%s: %s is missing, or gave %v", a.what, name, err)
+			}
+		}
+		check(t, b.Close())
+	}
 }
 
 func TestRetainedItemsThatAreMissingRefuseNoPublisher(t *testing.T) {
