@@ -112,6 +112,9 @@ func (p *Plan) Commit(switchRoutes func()) {
 		u.queue.setPaused(true)
 		u.queue.warn("cannot put the queue's new logs to use", u.queue.addLogs(u.logs))
 		u.queue.setStorage(u.storage)
+		if p.engine.shared == nil { // Once publishers can reach a new queue, it may never be empty again.
+			u.queue.repartitionKeys(u.storage.Concurrency)
+		}
 		replaced = append(replaced, u.queue.setDelivery(u.delivery))
 	}
 

@@ -23,12 +23,15 @@ type reloader struct {
 	engine     *engine.Engine
 	config     schema.Queue
 	competing  func() // is called half way through a change
+	switching  func() // is called when a change switches the routes
 	unreadable atomic.Bool
+	unwritable atomic.Bool
 }
 
 func newReloader(t *testing.T) *reloader {
 	logger := slog.New(slog.DiscardHandler)
-	r := &reloader{T: t, config: schema.DefaultQueue("q", "http://127.0.0.1/"), competing: func() {}}
+	r := &reloader{T: t, config: schema.DefaultQueue("q", "http://127.0.0.1/")}
+	r.competing, r.switching = func() {}, func() {}
 	r.config.Concurrency, r.config.MinItems, r.config.MaxItems = 4, 1000, 1000 // It sends nothing.
 	local, err := disk.Open(disk.Options{Dir: t.TempDir(), NoSync: true, Logger: logger})
 	r.must(err)
@@ -58,10 +61,19 @@ func (r *reloader) Get(key string) ([]byte, error) {
 	return r.Backend.Get(key)
 }
 
+func (r *reloader) Update(key string, change func([]byte) ([]byte, error)) error {
+	if r.unwritable.Load() {
+		return errors.New("the disk is full")
+	}
+	return r.Backend.Update(key, change)
+}
+
 func (r *reloader) reload() *engine.Queue {
 	r.Helper()
 	failing := batcher.SenderFunc(func(context.Context, []queue.Item) batcher.Result { return batcher.Result{} })
-	r.must(apply(r.engine, engine.Change{Put: []engine.Spec{specOf(r.config, failing)}}))
+	plan, err := r.engine.Prepare(engine.Change{Put: []engine.Spec{specOf(r.config, failing)}})
+	r.must(err)
+	plan.Commit(r.switching)
 	q, err := r.engine.Queue("q")
 	r.must(err)
 	return q
@@ -87,6 +99,36 @@ func TestPublishingDuringAChangeOfPathAndConcurrency(t *testing.T) {
 		t.Errorf("half way, a publisher got %v", during)
 	}
 	r.must(publishKeys(q))
+}
+
+func TestAQueueWithAKeyTakesANewPathAndALowerConcurrencyAtOnce(t *testing.T) {
+	for _, storeFails := range []bool{false, true} {
+		path, r := t.TempDir(), newReloader(t)
+		r.config.Key = "k"
+		q := r.reload()
+		var during error
+		r.switching = func() { during = publishKeys(q) }
+		r.unwritable.Store(storeFails)
+		r.config.Path, r.config.Concurrency = path, 2
+		r.reload()
+		r.must(during)
+		r.must(publishKeys(q))
+		r.wantEachKeyInOneSubqueue(q)
+	}
+}
+
+func TestANewQueueUsesAllItsSubqueuesFromItsFirstItem(t *testing.T) {
+	r := newReloader(t)
+	r.config.Key = "k"
+	var during error
+	r.switching = func() { during = publishKeys(r.engine.Queues()[0]) }
+	q := r.reload()
+	r.must(during)
+	for _, sub := range q.Subqueues() {
+		if !sub.HasWaiting() {
+			t.Errorf("%s has none of the 20 keys", sub.Name())
+		}
+	}
 }
 
 func TestKeysStayInTheirSubqueuesThroughAReloadInAnOutage(t *testing.T) {

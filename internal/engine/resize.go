@@ -122,13 +122,13 @@ func (q *Queue) storedKeyPartitions(s Storage) int {
 		return s.Concurrency
 	}
 	n := q.keyPartitions
-	if q.delivery != nil && q.storage.Key != nil {
-		return n // A running queue changes its number only in repartitionKeys.
+	if q.delivery == nil || q.storage.Key == nil { // A running queue changes its number only in repartitionKeys.
+		if stored, err := q.engine.Backend.Get(keyPartitionsPrefix + q.id); err == nil {
+			n, _ = strconv.Atoi(string(stored))
+		}
 	}
-	if stored, err := q.engine.Backend.Get(keyPartitionsPrefix + q.id); err == nil {
-		n, _ = strconv.Atoi(string(stored))
-	}
-	if n > len(q.subs) { // The subqueues that never got an item are not stored.
+	// A subqueue that never got an item is not stored, and a new path has only those that the settings ask for.
+	if n > len(q.subs) {
 		q.warn(cannotOpenKeySubqueues, q.growTo(q.path, n))
 	}
 	return max(1, min(n, len(q.subs)))
