@@ -144,7 +144,7 @@ func (q *Queue) releaseDownTo(size int64) bool {
 			return true
 		}
 		if !q.ReleaseRetained(context.Background(), excess) {
-			return false
+			return q.size() <= size // The sweeper may have deleted the last of them meanwhile.
 		}
 	}
 }
@@ -158,9 +158,7 @@ func (e *Engine) ApplyCaps() {
 			continue
 		}
 		q.capacityMu.Lock()
-		if !q.releaseDownTo(storage.MaxSize) {
-			q.warn("cannot bring the queue under its max_size", q.dropDownTo(storage.MaxSize, storage.MaxSize))
-		}
+		q.warn("cannot bring the queue under its max_size", q.dropDownTo(storage.MaxSize, storage.MaxSize))
 		q.capacityMu.Unlock()
 	}
 }

@@ -24,8 +24,10 @@ type dropSource struct {
 // dropDownTo removes the oldest items, waiting or dead, until the queue is no larger than a size. It works in
 // rounds of about a sixteenth of the limit. Each round ends in one shared sync, which gives the storage back,
 // so that the publishers who follow find room, however many subqueues there are.
+//
+// Retained items give way before each round, since delivery goes on and adds to them.
 func (q *Queue) dropDownTo(size, limit int64) error {
-	if q.size() <= size {
+	if q.releaseDownTo(size) {
 		return nil
 	}
 	subs := q.Subqueues()
@@ -43,7 +45,7 @@ func (q *Queue) dropDownTo(size, limit int64) error {
 	}
 	steps := (len(subs) + 1) / 2
 	step := max(1, min(uint64(limit)/16/uint64(steps), maxDropStep))
-	for err == nil && len(sources) > 0 && q.size() > size {
+	for err == nil && len(sources) > 0 && !q.releaseDownTo(size) {
 		sources, err = dropOldest(sources, steps, step)
 		err = cmp.Or(err, syncDrops(all))
 	}

@@ -1,0 +1,54 @@
+package engine_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/internal/engine"
+	"github.com/bulkhub/bulkhub/queue"
+	"github.com/bulkhub/bulkhub/schema"
+)
+
+// beforeCursorOf runs do the next time that a log's cursor is read. do may read it too.
+func (f *raceFixture) beforeCursorOf(name string, do func()) {
+	log, err := f.backend.openedLog(name)
+	f.must(err)
+	f.backend.mu.Lock()
+	defer f.backend.mu.Unlock()
+	f.backend.beforeCursor = func(read queue.Log) {
+		f.backend.mu.Lock()
+		isFirst := read == log && f.backend.beforeCursor != nil
+		if isFirst {
+			f.backend.beforeCursor = nil
+		}
+		f.backend.mu.Unlock()
+		if isFirst {
+			do()
+		}
+	}
+}
+
+func TestItemsThatAreRetainedDuringADropGiveWayFirst(t *testing.T) {
+	t.Parallel()
+	f := newRaceFixture(t, openDisk(t))
+	f.config.MaxSize, f.config.WhenFull, f.config.Retain = 256<<10, schema.DropOldest, time.Hour
+	f.answer(batcher.Delivered)
+	f.configure()
+	f.publish(1, 0)
+	f.await("the delivery", func() bool { return f.queue.Counters().Delivered == 1 })
+	f.must(f.queue.Subqueues()[0].Stop(t.Context()))
+	retained, err := f.backend.openedLog("q/retained")
+	f.must(err)
+
+	f.beforeCursorOf("q", func() { // The drop is looking for the oldest item.
+		_, err := retained.Append(queue.Encode(noisyItems(128))).Wait()
+		f.must(err)
+	})
+	for f.queue.Counters().Dropped == 0 {
+		f.must(store(f.queue, noisyItems(4), engine.Published))
+	}
+	if kept := f.waitingIn("q/retained"); kept > 0 {
+		t.Errorf("%d waiting items were dropped, and %d retained ones kept", f.queue.Counters().Dropped, kept)
+	}
+}
