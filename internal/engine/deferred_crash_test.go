@@ -20,6 +20,8 @@ type crashingBackend struct {
 	logs       map[string]queue.Log
 	// beforeCursor, if set, is called before a log's cursor is read.
 	beforeCursor func(queue.Log)
+	// beforeAppend, if set, is called before each Log.Append, which is how items are retained.
+	beforeAppend func()
 }
 
 // withCrashes returns the crashingBackend, and the same as a back end of the kind that it wraps.
@@ -111,6 +113,12 @@ type crashingLog struct {
 }
 
 func (l crashingLog) Append(blocks []*queue.Block) queue.Commit {
+	l.backend.mu.Lock()
+	before := l.backend.beforeAppend
+	l.backend.mu.Unlock()
+	if before != nil {
+		before()
+	}
 	if !l.backend.mayWrite() {
 		return crashedCommit{}
 	}

@@ -122,8 +122,9 @@ func (l *layout) hasWaiting() bool { return slices.ContainsFunc(l.subs, (*Subque
 
 // inUse reports whether any of the logs holds items, or is about to.
 func (l *layout) inUse() bool {
-	// A dead letter is stored before its item is settled, so the subqueues are looked at first.
-	return slices.ContainsFunc(l.subs, (*Subqueue).inUse) || holdsItems(l.dead)
+	// A dead letter or a retained copy is stored before its item is settled, and any subqueue may store
+	// one. So the waiting items of all of them are looked at first.
+	return l.hasWaiting() || slices.ContainsFunc(l.subs, (*Subqueue).hasSideItems) || holdsItems(l.dead)
 }
 
 func (q *Queue) holdsAnything() bool {

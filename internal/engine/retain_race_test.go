@@ -1,10 +1,12 @@
 package engine_test
 
 import (
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/bulkhub/bulkhub/batcher"
+	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/engine"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
@@ -50,5 +52,39 @@ func TestItemsThatAreRetainedDuringADropGiveWayFirst(t *testing.T) {
 	}
 	if kept := f.waitingIn("q/retained"); kept > 0 {
 		t.Errorf("%d waiting items were dropped, and %d retained ones kept", f.queue.Counters().Dropped, kept)
+	}
+}
+
+func TestAPathDoesNotChangeWhileTheLastItemIsRetained(t *testing.T) {
+	t.Parallel()
+	path := t.TempDir()
+	f := newRaceFixture(t, openDisk(t))
+	f.config.Concurrency, f.config.Retain = 2, time.Hour
+	f.configure()
+	f.publish(2, 0)
+	f.must(f.queue.Subqueues()[0].Stop(t.Context()))
+	_, err := f.queue.Subqueues()[0].Clear(t.Context())
+	f.must(err)
+
+	retaining, proceed := make(chan struct{}), make(chan struct{})
+	letRetain := sync.OnceFunc(func() { close(proceed) })
+	defer letRetain()
+	f.backend.mu.Lock()
+	f.backend.beforeAppend = func() {
+		close(retaining)
+		<-proceed
+	}
+	f.backend.mu.Unlock()
+	f.answer(batcher.Delivered)
+	<-retaining
+	f.beforeCursorOf("q.2", func() {
+		letRetain()
+		f.await("the delivery", func() bool { return f.waitingIn("q.2") == 0 })
+	})
+
+	f.config.Path = path
+	err = apply(f.engine, engine.Change{Put: []engine.Spec{specOf(f.config, nil)}})
+	if !fault.Is(err, fault.Conflict) {
+		t.Errorf("with an item retained under the old path, the change gave %v", err)
 	}
 }

@@ -127,9 +127,10 @@ func (s *Subqueue) hasWaiting() bool {
 }
 
 // inUse reports whether any of the logs holds items, or is about to.
-func (s *Subqueue) inUse() bool {
-	return s.hasWaiting() || slices.ContainsFunc(s.allLogs()[1:], holdsItems)
-}
+func (s *Subqueue) inUse() bool { return s.hasWaiting() || s.hasSideItems() }
+
+// hasSideItems reports whether any of the side logs holds items.
+func (s *Subqueue) hasSideItems() bool { return slices.ContainsFunc(s.allLogs()[1:], holdsItems) }
 
 // busy reports whether items are on their way in or out.
 func (s *Subqueue) busy() bool {
