@@ -38,6 +38,19 @@ func onJournalSync(sync func() error) hookedFS {
 	}}
 }
 
+// chargedButNotStored returns the part of the log's size that is in neither a segment nor the journal.
+// Unlike Size, it does not change when a checkpoint copies entries to a segment in the background.
+func (r *rig) chargedButNotStored() int64 {
+	l := r.log.(*handle).log
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	stored := storedSizeOf(l.entries)
+	for _, seg := range l.segments {
+		stored += seg.size
+	}
+	return l.size.Load() - stored
+}
+
 func TestAFailedSyncIsRefusedAndCutOff(t *testing.T) {
 	t.Parallel()
 	var broken atomic.Bool
@@ -53,7 +66,6 @@ func TestAFailedSyncIsRefusedAndCutOff(t *testing.T) {
 		for range blocks {
 			doomed = append(doomed, blocksOf(r.events(30)...)...)
 		}
-		size := r.log.Size()
 		broken.Store(true)
 		r.wantRefused(r.log.Append(doomed), "input/output error")
 		r.wantRefused(r.log.Append(doomed), "input/output error")
@@ -63,8 +75,8 @@ func TestAFailedSyncIsRefusedAndCutOff(t *testing.T) {
 		}
 		broken.Store(false)
 		testkit.Eventually(t, "the disk to be ready", func() bool { return r.backend.Ready() == nil })
-		if grown := r.log.Size() - size; grown > 0 {
-			t.Fatalf("the refused appends count for %d bytes", grown)
+		if excess := r.chargedButNotStored(); excess != 0 {
+			t.Fatalf("the refused appends count for %d bytes", excess)
 		}
 		events = append(events, r.add(r.events(30)...)...)
 	}
