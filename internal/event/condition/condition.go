@@ -4,7 +4,7 @@
 //
 //   - A bare name is always a field, and field("@timestamp") reaches a name that is no identifier.
 //   - A missing field is nil, which counts as false where true or false is needed.
-//   - A string that holds a number compares with a number as a number.
+//   - A string that holds a number compares with a number as a number, and one in RFC 3339 with a time as a time.
 //   - A comparison that cannot be made is false, and the rest of the expression still counts.
 //
 // The usual condition, comparisons of fields with constants joined by &&, || and !, runs on the event's bytes and
@@ -13,6 +13,7 @@
 package condition
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -81,14 +82,25 @@ func locate(err error) error {
 	if !errors.As(err, &located) {
 		return &Error{Line: 1, Column: 1, Cause: err.Error()}
 	}
-	cause := located.Message
-	switch cause {
-	case `unexpected token Operator("=")`:
-		cause = "write == to compare"
-	case "unexpected token EOF":
-		cause = "the condition ends too soon"
+	return &Error{Line: located.Line, Column: located.Column + 1, Cause: reword(located.Message)}
+}
+
+// advice holds what to say in place of the messages that expr-lang gives for common slips.
+var advice = map[string]string{
+	`unexpected token Operator("=")`:     "write == to compare",
+	`unexpected token Identifier("AND")`: "write && for AND",
+	`unexpected token Identifier("OR")`:  "write || for OR",
+	`unexpected token Operator(",")`:     "a comma does not belong here; write a list as [1, 2], and join tests with &&",
+	"unexpected token EOF":               "the condition ends too soon",
+	"invalid char escape":                `write a backslash twice, as in "\\d+"`,
+	"unrecognized character: U+0040 '@'": `write a name that has an @ as field("@timestamp")`,
+}
+
+func reword(message string) string {
+	if strings.HasPrefix(message, "invalid integer literal") && strings.HasSuffix(message, "value out of range") {
+		return "this number is too large; put it in quotes, and it still compares with a number"
 	}
-	return &Error{Line: located.Line, Column: located.Column + 1, Cause: cause}
+	return cmp.Or(advice[message], message)
 }
 
 func errorAt(source file.Source, node ast.Node, format string, args ...any) error {

@@ -2,8 +2,10 @@ package condition
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
-	"strconv"
+	"math"
+	"time"
 
 	"github.com/bulkhub/bulkhub/internal/event/field"
 )
@@ -14,35 +16,6 @@ type operand struct {
 	text   []byte     // of a String
 	number number     // of a Number
 	other  any        // a bool, the []operand of an Array, or anything else as expr-lang holds it
-}
-
-// number keeps whole numbers exact, since ids do not fit a float64.
-type number struct {
-	isWhole bool
-	whole   int
-	float   float64
-}
-
-func wholeNumber(n int) number { return number{isWhole: true, whole: n, float: float64(n)} }
-
-// parseNumber reads a decimal number. Unlike strconv, it does not take words such as "inf" for numbers.
-func parseNumber(text []byte) (number, bool) {
-	isWhole := true
-	for _, c := range text {
-		switch {
-		case c == '.' || c == 'e' || c == 'E':
-			isWhole = false
-		case c != '-' && c != '+' && (c < '0' || c > '9'):
-			return number{}, false
-		}
-	}
-	if isWhole {
-		if whole, err := strconv.Atoi(string(text)); err == nil {
-			return wholeNumber(whole), true
-		}
-	}
-	float, err := strconv.ParseFloat(string(text), 64)
-	return number{float: float}, err == nil || errors.Is(err, strconv.ErrRange)
 }
 
 // operandOfField returns a field's value as an operand.
@@ -73,6 +46,8 @@ func operandOf(value any) operand {
 		return operand{kind: field.Number, number: wholeNumber(int(v))}
 	case float64:
 		return operand{kind: field.Number, number: number{float: v}}
+	case json.Number:
+		return operandOfField(field.Value(v))
 	case []any:
 		return arrayOperand(v)
 	case []int:
@@ -89,6 +64,27 @@ func arrayOperand[T any](values []T) operand {
 		elements[i] = operandOf(value)
 	}
 	return operand{kind: field.Array, other: elements}
+}
+
+func (o operand) asNumber() (number, bool) {
+	if o.kind == field.String {
+		return parseNumber(o.text)
+	}
+	return o.number, o.kind == field.Number
+}
+
+func (o operand) isTime() bool {
+	_, ok := o.other.(time.Time)
+	return ok
+}
+
+func (o operand) asTime() (time.Time, bool) {
+	if o.kind == field.String {
+		t, err := time.Parse(time.RFC3339, string(o.text))
+		return t, err == nil
+	}
+	t, ok := o.other.(time.Time)
+	return t, ok
 }
 
 // maxDecodeDepth bounds the recursion of decode on an item of raw bytes. Stored JSON never nests so deep.
@@ -131,6 +127,8 @@ func decodeNumber(text []byte) any {
 		return nil
 	case n.isWhole:
 		return n.whole
+	case n.long != nil || math.IsInf(n.float, 0): // A float64 would change it.
+		return json.Number(text)
 	}
 	return n.float
 }

@@ -3,7 +3,6 @@ package condition
 import (
 	"bytes"
 	"cmp"
-	"math"
 	"regexp"
 	"slices"
 	"time"
@@ -34,8 +33,8 @@ func equal(left, right operand) bool {
 	switch {
 	case left.kind == field.String && right.kind == field.String:
 		return bytes.Equal(left.text, right.text)
-	case left.kind == field.Number || right.kind == field.Number:
-		sign, ok := compareNumbers(left, right)
+	case left.kind == field.Number || right.kind == field.Number || left.isTime() || right.isTime():
+		sign, ok := compare(left, right)
 		return ok && sign == 0
 	case left.kind != right.kind:
 		return false
@@ -57,34 +56,21 @@ func compare(left, right operand) (sign int, ok bool) {
 	if left.kind == field.String && right.kind == field.String {
 		return bytes.Compare(left.text, right.text), true
 	}
-	switch l := left.other.(type) {
-	case time.Time:
-		r, ok := right.other.(time.Time)
-		return l.Compare(r), ok
-	case time.Duration:
+	if left.isTime() || right.isTime() {
+		l, leftOK := left.asTime()
+		r, rightOK := right.asTime()
+		return l.Compare(r), leftOK && rightOK
+	}
+	if l, isDuration := left.other.(time.Duration); isDuration {
 		r, ok := right.other.(time.Duration)
 		return cmp.Compare(l, r), ok
 	}
-	return compareNumbers(left, right)
-}
-
-func compareNumbers(left, right operand) (sign int, ok bool) {
 	l, leftOK := left.asNumber()
 	r, rightOK := right.asNumber()
-	switch {
-	case !leftOK || !rightOK:
+	if !leftOK || !rightOK {
 		return 0, false
-	case l.isWhole && r.isWhole:
-		return cmp.Compare(l.whole, r.whole), true
 	}
-	return cmp.Compare(l.float, r.float), !math.IsNaN(l.float) && !math.IsNaN(r.float)
-}
-
-func (o operand) asNumber() (number, bool) {
-	if o.kind == field.String {
-		return parseNumber(o.text)
-	}
-	return o.number, o.kind == field.Number
+	return l.compare(r)
 }
 
 // within is the operator `in`: an element of an array, or a name in an object.

@@ -78,6 +78,10 @@ func (r *rewriter) markNames(node *ast.Node) {
 	switch n := (*node).(type) {
 	case *ast.CallNode:
 		r.notFields[n.Callee] = true
+	case *ast.MemberNode:
+		if root, ok := n.Node.(*ast.IdentifierNode); ok && root.Value == "$" { // as in the path $.user.id
+			root.Value = documentName
+		}
 	case *ast.VariableDeclaratorNode:
 		ast.Walk(&n.Expr, visitor(func(inner *ast.Node) {
 			if identifier, ok := (*inner).(*ast.IdentifierNode); ok && identifier.Value == n.Name {
