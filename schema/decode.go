@@ -22,6 +22,7 @@ type decoder struct {
 	references references
 
 	source   []string // the file's lines
+	bareTags map[position]bool
 	lines    lineIndex
 	included map[string]string // the content of each ${file:…}
 	// unknown holds the keys whose value is wrong or unresolved. No rule
@@ -140,9 +141,9 @@ func (d *decoder) object(n *yaml.Node, v reflect.Value, r *rule, key string) {
 
 // unknownKey reports e, and returns the key that was probably meant.
 func (d *decoder) unknownKey(e entry, parent *yaml.Node, r *rule, key string) string {
-	if parent.Style&yaml.FlowStyle != 0 && isNull(e.value) && e.value.Value == "" {
+	if lacksValue(parent, e.value) {
 		// Not named: it may be the end of a password that holds a comma.
-		d.reportAt(e.line, key, "has a key with no value; put a space after each colon, and quotes around text with a comma")
+		d.reportAt(e.line, key, "%s", noValue)
 		return ""
 	}
 	name := printable(e.name)
@@ -220,6 +221,7 @@ func (d *decoder) oneOrMore(n *yaml.Node, v reflect.Value, r *rule, key string) 
 }
 
 func (d *decoder) constants(n *yaml.Node, key string) Constants {
+	d.checkKeysHaveValues(n, key)
 	entries, _ := d.entries(n, key)
 	if len(entries) == 0 {
 		return nil
@@ -234,6 +236,9 @@ func (d *decoder) scalar(n *yaml.Node, v reflect.Value, r *rule, key string) boo
 	text, known := d.text(n, key)
 	if known && r.isURL {
 		d.checkURL(text, key)
+	}
+	if known && r.secret {
+		d.checkSpaceAround(text, key)
 	}
 	switch {
 	case !known || d.unknown[key] && r.isURL:
@@ -268,6 +273,7 @@ func (d *decoder) text(n *yaml.Node, key string) (string, bool) {
 	case n.Kind != yaml.ScalarNode:
 		d.report(key, "must be a single value; put text that starts with [ or { in quotes")
 	case n.Style&yaml.TaggedStyle != 0 && !slices.Contains(plainTags, n.ShortTag()),
+		d.bareTags[position{n.Line, n.Column}],
 		n.Anchor != "" && n.Value == "" && isNull(n):
 		d.report(key, "YAML does not read this as text; put a value that starts with ! or & in quotes")
 	case isNull(n):

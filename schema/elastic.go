@@ -34,6 +34,8 @@ func (d *decoder) finishElastic(q *Queue, key string) {
 	}
 	d.checkFieldPath(key, "time_field", q.TimeField)
 	d.checkFieldPath(key, "id_field", q.IDField)
+	d.checkFieldIsKept(join(key, "time_field"), q.TimeField, q.Remove)
+	d.checkFieldIsKept(join(key, "id_field"), q.IDField, q.Remove)
 	template, err := indexname.Parse(q.Index)
 	if err != nil {
 		d.relate(key, []string{"index"}, "%v", err)
@@ -68,5 +70,17 @@ func mayAllow(patterns []string, index string) bool {
 func (d *decoder) checkFieldPath(key, name, path string) {
 	if _, err := field.Parse(path); err != nil && path != "" {
 		d.relate(key, []string{name}, "%v", err)
+	}
+}
+
+// checkFieldIsKept looks for a field that is read when sending, but removed before the event is stored.
+func (d *decoder) checkFieldIsKept(key, text string, remove []string) {
+	path, _ := field.Parse(text) // What is no path has been reported, and covers nothing.
+	takesOut := func(entry string) bool {
+		removed, _ := field.Parse(entry)
+		return removed.Covers(path)
+	}
+	if slices.ContainsFunc(remove, takesOut) {
+		d.notice(key, "names a field that `remove` takes out first, so it is never found")
 	}
 }

@@ -141,6 +141,12 @@ func TestNotices(t *testing.T) {
 		{bulkQueue("key: user", "concurrency: 4"), ":4: queues[0].key: an _id wins"},
 		{oneQueue("username: u", "password: hunter2 #2"), ":5: queues[0].password: ends before the #"},
 		{handlerWith("room: #ops"), ":7: subscriptions[0].handler.config.room: has no value"},
+		{"auth:\n  admin_token: \"hunter2\\n\"", ":2: auth.admin_token: starts or ends with white space"},
+		{"auth:\n  publish_token: 'hunter2 '", ":2: auth.publish_token: starts or ends with white space"},
+		{sender("verify: {scheme: github, secret: [a, ' hunter2']}"), "secret[1]: starts or ends with white space"},
+		{oneQueue("username: u", "password: |", "  hunter2"), "password: starts or ends with white space"},
+		{bulkQueue("remove: [user]", "id_field: $.user.id"), "id_field: names a field that `remove` takes out first"},
+		{bulkQueue("remove: [at]", "time_field: at", "index: a-%Y"), "time_field: names a field that `remove` takes"},
 		{queueAt("http://first.last:123/hunter2@host"), "seems to hold a password"},
 	} {
 		got := parse(t, m.text).Notices()

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"regexp"
 	"strings"
+	"unicode"
 
 	"gopkg.in/yaml.v3"
 )
@@ -35,6 +36,53 @@ func (d *decoder) checkComment(n *yaml.Node, key string, secret bool) {
 		d.report(key, "%s, or put a space after the # of a comment", lost)
 	default:
 		d.notice(key, "%s", lost)
+	}
+}
+
+// position is a place in the file. Both numbers count from 1, and the column counts characters.
+type position struct{ line, column int }
+
+// bareTagsIn finds each ! that stands alone. At the start of a value YAML drops it, and leaves no trace in the node,
+// so `where: ! ok` would mean its opposite.
+func bareTagsIn(source []string) map[position]bool {
+	found := map[position]bool{}
+	for i, line := range source {
+		characters := []rune(line + "\n")
+		for j, c := range characters {
+			if c == '!' && unicode.IsSpace(characters[j+1]) {
+				found[position{i + 1, j + 1}] = true
+			}
+		}
+	}
+	return found
+}
+
+const noValue = "has a key with no value; put a space after each colon, and quotes around text with a comma"
+
+// lacksValue reports whether a member of a mapping is a lone word inside { }, as env:prod is.
+func lacksValue(mapping, value *yaml.Node) bool {
+	return mapping.Style&yaml.FlowStyle != 0 && isNull(value) && value.Value == ""
+}
+
+// checkKeysHaveValues is for a mapping that takes any key, where a lone word would become a field that is null.
+func (d *decoder) checkKeysHaveValues(n *yaml.Node, key string) {
+	if n.Kind != yaml.MappingNode {
+		return
+	}
+	for i := 0; i+1 < len(n.Content); i += 2 {
+		name, value := n.Content[i], target(n.Content[i+1])
+		if lacksValue(n, value) {
+			d.reportAt(name.Line, key, "%s", noValue)
+		}
+		d.checkKeysHaveValues(value, join(key, printable(name.Value)))
+	}
+}
+
+// checkSpaceAround looks for what an editor left in a secret's file. Nobody who presents the secret would send it.
+func (d *decoder) checkSpaceAround(secret, key string) {
+	if secret != strings.TrimSpace(secret) {
+		d.notice(key, "starts or ends with white space, which counts as part of it; "+
+			"if it comes from a file, look for a space or an empty line there")
 	}
 }
 

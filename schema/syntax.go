@@ -38,6 +38,7 @@ func (d *decoder) parse(data []byte) *yaml.Node {
 		return nil
 	}
 	d.source = strings.Split(string(text), "\n")
+	d.bareTags = bareTagsIn(d.source)
 	// Pasted from a web page, these look like spaces, but YAML takes them for part of a key.
 	if at := pastedSpace.FindIndex(text); at != nil {
 		line := 1 + bytes.Count(text[:at[0]], []byte("\n"))

@@ -40,6 +40,10 @@ var lookups = []struct{ path, document, want string }{
 	{"$['user.id']", `{"user":{"id":1},"user.id":2}`, `2`},
 	{`user\.id`, `{"user":{"id":1}}`, ``},
 	{`$["a*"]`, `{"ab":1,"a*":2}`, `2`},
+	{"First Name", `{"First Name":1}`, `1`},
+	{"labels.kubernetes.io/name", `{"labels":{"kubernetes.io/name":1}}`, `1`},
+	{"$[' a, b']", `{" a, b":1}`, `1`},
+	{"$['/api']", `{"/api":1}`, `1`},
 	{"@timestamp", `{"@timestamp":"now"}`, `"now"`},
 	{"größe", `{"gr\u00f6\u00dfe":1.50}`, `1.50`},
 }
@@ -58,10 +62,19 @@ func TestGet(t *testing.T) {
 }
 
 func TestParseRefusesWhatWouldFindNothing(t *testing.T) {
-	for _, text := range []string{"", ".", "a..b", "a.", "*.password", "users[*].id", "users[].id", "a[b]"} {
+	for _, text := range []string{
+		"", ".", "a..b", "a.", "*.password", "users[*].id", "users[].id", "a[b]",
+		"password, token", "password,token", " token", "token\u00a0", "/user/password", "{{token}}", "“token”", `"token"`,
+	} {
 		if _, err := field.Parse(text); err == nil {
 			t.Errorf("%q was accepted", text)
 		}
+	}
+}
+
+func TestOfTakesAnyName(t *testing.T) {
+	if got := field.Of(" “a”, b ", "/c.*").Get([]byte(`{" “a”, b ":{"/c.*":1}}`)); string(got) != "1" {
+		t.Errorf("found %s", got)
 	}
 }
 

@@ -34,14 +34,25 @@ type step struct {
 // A name is taken literally in $['user.id'], and so is the character after a backslash.
 func Parse(text string) (Path, error) {
 	names, err := splitNames(Dotted(text))
+	if err == nil && strayEdge.MatchString(text) {
+		err = errors.New("it has a stray space, quote, brace or slash; write $['/a'] for an odd name")
+	}
 	if err != nil {
 		return Path{}, fmt.Errorf("%q is not the path of a field, such as user.id: %w", text, err)
 	}
+	return newPath(text, names), nil
+}
+
+// strayEdge matches what is left around a path that was pasted, or written in another tool's syntax. Taken literally,
+// such a path would find nothing, and a secret would stay in place unnoticed.
+var strayEdge = regexp.MustCompile(`^[\s\pZ\p{Pi}"'{/]|[\s\pZ]$`)
+
+func newPath(text string, names []string) Path {
 	steps := make([]step, len(names))
 	for i, name := range names {
 		steps[i] = step{name: name, rest: strings.Join(names[i:], "."), index: arrayIndex(name)}
 	}
-	return Path{text: text, steps: steps}, nil
+	return Path{text: text, steps: steps}
 }
 
 // MustParse is Parse for a path that is a constant of the program.
@@ -59,7 +70,7 @@ func Of(names ...string) Path {
 	for i, name := range names {
 		quoted[i] = gjson.Escape(name)
 	}
-	return MustParse(strings.Join(quoted, "."))
+	return newPath(strings.Join(quoted, "."), names)
 }
 
 // String returns the path as it was written.
@@ -107,6 +118,11 @@ func (p Path) Contains(depth int, name []byte) bool {
 	return len(name) > len(rest) && isSeparator(name[len(rest)]) && spells(name[:len(rest)], rest)
 }
 
+// Covers reports whether another path names the same field as p, or a field inside it.
+func (p Path) Covers(other Path) bool {
+	return !p.IsZero() && !other.IsZero() && strings.HasPrefix(other.Rest(0)+".", p.Rest(0)+".")
+}
+
 // FlatDot stands for a dot in a name that Elasticsearch must not read as a nested field.
 const FlatDot = '@'
 
@@ -149,7 +165,10 @@ func splitNames(dotted string) ([]string, error) {
 			name = name[:0]
 		case dotted[i] == '*' || dotted[i] == '[':
 			// Taken literally, these would find nothing, and a secret would stay in place unnoticed.
-			return nil, errors.New("it has no wildcards; write users[0].id for one element, or $['a*'] for an odd name")
+			return nil, errors.New("it has no wildcards; write users[0].id for one element, " +
+				"users.id in `remove` for all of them, or $['a*'] for an odd name")
+		case dotted[i] == ',':
+			return nil, errors.New("it has a comma; give each path as an item of its own, or write $['a,b'] for an odd name")
 		case dotted[i] == '\\' && i+1 < len(dotted):
 			i++
 			name = append(name, dotted[i])
