@@ -57,9 +57,14 @@ func newSubscriptionFlags(cmd *cobra.Command) *registrationFlags {
 
 func (f *registrationFlags) registration() (ctl.Registration, error) {
 	r := f.Registration
-	if f.cmd.Flags().Changed("where") && r.Where == "" { // An unset shell variable must not let every event through.
-		return r, fault.New(fault.Invalid, "--where is empty; leave it out to keep every event")
+	// An unset shell variable must not let every event, or a secret, through.
+	for name, isEmpty := range map[string]bool{"where": r.Where == "", "remove": len(r.Remove) == 0, "set": f.set == ""} {
+		if isEmpty && f.cmd.Flags().Changed(name) {
+			return r, fault.New(fault.Invalid, "--%s is empty; give it a value, or leave it out", name)
+		}
 	}
+	trimEach(r.Tags)
+	trimEach(r.Remove)
 	if f.set != "" && json.Unmarshal([]byte(f.set), &r.Set) != nil {
 		return r, fault.New(fault.Invalid, `--set must be a JSON object, such as '{"env":"prod"}'`)
 	}
@@ -73,6 +78,13 @@ func (f *registrationFlags) registration() (ctl.Registration, error) {
 	r.Retain = schema.Duration(retain)
 	r.Handler, err = f.handler.handler()
 	return r, err
+}
+
+// trimEach takes out the spaces that were typed around the commas of a list.
+func trimEach(list []string) {
+	for i := range list {
+		list[i] = strings.TrimSpace(list[i])
+	}
 }
 
 // handlerFlags are the ways to name a subscription's handler and to configure it.

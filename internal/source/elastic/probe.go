@@ -79,6 +79,10 @@ func unsupported(r request, path string) error {
 	if r.route.Endpoint == nil {
 		base = "/queues/" + r.PathValue("id")
 	}
+	if strings.HasSuffix("/"+path, "/v1/logs") {
+		return fault.New(fault.Invalid, "OTLP logs go to %s/v1/logs, by POST and with no final slash; "+
+			"give the exporter that URL, or leave /v1/logs out if it adds that itself", base)
+	}
 	return fault.New(fault.Invalid, "hubd queues writes that come as POST %[1]s/_bulk, %[1]s/INDEX/_bulk or "+
 		"%[1]s/INDEX/_doc; send %s %.200q to the cluster itself", base, r.Method, "/"+path)
 }

@@ -46,6 +46,12 @@ func encodingOf(r *http.Request) (*encoding, error) {
 // explain words an error of the unmarshaler, less its excerpt of the body, because refusals are logged.
 func explain(err error) error {
 	cause, _, _ := strings.Cut(err.Error(), ", error found in")
+	switch {
+	case strings.HasPrefix(cause, "ID.UnmarshalJSONIter"):
+		cause = "write a traceId as 32 digits and a spanId as 16, in hex, not base64"
+	case strings.HasPrefix(cause, "ReadObject"):
+		cause = `another value stands where an object belongs; write a body or an attribute's value as {"stringValue":"text"}`
+	}
 	return malformed(cause)
 }
 

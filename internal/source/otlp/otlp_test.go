@@ -117,6 +117,10 @@ func within(content []byte, numbers ...protowire.Number) []byte {
 	return content
 }
 
+func withRecord(record string) string {
+	return `{"resourceLogs":[{"scopeLogs":[{"logRecords":[` + record + `]}]}]}`
+}
+
 func TestRefusals(t *testing.T) {
 	deep := []protowire.Number{1, 2, 2, 5}
 	for range 1000 {
@@ -156,6 +160,9 @@ func TestRefusals(t *testing.T) {
 		{jsonEncoding, "{}\n{}", fault.Invalid, "one JSON object"},
 		{jsonEncoding, `{"message":"hello"}`, fault.Invalid, "no resourceLogs"},
 		{jsonEncoding, `{"resourceLogs":"hunter2"}`, fault.Invalid, "not an OTLP"},
+		{jsonEncoding, withRecord(`{"traceId":"W47/95gDgQPSabYzgT/GDA=="}`), fault.Invalid, "in hex, not base64"},
+		{jsonEncoding, withRecord(`{"spanId":"7uGbfsPBsXQ=aaaa"}`), fault.Invalid, "in hex, not base64"},
+		{jsonEncoding, withRecord(`{"body":"hunter2"}`), fault.Invalid, `{"stringValue":"text"}`},
 		{jsonEncoding, `{"resourceLogs":` + strings.Repeat("[", 1000), fault.Invalid, "512 deep"},
 	} {
 		err := convertWith(t, c.format, []byte(c.body), func([]queue.Item) error { return nil })
