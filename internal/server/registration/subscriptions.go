@@ -13,6 +13,7 @@ import (
 	"github.com/bulkhub/bulkhub/internal/server/auth"
 	handlersink "github.com/bulkhub/bulkhub/internal/sink/handler"
 	"github.com/bulkhub/bulkhub/internal/topology"
+	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
@@ -61,10 +62,8 @@ func (s subscriptions) put(w http.ResponseWriter, r *http.Request) error {
 // checkIDIsFree returns nil if the caller may use an id, under which old is stored. old may be nil.
 func (s subscriptions) checkIDIsFree(caller *auth.Caller, id string, old *topology.Record) error {
 	t := s.Topologies.Current()
-	_, err := s.Engine.Queue(id)
-	hasQueue := err == nil
 	switch {
-	case !caller.IsAdmin() && (t.InFile(id) || old == nil && hasQueue || old != nil && old.Owner != caller.Name):
+	case !caller.IsAdmin() && (t.InFile(id) || old == nil && s.hasQueue(id) || old != nil && old.Owner != caller.Name):
 		// The caller is not told whose it is. An orphan's backlog may be somebody else's.
 		return fault.New(fault.Conflict, "the id %q is in use, or was until just now; choose another", id)
 	case t.InFile(id):
@@ -74,6 +73,23 @@ func (s subscriptions) checkIDIsFree(caller *auth.Caller, id string, old *topolo
 		return fault.New(fault.Conflict, "the id %q differs only by case from another queue's; choose another", id)
 	}
 	return nil
+}
+
+// hasQueue reports whether any node has a queue with the id. The engine does not know an empty one of another node.
+func (s subscriptions) hasQueue(id string) bool {
+	if _, err := s.Engine.Queue(id); err == nil {
+		return true
+	}
+	shared, inCluster := s.Backend.(queue.Shared)
+	if !inCluster {
+		return false
+	}
+	for _, settings := range shared.Peers(id) {
+		if settings != queue.StandIn {
+			return true
+		}
+	}
+	return false
 }
 
 // readChecked returns the subscription in a request's body, if the caller may register it.
