@@ -64,7 +64,7 @@ func (h *routeHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		access = h.route.AccessFor(r)
 	}
 	caller, err := h.admit(w, r, access)
-	reply := &response{ResponseWriter: w, caller: caller}
+	reply := &response{ResponseWriter: w, gate: h.gate.Gate, caller: caller}
 	if err == nil {
 		err = h.route.Handle(reply, r)
 	}

@@ -10,6 +10,7 @@ import (
 // spares every request the copy that a value in its context would cost.
 type response struct {
 	http.ResponseWriter
+	gate   *auth.Gate
 	caller *auth.Caller
 	status int
 	err    error // what the request was refused with, if that is known
@@ -44,3 +45,6 @@ func CallerOf(w http.ResponseWriter) *auth.Caller {
 	}
 	return auth.Anonymous
 }
+
+// GateOf returns the gate that is in force for the request that w answers.
+func GateOf(w http.ResponseWriter) *auth.Gate { return responseOf(w).gate }

@@ -152,6 +152,12 @@ func Challenge(right Right) string {
 	return `Basic realm="bulkhub"`
 }
 
+// HoldsToken reports whether the value of an Authorization header is a credential for this daemon.
+func (g *Gate) HoldsToken(authorization string) bool {
+	token, _ := presentedToken(&http.Request{Header: http.Header{"Authorization": {authorization}}})
+	return g.holderOf(token) != nil || g.Honours(SessionPass, token)
+}
+
 func presentedToken(r *http.Request) (token string, basic bool) {
 	header := r.Header["Authorization"]
 	if len(header) == 0 {
