@@ -111,9 +111,10 @@ func (s *stream) enlargeIfFull(config jetstream.StreamConfig) (enlarged bool, _ 
 
 func (s *stream) update(config jetstream.StreamConfig) error {
 	return s.attempt(func(ctx context.Context) error {
+		asked := time.Now()
 		updated, err := s.js.UpdateStream(ctx, config)
 		if err == nil {
-			s.usage.observe(updated.CachedInfo())
+			s.usage.observe(updated.CachedInfo(), asked)
 		}
 		return err
 	})

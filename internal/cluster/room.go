@@ -1,9 +1,11 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -42,17 +44,20 @@ type usage struct {
 	mu       sync.Mutex
 	maxBytes int64 // 0 for no limit
 	bytes    int64
+	asked    time.Time        // when the report was asked for
 	reported uint64           // the last message that the report covers
 	since    map[uint64]int64 // the size of each later message, by its number
 }
 
-func (u *usage) observe(info *jetstream.StreamInfo) {
+// observe takes a report unless it has a later one. A deletion adds no message, so only asked tells its order.
+func (u *usage) observe(info *jetstream.StreamInfo, asked time.Time) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.maxBytes = limitOf(info.Config)
-	if info.State.LastSeq < u.reported {
+	if info.State.LastSeq < u.reported || asked.Before(u.asked) {
 		return
 	}
+	u.asked = asked
 	u.reported, u.bytes = info.State.LastSeq, int64(info.State.Bytes)
 	maps.DeleteFunc(u.since, func(seq uint64, _ int64) bool { return seq <= u.reported })
 	for _, size := range u.since {
@@ -98,6 +103,23 @@ func (u *usage) free(class roomClass) int64 {
 	return max(0, u.maxBytes-kept-u.bytes)
 }
 
+// isLow reports whether publishers are refused, or soon will be.
+func (u *usage) isLow() bool {
+	limit := u.limit()
+	return u.free(forPublishers) < min((limit-reserveOf(limit))/8, nearlyFull)
+}
+
+// measureIfLow learns at once what a trim has freed. Retained data goes on giving way until space is no longer low.
+func (s *stream) measureIfLow() {
+	if !s.usage.isLow() {
+		return
+	}
+	_ = s.attempt(func(ctx context.Context) error { // The next probe makes up for a failure.
+		_, err := s.info(ctx)
+		return err
+	})
+}
+
 // Spaces implements queue.SpaceReporter. It counts one replica, and leaves out the reserve.
 func (ls *logs) Spaces() []queue.Space {
 	s := ls.data
@@ -105,6 +127,7 @@ func (ls *logs) Spaces() []queue.Space {
 	if limit := s.usage.limit(); limit > 0 {
 		space.Total = limit - reserveOf(limit)
 		space.Free = s.usage.free(forPublishers)
+		space.Low = s.usage.isLow()
 	}
 	if s.usage.free(forPublishers) == 0 || errors.Is(s.health.problem(), errFull) {
 		space.Refusal = errFull

@@ -64,6 +64,24 @@ func TestPublishersOnEveryNodeLeaveTheReserve(t *testing.T) {
 	}
 }
 
+// Retained data is deleted for as long as space is low, so an old report would cost all of it.
+func TestSpaceIsLowOnlyUntilRoomIsMade(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	a := c.node()
+	c.editStream(a.data, func(config *jetstream.StreamConfig) { config.MaxBytes = 1 << 20 })
+	log := c.log(a, "q")
+	defer queuetest.Hold(t, a, "q", nil)()
+	c.fill(log)
+	if space := a.Spaces()[0]; !space.Low {
+		t.Errorf("a full stream's space is %+v", space)
+	}
+	c.settleAll(log)
+	if space := a.Spaces()[0]; space.Low {
+		t.Errorf("a drained stream's space is %+v", space)
+	}
+}
+
 func TestDeadLettersThatFillTheStreamCanBeReplayed(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)

@@ -170,6 +170,7 @@ func (s *stream) publishOnce(ctx context.Context, w write) (uint64, error) {
 
 // info returns the leader's report on the stream.
 func (s *stream) info(ctx context.Context, options ...jetstream.StreamInfoOpt) (*jetstream.StreamInfo, error) {
+	asked := time.Now()
 	info, err := s.handle.Info(ctx, options...)
 	switch {
 	case err != nil:
@@ -184,6 +185,6 @@ func (s *stream) info(ctx context.Context, options ...jetstream.StreamInfoOpt) (
 		return nil, errReplaced
 	}
 	s.versions.recordLeader(info)
-	s.usage.observe(info)
+	s.usage.observe(info, asked)
 	return info, nil
 }

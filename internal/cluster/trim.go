@@ -98,6 +98,9 @@ func (l *log) trim() error {
 	}
 	freed := p.freed.Clone()
 	err = l.deleteSettled(p.cursor, freed)
+	if freed.Settled() != p.freed.Settled() {
+		l.logs.data.measureIfLow()
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err == nil {
