@@ -183,11 +183,8 @@ func (h *harness) Defer(from, to batcher.Place, items []queue.Item) (batcher.Log
 }
 
 func (h *harness) Split(from, to batcher.Place, delivered, deferred []queue.Item) (batcher.Log, error) {
-	log, err := h.Defer(from, to, deferred)
-	if err == nil {
-		h.Delivered(from, delivered)
-	}
-	return log, err
+	h.Delivered(from, delivered)
+	return h.Defer(from, to, deferred)
 }
 
 func (h *harness) Gone(batcher.Outcome, string) {

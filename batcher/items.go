@@ -90,7 +90,8 @@ func (a *attempt) settleItems() {
 	}
 }
 
-// split settles the delivered items together with most of the deferred ones, and reports whether it could.
+// split settles the delivered items together with most of the deferred ones, which it takes out of the
+// sorting if they could be stored. It returns false, and does nothing, unless the batch has both kinds.
 func (a *attempt) split(s *sorting) bool {
 	to := FailedLog
 	if len(s.deferred[BlockedLog]) > len(s.deferred[FailedLog]) {
@@ -104,11 +105,10 @@ func (a *attempt) split(s *sorting) bool {
 	err := a.moveBy(from, to, s.deferred[to], func() (Log, error) {
 		return splitter.Split(from, to, s.delivered, s.deferred[to])
 	})
-	if err != nil {
-		return false
-	}
 	a.countDelivered(s.delivered)
-	s.deferred[to] = nil
+	if err == nil {
+		s.deferred[to] = nil
+	}
 	return true
 }
 

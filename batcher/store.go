@@ -56,7 +56,7 @@ type Store interface {
 // Splitter is a Store that can settle a mixed batch in one step. That is several times
 // cheaper than Delivered and Defer, as the first of those leaves a gap for each deferred item.
 type Splitter interface {
-	// Split is Delivered and then Defer. After an error it has settled nothing.
+	// Split is Delivered and then Defer. After an error it has settled only the delivered items.
 	Split(from, to Place, delivered, deferred []queue.Item) (Log, error)
 }
 

@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"context"
 	"sync"
 	"testing"
 	"time"
@@ -86,5 +87,22 @@ func TestAPathDoesNotChangeWhileTheLastItemIsRetained(t *testing.T) {
 	err = apply(f.engine, engine.Change{Put: []engine.Spec{specOf(f.config, nil)}})
 	if !fault.Is(err, fault.Conflict) {
 		t.Errorf("with an item retained under the old path, the change gave %v", err)
+	}
+}
+
+func TestAnItemIsRetainedOnceIfItsNeighbourCannotBeDeferred(t *testing.T) {
+	t.Parallel()
+	f := newRaceFixture(t, openDisk(t))
+	f.config.Retain = time.Hour
+	f.backend.move = func(queue.Write) queue.Commit { return crashedCommit{} }
+	f.send = func(_ context.Context, items []queue.Item) batcher.Result {
+		each := []batcher.Outcome{{Verdict: batcher.Failed}, {Verdict: batcher.Delivered}}
+		return batcher.Result{Outcome: each[0], Each: each[:len(items)]}
+	}
+	f.configure()
+	f.publish(2, 0)
+	f.await("the delivery", func() bool { return f.queue.Counters().Delivered == 1 })
+	if waiting, retained := f.waitingIn("q"), f.waitingIn("q/retained"); waiting != 1 || retained != 1 {
+		t.Errorf("%d items wait and %d are retained, want one of each", waiting, retained)
 	}
 }

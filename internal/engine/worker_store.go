@@ -43,6 +43,10 @@ func (s loopStore) logAt(place batcher.Place) queue.Log {
 // Delivered implements batcher.Store.
 func (s loopStore) Delivered(from batcher.Place, items []queue.Item) {
 	s.retain(items)
+	s.settleDelivered(from, items)
+}
+
+func (s loopStore) settleDelivered(from batcher.Place, items []queue.Item) {
 	s.countDelivered(items, s.settle(from, queue.Spans(items)))
 }
 
@@ -69,11 +73,22 @@ func (s loopStore) Reject(from batcher.Place, items []queue.Item) error {
 
 // Defer implements batcher.Store.
 func (s loopStore) Defer(from, to batcher.Place, items []queue.Item) (batcher.Log, error) {
-	return s.Split(from, to, nil, items)
+	return s.settleAndDefer(from, to, nil, items)
 }
 
 // Split implements batcher.Splitter.
 func (s loopStore) Split(from, to batcher.Place, delivered, deferred []queue.Item) (batcher.Log, error) {
+	s.retain(delivered)
+	log, err := s.settleAndDefer(from, to, delivered, deferred)
+	if err != nil {
+		s.settleDelivered(from, delivered)
+	}
+	return log, err
+}
+
+// settleAndDefer settles both lists in one step, and stores the second in a deferred log.
+// After an error it has settled nothing.
+func (s loopStore) settleAndDefer(from, to batcher.Place, delivered, deferred []queue.Item) (batcher.Log, error) {
 	target, err := s.deferredLog(to)
 	if err != nil {
 		return nil, err
@@ -85,7 +100,6 @@ func (s loopStore) Split(from, to batcher.Place, delivered, deferred []queue.Ite
 			return nil, err
 		}
 	}
-	s.retain(delivered)
 
 	// Whoever counts the waiting items must not find these in both logs.
 	s.deferred.moveMu.Lock()
