@@ -155,6 +155,32 @@ func TestKeysStayInTheirSubqueuesWhenAnotherNodeMovesOn(t *testing.T) {
 	r.wantEachKeyInOneSubqueue(q)
 }
 
+func TestAKeyThatReturnsDoesNotOvertakeTheBacklogOfOneSubqueue(t *testing.T) {
+	for _, concurrency := range []int{1, 4} {
+		r := newReloader(t)
+		r.config.Key = "k"
+		r.reload()
+		r.config.Key, r.config.Concurrency = "", 1
+		r.must(publishKeys(r.reload()))
+		r.config.Key, r.config.Concurrency = "k", concurrency
+		q := r.reload()
+		r.must(publishKeys(q))
+		r.wantEachKeyInOneSubqueue(q)
+	}
+}
+
+func TestKeysStayInTheirSubqueuesWhenTheKeyIsLeftOutForAWhile(t *testing.T) {
+	r := newReloader(t)
+	r.config.Key = "k"
+	r.must(publishKeys(r.reload()))
+	r.config.Key, r.config.Concurrency = "", 1
+	r.reload()
+	r.config.Key = "k"
+	q := r.reload()
+	r.must(publishKeys(q))
+	r.wantEachKeyInOneSubqueue(q)
+}
+
 func (r *reloader) wantEachKeyInOneSubqueue(q *engine.Queue) {
 	r.Helper()
 	homes := map[string]string{}

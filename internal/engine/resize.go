@@ -99,7 +99,20 @@ func (q *Queue) shrink() (done bool) {
 		q.warn(cannotRemove, sub.remove())
 		q.shareRateLimit()
 	}
-	return done && len(q.subs) == q.storage.Concurrency
+	return done && len(q.subs) == q.storage.Concurrency && q.forgetUnusedKeyPartitions()
+}
+
+// forgetUnusedKeyPartitions deletes the number that an earlier key has left, once a queue without one is down to
+// one subqueue. A later key would otherwise send new items past those that wait there. It reports whether it could.
+func (q *Queue) forgetUnusedKeyPartitions() (done bool) {
+	if q.engine.shared != nil || q.storage.Key != nil || len(q.subs) > 1 {
+		return true
+	}
+	stored, err := q.engine.Backend.Get(keyPartitionsPrefix + q.id)
+	if stored != nil {
+		err = queue.Put(q.engine.Backend, keyPartitionsPrefix+q.id, nil)
+	}
+	return err == nil
 }
 
 // detachSurplus takes the last subqueue out of the queue, if it is no longer needed.
