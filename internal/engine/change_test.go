@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -114,6 +115,22 @@ func TestAQueueWithAKeyTakesANewPathAndALowerConcurrencyAtOnce(t *testing.T) {
 		r.must(during)
 		r.must(publishKeys(q))
 		r.wantEachKeyInOneSubqueue(q)
+	}
+}
+
+func TestSubqueuesKeepTheirModesUnderANewPath(t *testing.T) {
+	path, r := t.TempDir(), newReloader(t)
+	subs := r.reload().Subqueues()
+	r.must(errors.Join(subs[0].Stop(t.Context()), subs[2].StartOne(t.Context()), subs[3].Stop(t.Context())))
+	r.config.Concurrency = 3
+	for _, r.config.Path = range []string{path, ""} {
+		var modes []queue.Mode
+		for _, sub := range r.reload().Subqueues() {
+			modes = append(modes, sub.Mode())
+		}
+		if want := []queue.Mode{queue.Stopped, queue.Running, queue.OneByOne}; !slices.Equal(modes, want) {
+			t.Errorf("under the path %q the modes are %v, want %v", r.config.Path, modes, want)
+		}
 	}
 }
 

@@ -64,7 +64,7 @@ func (q *Queue) addLogs(logs newLogs) error {
 	var errs []error
 	kept := q.subs
 	if logs.dead != nil && q.deadLog() != nil {
-		errs = append(errs, q.removeLogs())
+		errs = append(errs, copyModes(q.subs, logs.subs), q.removeLogs())
 		kept = nil
 	}
 	q.mu.Lock()
@@ -81,6 +81,28 @@ func (q *Queue) addLogs(logs newLogs) error {
 	q.engine.queues[q.id] = q
 	q.engine.mu.Unlock()
 	return errors.Join(errs...)
+}
+
+// copyModes gives the subqueues under a new path the modes of those that they replace, so that a stop still holds.
+func copyModes(from, to []*Subqueue) error {
+	var errs []error
+	for i := range min(len(from), len(to)) {
+		errs = append(errs, copyMode(from[i].log, to[i].log))
+	}
+	return errors.Join(errs...)
+}
+
+func copyMode(from, to queue.Log) error {
+	old, err := from.Cursor()
+	if err != nil || old.Mode == queue.Running {
+		return err
+	}
+	cursor, err := to.Cursor()
+	if err != nil {
+		return err
+	}
+	cursor.Mode = old.Mode
+	return to.SaveCursor(cursor, true)
 }
 
 // growTo gives the queue n subqueues under a path.
