@@ -173,15 +173,14 @@ func (l *log) writeCursorFile() ([]entry, error) {
 	l.folderMu.Lock()
 	defer l.folderMu.Unlock()
 	l.mu.Lock()
-	state, entries, hasFolder := l.changeLocked(l.cursor.Clone()), slices.Clone(l.entries), l.hasFolder
+	state, entries := l.changeLocked(l.cursor.Clone()), slices.Clone(l.entries)
 	l.mu.Unlock()
 	if state.removed {
 		return nil, errClosed
 	}
-	if !hasFolder {
-		if err := l.backend.recordPath(l.options.Path); err != nil {
-			return nil, err
-		}
+	// Even a folder that exists may be on a path that was forgotten, by a stop while its disk was not mounted.
+	if err := l.backend.recordPath(l.options.Path); err != nil {
+		return nil, err
 	}
 	if err := l.cursorFile.write(&state.section); err != nil {
 		return nil, err

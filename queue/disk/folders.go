@@ -17,7 +17,7 @@ import (
 )
 
 // pathKey starts the store's keys for the parent folders that queues have used,
-// by which a queue that has left the configuration is still found.
+// by which a queue that has left the configuration is still found, and a folder that is gone is known to be missing.
 const pathKey = "path/"
 
 // recordPath makes Logs look in a path from now on. It always looks in the data folder.
@@ -212,7 +212,7 @@ func (b *Backend) LogsUnder(path string) ([]string, error) {
 	return runFor(v, v.readers, func() ([]string, error) {
 		names, err := logsIn(path)
 		if len(names) > 0 {
-			_ = b.recordPath(path) // If this fails, only orphans there go unnoticed.
+			_ = b.recordPath(path) // If this fails, opening one of the logs tries again.
 		}
 		return names, err
 	})

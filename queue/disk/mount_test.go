@@ -130,6 +130,63 @@ func TestAPathThatIsNotMountedAtAStartLosesNothing(t *testing.T) {
 	}
 }
 
+// A stop forgets a path that holds no log, and a bare mount point looks like one.
+func TestAPathThatWasOnceFoundEmptyLosesNothing(t *testing.T) {
+	t.Parallel()
+	runUnmounted := func(r *mountRig, log queue.Log) {
+		cursor := new(queue.Cursor)
+		cursor.Settle(queue.Span{To: log.End()})
+		check(r, log.SaveCursor(cursor, true))
+		r.close()
+		r.unmount(nil)
+		r.open()
+		r.openLog(r.far)
+		r.close()
+	}
+	wantKeptWhileUnmounted := func(r *mountRig, event string) {
+		r.replace(r.opts.Dir, r.kill())
+		r.unmount(nil)
+		r.open()
+		log := r.openLog(r.far)
+		r.wantMissing(log, 1, "mount its disk")
+		r.mount()
+		r.wantEvents(log, event)
+	}
+	withMount(t, "its disk is back at the next start", func(r *mountRig) {
+		log := r.openLog(r.far)
+		r.store(log, "delivered")
+		runUnmounted(r, log)
+		r.mount()
+		r.open()
+		r.store(r.openLog(r.far), "waits")
+		wantKeptWhileUnmounted(r, "waits")
+	})
+	withMount(t, "its disk comes back during the next run", func(r *mountRig) {
+		log := r.openLog(r.far)
+		r.store(log, "delivered")
+		runUnmounted(r, log)
+		r.open()
+		log = r.openLog(r.far)
+		r.mount()
+		r.backend.Spaces() // The first use of the path notices the change.
+		r.wait()
+		r.store(log, "waits")
+		wantKeptWhileUnmounted(r, "waits")
+	})
+	withMount(t, "it gets a folder that holds items", func(r *mountRig) {
+		log := r.openLog(r.far)
+		r.store(log, "delivered")
+		runUnmounted(r, log)
+		check(r, os.RemoveAll(r.aside))
+		other := &mountRig{rig: newRig(r.T, Options{tick: time.Second}), far: r.far}
+		other.store(other.openLog(r.far), "waits")
+		other.close()
+		r.open()
+		r.wantEvents(r.openLog(r.far), "waits")
+		wantKeptWhileUnmounted(r, "waits")
+	})
+}
+
 func TestAPathThatIsMissingOrReplaced(t *testing.T) {
 	t.Parallel()
 	withMount(t, "items in the journal wait behind those that are missing", func(r *mountRig) {

@@ -194,13 +194,15 @@ func (l *log) setMissing(err error) {
 	l.volume.setFailure(l, err)
 }
 
-// recordFolder gives the journal the state that a log has read from its path.
+// recordFolder gives the journal the state that a log has read from its path, and the store that path.
 func (l *log) recordFolder() {
 	l.mu.Lock()
 	onPath := l.options.Path != "" && l.hasFolder
 	l.mu.Unlock()
 	if onPath {
-		_ = l.backend.journal.note(l.snapshot(), false) // If this fails, the next checkpoint of the log records it.
+		// If either fails, the next checkpoint of the log records it.
+		_ = l.backend.recordPath(l.options.Path)
+		_ = l.backend.journal.note(l.snapshot(), false)
 	}
 }
 
