@@ -218,7 +218,8 @@ func (h *holder) replace(s *subscriber, next, only *subscription) error {
 	}
 	h.setSubscription(s, next)
 	if next == nil {
-		h.skip(s, h.log.End().Items, "unsubscribed")
+		h.skip(s, s.firstRequested(h.log.End().Items), "unsubscribed")
+		h.restartDelivery(s)
 		h.forgetIfUnused(s)
 		return nil
 	}
@@ -228,6 +229,16 @@ func (h *holder) replace(s *subscriber, next, only *subscription) error {
 	}
 	h.deliverNext(s)
 	return nil
+}
+
+// firstRequested returns the number from which a waiting request to subscribe asks for updates, or else end.
+func (s *subscriber) firstRequested(end uint64) uint64 {
+	for _, r := range s.requests {
+		if r.Mode == modeSubscribe {
+			return r.From
+		}
+	}
+	return end
 }
 
 func (h *holder) setSubscription(s *subscriber, next *subscription) {
