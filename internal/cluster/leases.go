@@ -225,6 +225,12 @@ func (l *leases) fence(name string) (fence uint64, safe bool) {
 	return t.fence, safe
 }
 
+// Holds reports whether this node may still act on a job's lease. A Holder is closed only some time after that ends.
+func (l *leases) Holds(name string) bool {
+	_, safe := l.fence(name)
+	return safe
+}
+
 // fenceIsCurrent reports whether a write with this fence would be stored, as far as this node knows.
 func (l *leases) fenceIsCurrent(name string, fence uint64) bool {
 	l.mu.Lock()

@@ -81,6 +81,9 @@ func TestFrozenNodeCannotMoveTheCursorOrAppendAsTheHolder(t *testing.T) {
 	queuetest.Append(t, logA, "one")
 	_, err = appendOnA(queuetest.Blocks("two")).Wait()
 	c.must(err)
+	if !a.Holds("q") || b.Holds("q") {
+		t.Errorf("a holds the lease: %v; b: %v", a.Holds("q"), b.Holds("q"))
+	}
 	fence, _ := a.fence("q")
 	tail := a.find("q/dead").currentTail()
 
@@ -91,7 +94,7 @@ func TestFrozenNodeCannotMoveTheCursorOrAppendAsTheHolder(t *testing.T) {
 		node, _ := b.Call(t.Context(), "q", nil)
 		return string(node) == b.Node()
 	})
-	if onA.Load() != 0 {
+	if onA.Load() != 0 || a.Holds("q") {
 		t.Error("a still runs the job, although it can tell by its clock that the lease is over")
 	}
 	all := new(queue.Cursor)

@@ -1,6 +1,7 @@
 package websub
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/base/fault"
+	"github.com/bulkhub/bulkhub/internal/cluster"
 	"github.com/bulkhub/bulkhub/internal/feature"
 	"github.com/bulkhub/bulkhub/internal/testkit"
 	"github.com/bulkhub/bulkhub/internal/testkit/proc"
@@ -36,6 +38,8 @@ type rig struct {
 	sink    *testkit.Sink
 	// forgetful drops the progress that is saved, as a crash would.
 	forgetful atomic.Bool
+	// deposed says that another node has the lease, and the holder is yet to be closed.
+	deposed atomic.Bool
 }
 
 type rigBackend struct {
@@ -49,6 +53,10 @@ func (b rigBackend) Update(key string, change func([]byte) ([]byte, error)) erro
 	}
 	return b.Backend.Update(key, change)
 }
+
+var _ sharedLeases = (*cluster.Backend)(nil)
+
+func (b rigBackend) Holds(string) bool { return !b.rig.deposed.Load() }
 
 func newRig(t *testing.T) *rig {
 	t.Parallel()
@@ -235,6 +243,21 @@ func TestALostLogCostsNoLaterUpdate(t *testing.T) {
 	testkit.Eventually(t, "both to get it", func() bool {
 		return slices.Contains(r.taken("/early"), "after") && len(r.taken("/late")) == 1
 	})
+}
+
+// A node that wakes from a freeze takes a subscription for lapsed that was renewed on another node.
+func TestAHolderThatLostItsLeaseEndsNoSubscription(t *testing.T) {
+	r := newRig(t)
+	id := r.subscribe("a", "/")
+	r.deposed.Store(true)
+	s := r.planSweep(time.Now().Add(2 * time.Hour))
+	if err := r.deleteUnwanted(t.Context(), s); !errors.Is(err, queue.ErrLeaseLost) {
+		t.Errorf("the sweep gave %v", err)
+	}
+	r.deposed.Store(false)
+	r.restart()
+	_, _, _, err := r.lookUp(id)
+	r.must(err)
 }
 
 // Through outages, restarts and lost progress, each subscriber gets just the

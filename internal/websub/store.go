@@ -97,16 +97,24 @@ func shardOf(id string) int {
 	return int(first) * shards / 256
 }
 
+// sharedLeases is what a cluster's back end adds.
+type sharedLeases interface {
+	// Holds reports whether this node may still act on a job's lease.
+	Holds(name string) bool
+}
+
 // save stores a value, or with nil deletes the key.
+// The lease is checked within the update, which starts again if the next holder writes the key first.
 func save[T any](h *holder, key string, value *T) error {
-	if value == nil {
-		return queue.Put(h.backend, key, nil)
-	}
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	return queue.Put(h.backend, key, data)
+	return h.backend.Update(key, func([]byte) ([]byte, error) {
+		if leases, shared := h.backend.(sharedLeases); shared && !leases.Holds(logName) {
+			return nil, queue.ErrLeaseLost
+		}
+		if value == nil {
+			return nil, nil
+		}
+		return json.Marshal(value)
+	})
 }
 
 // inParallel calls write for each value, many at once, and returns the first error.
