@@ -104,9 +104,10 @@ func (u *usage) free(class roomClass) int64 {
 }
 
 // isLow reports whether publishers are refused, or soon will be.
+// Queues' retained items give way well before that, and it must not make them free more than they lack.
 func (u *usage) isLow() bool {
 	limit := u.limit()
-	return u.free(forPublishers) < min((limit-reserveOf(limit))/8, nearlyFull)
+	return u.free(forPublishers) < min((limit-reserveOf(limit))/16, nearlyFull)
 }
 
 // measureIfLow learns at once what a trim has freed. Retained data goes on giving way until space is no longer low.
