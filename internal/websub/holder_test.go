@@ -25,6 +25,7 @@ import (
 	"github.com/bulkhub/bulkhub/internal/testkit/proc"
 	"github.com/bulkhub/bulkhub/queue"
 	"github.com/bulkhub/bulkhub/queue/disk"
+	"github.com/bulkhub/bulkhub/queue/queuetest"
 	"github.com/bulkhub/bulkhub/schema"
 )
 
@@ -40,6 +41,8 @@ type rig struct {
 	forgetful atomic.Bool
 	// deposed says that another node has the lease, and the holder is yet to be closed.
 	deposed atomic.Bool
+	// storage is the size that the disk claims to have, or 0 if it does not tell.
+	storage atomic.Int64
 }
 
 type rigBackend struct {
@@ -57,6 +60,8 @@ func (b rigBackend) Update(key string, change func([]byte) ([]byte, error)) erro
 var _ sharedLeases = (*cluster.Backend)(nil)
 
 func (b rigBackend) Holds(string) bool { return !b.rig.deposed.Load() }
+
+func (b rigBackend) Spaces() []queue.Space { return []queue.Space{{Total: b.rig.storage.Load()}} }
 
 func newRig(t *testing.T) *rig {
 	t.Parallel()
@@ -198,6 +203,22 @@ func TestAnUpdateThatWaitsKeepsLittleElseOnDisk(t *testing.T) {
 		r.must(r.appendUpdate("busy", nil, body, false))
 	}
 	testkit.Eventually(t, "the busy topic's storage to be given back", func() bool { return r.log.Size() < 2<<20 })
+}
+
+// Only a new push replaces a topic's latest, so storage that they had filled would stay full.
+func TestLatestPushesLeaveSmallStorageToNewOnes(t *testing.T) {
+	r := newRig(t)
+	const storage = 1 << 20
+	r.storage.Store(storage)
+	for i := range 8 {
+		topic := fmt.Sprint(i)
+		r.subscribe(topic, "/")
+		r.store(topic, http.MethodPost, queuetest.Noise(i, 50<<10), 0)
+	}
+	testkit.EventuallyEqual(t, "the stored bytes", 0, r.log.Size)
+	if kept := r.latestLog.End().Bytes; kept == 0 || kept > storage/8 {
+		t.Errorf("the latest pushes take %d bytes", kept)
+	}
 }
 
 func TestAFullHubRefusesUpdates(t *testing.T) {

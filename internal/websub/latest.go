@@ -63,6 +63,14 @@ type latestCopy struct {
 	commit queue.Commit
 }
 
+// latestLimit leaves most of a small disk or stream to new pushes, which alone can replace the latest ones.
+func (h *holder) latestLimit() int64 {
+	if spaces := queue.Spaces(h.backend); len(spaces) > 0 && spaces[0].Total > 0 {
+		return min(maxLatest, spaces[0].Total/latestShare)
+	}
+	return maxLatest
+}
+
 // keepLatest copies the pushes that a sweep is about to settle, and drops the content that they replace.
 func (h *holder) keepLatest(s *sweep) {
 	l, dropped := h.latest, false
@@ -71,11 +79,13 @@ func (h *holder) keepLatest(s *sweep) {
 	}
 	var copies []latestCopy
 	var err error
+	room := h.latestLimit() - l.log.Size()
 	for topic, u := range s.newest {
 		dropped = l.drop(topic) || dropped
-		if u.fetched || l.log.Size()+u.size() > maxLatest {
+		if u.fetched || u.size() > room {
 			continue
 		}
+		room -= u.size()
 		err = errors.Join(err, h.contents.use(h.closing, u, func(it *queue.Item) {
 			copies = append(copies, latestCopy{topic, u.To.Sub(u.From), l.log.Append(queue.Encode([]queue.Item{*it}))})
 		}))

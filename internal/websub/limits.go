@@ -44,7 +44,9 @@ const (
 
 	// maxLatest bounds the storage of the topics' latest pushes, which are kept for a resend.
 	// Their files are smaller still, since each push stays until its own topic gets another.
+	// Of a small disk or stream they take at most one part in latestShare.
 	maxLatest       = 256 << 20
+	latestShare     = 8
 	latestStepLimit = 512 << 10
 	// maxDiscovery is how much of a topic's content is searched for its links.
 	maxDiscovery = 64 << 10
