@@ -58,6 +58,10 @@ func (l *log) claimFolder() error {
 
 func (l *log) joinFolder() error {
 	f, err := l.readFolder()
+	// If the disk has left since the folder was claimed, what was read is the bare mount point.
+	if unmounted := l.checkMounted(); isMissing(unmounted) {
+		return unmounted
+	}
 	if err == nil {
 		err = l.join(f)
 	}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -362,4 +363,34 @@ func TestAFolderOfFormat1IsNotTakenForAnOlderCopy(t *testing.T) {
 			}
 		})
 	}
+}
+
+// beforeMkdir calls a function before each folder is made.
+type beforeMkdir struct {
+	hookedFS
+	call func(path string)
+}
+
+func (b beforeMkdir) Mkdir(path string) error {
+	b.call(path)
+	return b.hookedFS.Mkdir(path)
+}
+
+func TestAPathThatIsUnmountedAsItsLogOpensLosesNothing(t *testing.T) {
+	t.Parallel()
+	withMount(t, "just before it is locked", func(r *mountRig) {
+		r.store(r.openLog(r.far), "waits")
+		r.close()
+		unmountOnce := sync.OnceFunc(func() { r.unmount(nil) })
+		r.opts.FS = beforeMkdir{call: func(path string) {
+			if path == r.far.Path {
+				unmountOnce()
+			}
+		}}
+		r.open()
+		r.wantMissing(r.openLog(r.far), 1, "mount its disk")
+		r.mount()
+		r.reopen()
+		r.wantEvents(r.openLog(r.far), "waits")
+	})
 }
