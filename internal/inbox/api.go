@@ -95,9 +95,12 @@ func (p *parameters) is(name, yes, no string) bool {
 	return text == yes
 }
 
+// viewFor masks credentials for the dashboard, whatever it asks for.
+func viewFor(r *http.Request) view { return view{masked: auth.FromDashboard(r)} }
+
 // readQuery returns the records that a request's query selects, and how they are to be shown.
 func (in *inbox) readQuery(w http.ResponseWriter, r *http.Request, known []string) (*selector, view, error) {
-	v := viewFor(w, r)
+	v := viewFor(r)
 	values, err := parseQuery(r, known)
 	if err != nil {
 		return nil, v, err

@@ -48,7 +48,7 @@ func (in *inbox) claim(w http.ResponseWriter, r *http.Request) ([]ctl.Record, er
 
 		KnownSenders: in.anyone == nil,
 	}, lease)
-	return viewFor(w, r).ofEach(records), err
+	return viewFor(r).ofEach(records), err
 }
 
 func (in *inbox) renew(w http.ResponseWriter, r *http.Request) (ctl.Renewed, error) {

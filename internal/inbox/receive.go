@@ -2,6 +2,7 @@ package inbox
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -65,6 +66,10 @@ func (in *inbox) take(w http.ResponseWriter, r *http.Request, s *sender) error {
 	}}
 	if err := s.verify(&request); err != nil {
 		return err
+	}
+	// A script may send its token with every request. No worker or receiver of a forward may learn it.
+	if slices.ContainsFunc(r.Header["Authorization"], server.GateOf(w).HoldsToken) {
+		delete(request.Meta.Header, "Authorization")
 	}
 	if err := in.accept(r, s, request); err != nil {
 		return err

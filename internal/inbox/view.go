@@ -2,31 +2,17 @@ package inbox
 
 import (
 	"net/http"
-	"slices"
 	"unicode/utf8"
 
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/internal/base/redact"
 	"github.com/bulkhub/bulkhub/internal/inbox/store"
-	"github.com/bulkhub/bulkhub/internal/server"
-	"github.com/bulkhub/bulkhub/internal/server/auth"
 )
 
 // view is how a caller wants records shown.
 type view struct {
 	masked  bool
 	preview int // the most bytes of a body, or 0 for all
-	// gate, if set, knows the tokens that the caller must not learn.
-	gate *auth.Gate
-}
-
-// viewFor masks credentials for the dashboard, whatever it asks for, and hubd's own tokens for a named token.
-func viewFor(w http.ResponseWriter, r *http.Request) view {
-	v := view{masked: auth.FromDashboard(r)}
-	if !server.CallerOf(w).IsAdmin() {
-		v.gate = server.GateOf(w)
-	}
-	return v
 }
 
 func (v view) ofEach(records []store.Record) []ctl.Record {
@@ -39,10 +25,6 @@ func (v view) ofEach(records []store.Record) []ctl.Record {
 
 func (v view) of(r *store.Record) ctl.Record {
 	header, query := http.Header(r.Meta.Header), r.Meta.Query
-	if v.gate != nil && slices.ContainsFunc(header["Authorization"], v.gate.HoldsToken) {
-		header = header.Clone()
-		header.Set("Authorization", redact.Mask)
-	}
 	if v.masked {
 		header, query = redact.Header(header), redact.Query(query)
 	}
