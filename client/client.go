@@ -30,7 +30,8 @@ var (
 	// ErrNoQueue is an id that no configured queue has.
 	ErrNoQueue = fault.ErrNoQueue
 	// ErrDenied is a missing or wrong token, a socket that this user may not
-	// open, or a certificate that is not trusted.
+	// open, a certificate that is not trusted, or an event for an index that
+	// the queue's `indices` do not allow.
 	ErrDenied = fault.ErrDenied
 	// ErrFull is a queue that was at its max_size until the context ended.
 	ErrFull = fault.ErrFull

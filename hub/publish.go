@@ -17,6 +17,8 @@ var (
 	ErrInvalid = fault.ErrInvalid
 	// ErrNoQueue is an id that no configured queue has.
 	ErrNoQueue = fault.ErrNoQueue
+	// ErrDenied is an event for an index that the queue's `indices` do not allow.
+	ErrDenied = fault.ErrDenied
 	// ErrFull is a queue at its max_size. Try again later.
 	ErrFull = fault.ErrFull
 	// ErrUnavailable is a full or failing disk, a cluster without a quorum, or a closed Hub.

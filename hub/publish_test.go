@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"github.com/bulkhub/bulkhub/client"
 	"github.com/bulkhub/bulkhub/ctl"
 	"github.com/bulkhub/bulkhub/hub"
+	"github.com/bulkhub/bulkhub/internal/base/gather"
 	"github.com/bulkhub/bulkhub/internal/testkit"
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -36,6 +38,7 @@ queues:
   - {id: raw, format: custom, %[1]s/}
   - {id: documents, format: elasticsearch, %[1]s/index}
   - {id: no-index, format: elasticsearch, %[1]s/}
+  - {id: limited, format: elasticsearch, index: "logs-{{team}}", indices: [logs-a], %[1]s/}
   - {id: actions, %[1]s/_bulk}
   - {id: small, max_size: 4KiB, %[1]s/}`,
 		"min_items: 1000000, max_items: 1000000, max_bytes: 1GiB, url: "+testkit.NewSink(t).URL)
@@ -63,18 +66,26 @@ func (e embedded) client(opts client.Options) *client.Client {
 	return c
 }
 
-// held counts a queue's items by their bytes.
-func (e embedded) held(queue string) map[string]int {
+// items returns what waits in a queue.
+func (e embedded) items(queue string) (items []ctl.Item) {
 	c, _ := ctl.New(ctl.Target{Socket: e.at.Socket})
 	defer c.Close()
-	items := map[string]int{}
 	for it, err := range ctl.Decode[ctl.Item](c.Export(e.t.Context(), queue)) {
 		if err != nil {
 			e.t.Fatal(err)
 		}
-		items[it.Body()]++
+		items = append(items, it)
 	}
 	return items
+}
+
+// held counts a queue's items by their bytes.
+func (e embedded) held(queue string) map[string]int {
+	counts := map[string]int{}
+	for _, it := range e.items(queue) {
+		counts[it.Body()]++
+	}
+	return counts
 }
 
 func TestHubAndClientKeepConcurrentCallsApart(t *testing.T) {
@@ -96,6 +107,11 @@ func TestHubAndClientKeepConcurrentCallsApart(t *testing.T) {
 		{"raw", " two\r\nlines ", map[string]int{" two\r\nlines ": 1}, nil},
 		{"documents", "{}", map[string]int{"{}": 1}, nil},
 		{"documents", "[]", nil, hub.ErrInvalid},
+		{"documents", "{\"index\":{}}\n{}", nil, hub.ErrInvalid},
+		{"json", `{"resourceLogs":[]}`, nil, hub.ErrInvalid},
+		{"raw", `{"resourceLogs":[]}`, map[string]int{`{"resourceLogs":[]}`: 1}, nil},
+		{"limited", `{"team":"a"}`, map[string]int{`{"team":"a"}`: 1}, nil},
+		{"limited", `{"team":"a","half":1} {"team":"b"}`, nil, hub.ErrDenied},
 		{"no-index", "{}", nil, hub.ErrInvalid},
 		{"actions", "{\"index\":{}}\n", nil, hub.ErrInvalid},
 		{"actions", "{\"index\":{}}\n{}", map[string]int{"{\"index\":{}}\n{}": 1}, nil},
@@ -135,6 +151,30 @@ func TestHubAndClientKeepConcurrentCallsApart(t *testing.T) {
 		if got := e.held(queue); !maps.Equal(got, items) {
 			t.Errorf("%s holds %v, want %v", queue, got, items)
 		}
+	}
+}
+
+func TestAForbiddenIndexRefusesOnlyItsOwnPartOfABatch(t *testing.T) {
+	e := openEmbedded(t)
+	var batch []byte
+	for _, part := range []string{"{\n\"team\": \"a\"\n}", `{"team":"a","half":1} {"team":"b"}`, "{", `{"team":"a"}`} {
+		batch = gather.Append(batch, []byte(part))
+	}
+	for range 2 {
+		testkit.Do(t, "POST", e.at.URL+"/queues/limited/_batch", string(batch),
+			"Authorization: Bearer a-token-of-some-length", "Idempotency-Key: k").
+			Want(202, `{"accepted":2,"refused":[{"part":1,"code":"forbidden"`, `{"part":2,"code":"invalid"`)
+	}
+	var ids, bodies []string
+	for _, it := range e.items("limited") {
+		ids = append(ids, it.ID)
+		bodies = append(bodies, it.Body())
+	}
+	if want := slices.Repeat([]string{`{"team":"a"}`}, 4); !slices.Equal(bodies, want) {
+		t.Fatalf("the queue holds %q, want %q", bodies, want)
+	}
+	if ids[0] == ids[1] || !slices.Equal(ids[:2], ids[2:]) {
+		t.Errorf("a batch of two events and its retry got the ids %q", ids)
 	}
 }
 

@@ -43,14 +43,16 @@ func PublishBatch(write *ingest.Write, queueID string, batch []byte) (gather.Rec
 	if err != nil {
 		return gather.Receipt{}, err
 	}
-	pooled := chunks.Get().(*[]queue.Item)
-	b := batchReader{write: write, route: route, mode: mode, items: (*pooled)[:0]}
-	defer func() {
-		clear(b.items[:b.used])
-		*pooled = b.items[:0]
-		chunks.Put(pooled)
-	}()
-	if err := b.read(batch); err != nil {
+	b := batchReader{write: write, route: route, mode: mode, queueID: queueID}
+	ids := write.IDs
+	err = b.read(batch)
+	if fault.Is(err, fault.Forbidden) { // The queue's `indices` refuse some event, but not the other parts.
+		write.Reset()
+		b.findForbidden(batch)
+		write.IDs = ids
+		err = b.read(batch)
+	}
+	if err != nil {
 		return gather.Receipt{}, err
 	}
 	if err := write.Commit(); err != nil {
@@ -61,16 +63,26 @@ func PublishBatch(write *ingest.Write, queueID string, batch []byte) (gather.Rec
 
 // batchReader puts the items of many parts into shared blocks.
 type batchReader struct {
-	write   *ingest.Write
-	route   *ingest.Route
-	mode    split.Mode
-	receipt gather.Receipt
+	write     *ingest.Write
+	route     *ingest.Route
+	mode      split.Mode
+	queueID   string
+	forbidden map[int]error // by part
+	receipt   gather.Receipt
 
 	items []queue.Item // checked, but not yet added to the Write
 	used  int          // the most that items has held
 }
 
+// read adds the parts to the Write, and makes the receipt.
 func (b *batchReader) read(batch []byte) error {
+	pooled := chunks.Get().(*[]queue.Item)
+	b.items, b.used, b.receipt = (*pooled)[:0], 0, gather.Receipt{}
+	defer func() {
+		clear(b.items[:b.used])
+		*pooled = b.items[:0]
+		chunks.Put(pooled)
+	}()
 	for n := 0; len(batch) > 0; n++ {
 		if n == gather.MaxParts {
 			return fault.New(fault.TooLarge, "a batch may have %d parts; send fewer at once", gather.MaxParts)
@@ -80,7 +92,7 @@ func (b *batchReader) read(batch []byte) error {
 			return err
 		}
 		batch = rest
-		kept, refusal := b.check(part)
+		kept, refusal := b.check(n, part)
 		switch {
 		case refusal != nil:
 			f := fault.From(refusal)
@@ -97,8 +109,31 @@ func (b *batchReader) read(batch []byte) error {
 	return b.flush()
 }
 
-// check reads a whole part, and keeps its items unless they are too many to hold at once.
-func (b *batchReader) check(part []byte) (kept bool, err error) {
+// findForbidden tries each part on its own, because an event's index is known only once the Write has shaped it.
+// It leaves the Write empty, and leaves other mistakes to read.
+func (b *batchReader) findForbidden(batch []byte) {
+	b.forbidden = map[int]error{}
+	for n := 0; len(batch) > 0 && n < gather.MaxParts; n++ {
+		part, rest, err := gather.Cut(batch)
+		if err != nil {
+			return
+		}
+		batch = rest
+		if _, err := Add(b.write, b.route, b.mode, part); fault.Is(err, fault.Forbidden) {
+			b.forbidden[n] = err
+		}
+		b.write.Reset()
+	}
+}
+
+// check reads the whole of part n, and keeps its items unless they are too many to hold at once.
+func (b *batchReader) check(n int, part []byte) (kept bool, err error) {
+	if err := b.forbidden[n]; err != nil {
+		return false, err
+	}
+	if err := refuseMisdirected(b.queueID, b.route.Input().Format, "", part); err != nil {
+		return false, err
+	}
 	scanner := newScanner(b.route, b.mode, part)
 	start := len(b.items)
 	for kept = true; ; kept = false {

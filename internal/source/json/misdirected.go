@@ -11,32 +11,39 @@ import (
 	"github.com/bulkhub/bulkhub/schema"
 )
 
-// refuseMisdirected returns an error that names the right path if a body at a queue's plain route is meant for another.
-func refuseMisdirected(r *http.Request, format schema.Format, body []byte) error {
+// refuseMisdirected returns an error that names the right path if a plain body for a queue is meant for another route.
+func refuseMisdirected(queueID string, format schema.Format, contentType string, body []byte) error {
 	switch {
 	case format == schema.Custom:
 		return nil
 	case format == schema.Elasticsearch && split.StartsWithActions(body):
 		return fault.New(fault.Invalid, "these are _bulk action lines, which this route would store as documents; "+
-			"send them to %s/_bulk. If they are documents, send them in an array, with ?split=array",
-			strings.TrimSuffix(r.URL.Path, "/"))
+			"send them to /queues/%s/_bulk. If they are documents, send them in an array, with ?split=array", queueID)
+	case isOTLP(contentType, body):
+		return errOTLP("/queues/" + queueID)
 	}
-	return RefuseOTLP(r, body)
+	return nil
 }
 
-// RefuseOTLP returns an error that names the right path if a body at a plain route is OTLP. In JSON it would otherwise
-// be stored as one event, however many records it holds.
+// RefuseOTLP returns an error that names the right path if a body at /publish is OTLP.
 func RefuseOTLP(r *http.Request, body []byte) error {
-	isProtobuf := strings.HasPrefix(r.Header.Get("Content-Type"), "application/x-protobuf")
-	if !isProtobuf && !startsWithResourceLogs(body) {
+	if !isOTLP(r.Header.Get("Content-Type"), body) {
 		return nil
 	}
-	path := strings.TrimSuffix(r.URL.Path, "/")
-	if id := r.PathValue("id"); id == "" || topology.IsSecretID(id) {
-		path = "/publish/{id}" // Refusals are logged, and this id may be a secret.
+	if id := r.PathValue("id"); id != "" && !topology.IsSecretID(id) {
+		return errOTLP("/publish/" + id)
 	}
+	return errOTLP("/publish/{id}") // Refusals are logged, so a secret id stays out.
+}
+
+// isOTLP reports whether a body is OTLP. In JSON it would be stored as one event, however many records it holds.
+func isOTLP(contentType string, body []byte) bool {
+	return strings.HasPrefix(contentType, "application/x-protobuf") || startsWithResourceLogs(body)
+}
+
+func errOTLP(base string) error {
 	return fault.New(fault.Invalid,
-		"this looks like OTLP; send it to %s/v1/logs, which makes an event of each record", path)
+		"this looks like OTLP; send it to %s/v1/logs, which makes an event of each record", base)
 }
 
 func startsWithResourceLogs(body []byte) bool {

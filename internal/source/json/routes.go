@@ -50,7 +50,8 @@ func (s source) publish(w http.ResponseWriter, r *http.Request) error {
 	}
 	defer body.Release()
 
-	if err := refuseMisdirected(r, route.Input().Format, body.Bytes); err != nil {
+	err = refuseMisdirected(r.PathValue("id"), route.Input().Format, r.Header.Get("Content-Type"), body.Bytes)
+	if err != nil {
 		return err
 	}
 	write.IDs = ingest.RequestIDs(r, body.Bytes)
