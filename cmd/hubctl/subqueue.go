@@ -1,10 +1,15 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"iter"
+	"os/signal"
 	"sync"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -129,12 +134,24 @@ func popCommand(a *app) *cobra.Command {
 		if err := s.checkStopped(); err != nil {
 			return err
 		}
-		popped, err := stream(a.output, popEach(ctx, c, s), a.body)
+		signal.Ignore(syscall.SIGPIPE) // A closed pipe must not end hubctl while it holds the only copy of an item.
+		popped, err := each(popEach(ctx, c, s), a.printPopped)
 		if err == nil && popped == 0 {
 			return s.empty()
 		}
 		return err
 	})
+}
+
+// printPopped prints an item at once. The item has left its queue, so if that fails it goes into the error.
+func (o *output) printPopped(record []byte) error {
+	one := func(yield func([]byte, error) bool) { yield(record, nil) }
+	_, err := stream(o, one, o.body)
+	if err := cmp.Or(err, o.flush()); err != nil {
+		return fmt.Errorf("%w\nThe item has left the queue. Save this record of it, which `hubctl import` takes:\n%s",
+			err, bytes.TrimSpace(record))
+	}
+	return nil
 }
 
 func popEach(ctx context.Context, c *ctl.Client, s scope) iter.Seq2[[]byte, error] {
