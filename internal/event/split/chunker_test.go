@@ -35,6 +35,13 @@ func chunksOf(r io.Reader, mode Mode, opts ChunkOptions) (chunks []Chunk, err er
 	}
 }
 
+func TestAChunkerRefusesACompressedInputHoweverItIsRead(t *testing.T) {
+	for name, input := range map[string]string{"xz": "\xfd7zXZ\x00\n", "bzip2": "BZh11AY&SY\n"} {
+		_, err := chunksOf(iotest.OneByteReader(strings.NewReader(input)), Lines, ChunkOptions{Size: 1})
+		wantError(t, err, 1, name)
+	}
+}
+
 // checkChunks checks that the chunks of a body, however it is read, give the body's own items and error.
 func checkChunks(t *testing.T, mode Mode, body []byte, size int, want []string, wantErr error) {
 	t.Helper()

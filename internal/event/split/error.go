@@ -171,19 +171,3 @@ func found(b []byte, i int) string {
 	}
 	return fmt.Sprintf("%q", r)
 }
-
-// Misencoded gives advice if the body starts as gzip or UTF-16 does.
-func Misencoded(b []byte) string {
-	switch start := string(b[:min(len(b), 2)]); {
-	case start == "\x1f\x8b":
-		return "the data is gzip: send it with Content-Encoding: gzip, or decompress it first"
-	case start == "\xff\xfe", start == "\xfe\xff", everyOtherByteIsZero(b):
-		return "the text is UTF-16: save it as UTF-8, or convert it with iconv -f UTF-16 -t UTF-8"
-	}
-	return ""
-}
-
-// everyOtherByteIsZero reports whether b starts as two ASCII characters in UTF-16 do.
-func everyOtherByteIsZero(b []byte) bool {
-	return len(b) >= 4 && (b[0] == 0) == (b[2] == 0) && (b[1] == 0) == (b[3] == 0) && (b[0] == 0) != (b[1] == 0)
-}

@@ -70,6 +70,8 @@ func TestKeepInvalid(t *testing.T) {
 	}
 	_, err := keepingInvalid(t, Values, "\x1f\x8b\x08\x00")
 	wantError(t, err, 1, "gzip")
+	_, err = keepingInvalid(t, Values, "\x28\xb5\x2f\xfd\x04\x58")
+	wantError(t, err, 1, "zstd")
 	_, err = keepingInvalid(t, Values, strings.Repeat("'\n", maxInvalid+1))
 	wantError(t, err, maxInvalid+1, "more than 100000 lines")
 }

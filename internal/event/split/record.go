@@ -28,7 +28,7 @@ func (s *Scanner) findRecord(at *span) error {
 
 // beginText checks the encoding of the body, and moves past its BOM.
 func (s *Scanner) beginText() error {
-	if s.partial && len(s.body) < 4 && (bytes.IndexByte(s.body, '\n') < 0 || bytes.IndexByte(s.body, 0) >= 0) {
+	if s.partial && len(s.body) < MarkSize && (bytes.IndexByte(s.body, '\n') < 0 || bytes.IndexByte(s.body, 0) >= 0) {
 		return errMore // Too little to tell the encoding.
 	}
 	if cause := Misencoded(s.body); cause != "" {

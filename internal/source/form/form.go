@@ -54,7 +54,7 @@ func Body(header http.Header, body []byte) ([]byte, error) {
 
 // Query returns the event for a query or a URL-encoded form.
 func Query(encoded string) ([]byte, error) {
-	if advice := split.Misencoded([]byte(encoded[:min(len(encoded), 4)])); advice != "" {
+	if advice := split.Misencoded([]byte(encoded[:min(len(encoded), split.MarkSize)])); advice != "" {
 		return nil, fault.New(fault.Invalid, "%s", advice)
 	}
 	var event object
