@@ -156,6 +156,8 @@ func TestBodiesThatCannotBeRead(t *testing.T) {
 		{io.LimitReader(zipped(make([]byte, 5000)), 20), "gzip", fault.Invalid},
 		{strings.NewReader("this is not zstd"), "zstd", fault.Invalid},
 		{io.LimitReader(encoded("deflate", make([]byte, 5000)), 10), "deflate", fault.Invalid},
+		{io.MultiReader(encoded("deflate", []byte("1")), encoded("deflate", []byte("2"))), "deflate", fault.Invalid},
+		{io.MultiReader(encoded("deflate/bare", []byte("1")), strings.NewReader("2")), "deflate", fault.Invalid},
 		// A frame with a window of 128 MiB, and one empty block.
 		{strings.NewReader("\x28\xb5\x2f\xfd\x00\x88\x01\x00\x00"), "zstd", fault.Encoding},
 		{bytes.NewReader(nil), "br", fault.Encoding},

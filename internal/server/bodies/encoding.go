@@ -90,13 +90,29 @@ func openGzip(compressed []byte) (decoder, error) {
 
 // openDeflate takes the zlib format, which HTTP means by "deflate", and the bare stream that some clients send.
 func openDeflate(compressed []byte) (decoder, error) {
-	reader, err := zlib.NewReader(bytes.NewReader(compressed))
+	rest := bytes.NewReader(compressed)
+	reader, err := zlib.NewReader(rest)
 	if errors.Is(err, zlib.ErrHeader) {
-		reader = flate.NewReader(bytes.NewReader(compressed))
+		rest.Reset(compressed)
+		reader = flate.NewReader(rest)
 	} else if err != nil {
 		return decoder{}, err
 	}
-	return decoder{reader, unknownLength, func() {}}, nil
+	return decoder{soleStream{reader, rest}, unknownLength, func() {}}, nil
+}
+
+// soleStream fails if bytes follow a deflate stream. Its decoder would leave them out without a word.
+type soleStream struct {
+	decoder io.Reader
+	rest    *bytes.Reader
+}
+
+func (s soleStream) Read(p []byte) (int, error) {
+	n, err := s.decoder.Read(p)
+	if errors.Is(err, io.EOF) && s.rest.Len() > 0 {
+		err = errors.New("more data follows the deflate stream; compress the body as one stream, or use gzip")
+	}
+	return n, err
 }
 
 var (
