@@ -123,3 +123,12 @@ func FuzzMultipart(f *testing.F) {
 		}
 	})
 }
+
+// Refusals are logged, and a value may be one that `remove` would have taken out.
+func TestAMalformedPartIsNotQuoted(t *testing.T) {
+	body := "--B\r\nContent-Disposition: form-data; name=password\r\nhunter2\r\n--B--\r\n"
+	_, err := Body(multipartHeader, []byte(body))
+	if !fault.Is(err, fault.Invalid) || strings.Contains(err.Error(), "hunter2") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -17,7 +17,7 @@ func multipartEvent(contentType string, body []byte) ([]byte, error) {
 	_, params, _ := mime.ParseMediaType(contentType) // The reader reports a missing boundary.
 	// The reader takes a form that is cut off within a part's header for a whole one.
 	if bytes.LastIndex(body, []byte("--"+params["boundary"]+"--")) < 0 {
-		return nil, errUnreadable(errors.New("it does not end with the boundary that its Content-Type names"))
+		return nil, errUnreadable("it does not end with the boundary that its Content-Type names")
 	}
 	parts := multipart.NewReader(bytes.NewReader(body), params["boundary"])
 	var event object
@@ -27,7 +27,7 @@ func multipartEvent(contentType string, body []byte) ([]byte, error) {
 			return event.encode(len(body)), nil
 		}
 		if err != nil {
-			return nil, errUnreadable(err)
+			return nil, errUnreadable(badPart)
 		}
 		if err := event.addPart(part); err != nil {
 			return nil, err
@@ -39,7 +39,7 @@ func multipartEvent(contentType string, body []byte) ([]byte, error) {
 func (o *object) addPart(part *multipart.Part) error {
 	content, err := io.ReadAll(part)
 	if err != nil {
-		return errUnreadable(err)
+		return errUnreadable(badPart)
 	}
 	if part.FileName() == "" && utf8.Valid(content) {
 		return o.addText(part.FormName(), string(content))
@@ -52,6 +52,9 @@ func (o *object) addPart(part *multipart.Part) error {
 	return o.add(part.FormName(), file)
 }
 
-func errUnreadable(cause error) error {
-	return fault.New(fault.Invalid, "the multipart form cannot be read: %.200v", cause)
+// badPart stands in for the reader's errors. Those quote the body, and refusals are logged.
+const badPart = "a part is malformed; each needs the Content-Type's boundary, its headers, an empty line and its content"
+
+func errUnreadable(cause string) error {
+	return fault.New(fault.Invalid, "the multipart form cannot be read: %s", cause)
 }
