@@ -41,3 +41,16 @@ func TestOTLPAtAWrongPathIsToldTheRightOne(t *testing.T) {
 		d.Post(path, `{"resourceLogs":[]}`).Want(http.StatusBadRequest, right)
 	}
 }
+
+func TestActionLinesAtAnEndpointAreNotIndexedAsDocuments(t *testing.T) {
+	t.Parallel()
+	const actions = `{"update":{"_id":"1"}}` + "\n" + `{"doc":{"password":"hunter2"}}` + "\n"
+	d := testkit.Start(t, "endpoints: [{id: logs, type: log, remove: [password]}, {id: other, type: other}]\n"+
+		"queues: [{id: q, subscribe: {type: log}, format: elasticsearch, "+heldQueue+"/a}]")
+	d.Post("/publish/logs", actions).Want(http.StatusBadRequest, "send them to /publish/logs/_bulk")
+	d.Admin(http.MethodPost, "/publish?type=log", actions).Want(http.StatusBadRequest, "/publish/{id}/_bulk")
+	d.Post("/publish/other", actions).Want(http.StatusNoContent)
+	if got := strings.TrimSpace(d.MustCtl("count", "q")); got != "0" {
+		t.Errorf("%s items were stored", got)
+	}
+}

@@ -123,7 +123,7 @@ func publish(
 	if len(body.Bytes) == 0 && route.Endpoint == nil {
 		return fault.New(fault.Invalid, "the request has no body; send the event as JSON")
 	}
-	if err := jsonsource.RefuseOTLP(r, body.Bytes); err != nil {
+	if err := jsonsource.RefuseMisdirectedEvents(r, route, body.Bytes); err != nil {
 		return err
 	}
 	events, mode, err := eventsOf(r, body.Bytes)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/bulkhub/bulkhub/internal/base/fault"
 	"github.com/bulkhub/bulkhub/internal/event/split"
+	"github.com/bulkhub/bulkhub/internal/ingest"
 	"github.com/bulkhub/bulkhub/internal/topology"
 	"github.com/bulkhub/bulkhub/schema"
 )
@@ -17,23 +18,35 @@ func refuseMisdirected(queueID string, format schema.Format, contentType string,
 	case format == schema.Custom:
 		return nil
 	case format == schema.Elasticsearch && split.StartsWithActions(body):
-		return fault.New(fault.Invalid, "these are _bulk action lines, which this route would store as documents; "+
-			"send them to /queues/%s/_bulk. If they are documents, send them in an array, with ?split=array", queueID)
+		return errActions("/queues/" + queueID)
 	case isOTLP(contentType, body):
 		return errOTLP("/queues/" + queueID)
 	}
 	return nil
 }
 
-// RefuseOTLP returns an error that names the right path if a body at /publish is OTLP.
-func RefuseOTLP(r *http.Request, body []byte) error {
-	if !isOTLP(r.Header.Get("Content-Type"), body) {
-		return nil
+// RefuseMisdirectedEvents is refuseMisdirected for a body at /publish.
+func RefuseMisdirectedEvents(r *http.Request, route *ingest.Route, body []byte) error {
+	switch {
+	case split.StartsWithActions(body) && route.ObjectsOnly():
+		return errActions(endpointPath(r))
+	case isOTLP(r.Header.Get("Content-Type"), body):
+		return errOTLP(endpointPath(r))
 	}
+	return nil
+}
+
+// endpointPath leaves out an id that is a secret, because refusals are logged.
+func endpointPath(r *http.Request) string {
 	if id := r.PathValue("id"); id != "" && !topology.IsSecretID(id) {
-		return errOTLP("/publish/" + id)
+		return "/publish/" + id
 	}
-	return errOTLP("/publish/{id}") // Refusals are logged, so a secret id stays out.
+	return "/publish/{id}"
+}
+
+func errActions(base string) error {
+	return fault.New(fault.Invalid, "these are _bulk action lines, which this route would store as documents; "+
+		"send them to %s/_bulk. If they are documents, send them in an array, with ?split=array", base)
 }
 
 // isOTLP reports whether a body is OTLP. In JSON it would be stored as one event, however many records it holds.
