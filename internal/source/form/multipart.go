@@ -53,7 +53,7 @@ func (o *object) addPart(part *multipart.Part) error {
 }
 
 // badPart stands in for the reader's errors. Those quote the body, and refusals are logged.
-const badPart = "a part is malformed; each needs the Content-Type's boundary, its headers, an empty line and its content"
+const badPart = "a part is malformed; each needs the Content-Type's boundary, headers, an empty line and content"
 
 func errUnreadable(cause string) error {
 	return fault.New(fault.Invalid, "the multipart form cannot be read: %s", cause)
