@@ -66,6 +66,32 @@ func TestAConflictOfAnExternalVersionIsADelivery(t *testing.T) {
 	wantVerdicts(t, got, batcher.Delivered, batcher.Rejected, batcher.Delivered)
 }
 
+func TestABatchWhoseItemsAllFailGoesToTheNextNode(t *testing.T) {
+	stores := func(item testkit.BulkItem) string { return fmt.Sprintf(`{%q:{"status":201}}`, item.Verb) }
+	for _, status := range []int{403, 429, 500, 503} {
+		fails := func(item testkit.BulkItem) string { return failedItem(item.Verb, status, "some_exception", "no") }
+		bad, good := bulkServer(t, each(fails)), bulkServer(t, each(stores))
+		s := senderTo(t, bad.URL, func(q *schema.Queue) { q.URLs = []string{bad.URL + "/i", good.URL + "/i"} })
+		got := s.Send(t.Context(), actions(`{"index":{}} {}`, `{"index":{}} {}`))
+		wantVerdicts(t, got, batcher.Delivered, batcher.Delivered)
+		if nodes := s.Nodes(); nodes[0].Failures != 1 || nodes[1].Failures != 0 {
+			t.Errorf("%d: the nodes are %+v", status, nodes)
+		}
+	}
+}
+
+func TestABatchThatIsPartlyStoredGoesToNoOtherNode(t *testing.T) {
+	first := bulkServer(t, func([]testkit.BulkItem) []string {
+		return []string{failedItem("index", 500, "some_exception", "no"), `{"index":{"status":201}}`}
+	})
+	other := sinktest.NewRecorder(t, nil)
+	s := senderTo(t, first.URL, func(q *schema.Queue) { q.URLs = []string{first.URL + "/i", other.URL + "/i"} })
+	wantVerdicts(t, s.Send(t.Context(), actions(`{"index":{}} {}`, `{"index":{}} {}`)), batcher.Failed, batcher.Delivered)
+	if other.Count() != 0 {
+		t.Error("an item that was stored was sent again")
+	}
+}
+
 func TestAnIndexThatRefusesIDsGetsNone(t *testing.T) {
 	d := bulkServer(t, each(func(item testkit.BulkItem) string {
 		if item.Index == "strict" && item.ID != "" || item.Index == "piped" {

@@ -30,6 +30,8 @@ type node struct {
 	reason               string
 	failedAt, restsUntil time.Time
 	rest                 time.Duration
+	// wrongStatus is that with which it refused what another node then took, or 0.
+	wrongStatus int
 }
 
 // nodeList spreads requests over the nodes of a destination, and rests those that fail.
@@ -123,6 +125,25 @@ func (l *nodeList) answered(n *node) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	n.failures, n.reason, n.failedAt, n.restsUntil = 0, "", time.Time{}, time.Time{}
+	n.wrongStatus = 0
+}
+
+func (l *nodeList) rests(n *node) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return n.restsUntil.After(time.Now())
+}
+
+func (l *nodeList) wrongStatusOf(n *node) int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return n.wrongStatus
+}
+
+func (l *nodeList) setWrongStatus(n *node, status int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	n.wrongStatus = status
 }
 
 func (l *nodeList) failed(n *node, request *batcher.Request, retryAfter time.Duration) {

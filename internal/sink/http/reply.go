@@ -37,7 +37,7 @@ type judge struct {
 type statusRule struct {
 	from, to int
 	verdict  batcher.Verdict
-	// nodeFailed says that another node of the destination may do better.
+	// nodeFailed says that the node itself is at fault.
 	nodeFailed bool
 }
 

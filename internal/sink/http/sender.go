@@ -174,7 +174,7 @@ type message struct {
 	items []queue.Item
 }
 
-// deliver tries the nodes in turn until one answers.
+// deliver encodes a body, and sends it to the nodes.
 func (s *Sender) deliver(ctx context.Context, r *Request, body *Body, items []queue.Item) batcher.Result {
 	m := message{Request: r, payload: body, encoded: body, items: items}
 	if s.gzip && body.Len() > 0 && r.Header.Get("Content-Encoding") == "" {
@@ -189,32 +189,10 @@ func (s *Sender) deliver(ctx context.Context, r *Request, body *Body, items []qu
 		}
 		nodes = []*node{n}
 	}
-
-	var result batcher.Result
-	var requests []batcher.Request
-	for _, n := range nodes {
-		request := batcher.Request{Began: time.Now(), URL: n.shown}
-		var nodeFailed bool
-		result, nodeFailed = s.exchange(ctx, n, &m)
-		request.Took, request.Status, request.Reason = time.Since(request.Began), result.Status, result.Reason
-		if result.Each != nil {
-			request.Status = http.StatusOK // result.Status is an item's.
-		}
-		requests = append(requests, request)
-		if ctx.Err() != nil {
-			break
-		}
-		if !nodeFailed {
-			s.nodes.answered(n)
-			break
-		}
-		s.nodes.failed(n, &request, result.RetryAfter)
-	}
-	result.Requests = requests
-	return result
+	return s.tryNodes(ctx, nodes, &m)
 }
 
-// exchange makes one request to one node. nodeFailed says that another node may do better.
+// exchange makes one request to one node. nodeFailed says that the node itself is at fault.
 func (s *Sender) exchange(outer context.Context, n *node, m *message) (result batcher.Result, nodeFailed bool) {
 	ctx := outer
 	if s.timeout > 0 {
