@@ -223,7 +223,7 @@ func TestOtherNodesWatchersHaveSeenAnUpdate(t *testing.T) {
 	testkit.EventuallyEqual(t, "the value's size", 0, func() int64 {
 		st.stream.applyMu.Lock()
 		defer st.stream.applyMu.Unlock()
-		st.appliedAt = time.Now().Add(-2 * deletionTTL)
+		st.apply(message{at: time.Now().Add(-2 * deletionTTL)}) // This news lay in its socket all that time.
 		last, err := st.stream.lastSeq(t.Context())
 		if err == nil {
 			_, err = st.catchUp(1, last)

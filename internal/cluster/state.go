@@ -46,8 +46,9 @@ type entry struct {
 type state struct {
 	stream *stream
 	// hooks are told of the changes to their kind, in order. They must be quick.
-	hooks     map[string]func(key string, e entry)
-	appliedAt time.Time // guarded by the stream's applyMu
+	hooks map[string]func(key string, e entry)
+	// currentAsOf is the time up to which this node's copy has every change. The stream's applyMu guards it.
+	currentAsOf time.Time
 
 	mu      sync.Mutex // held while a hook is called
 	entries map[string]entry
@@ -63,7 +64,11 @@ func newState(conn *connection) *state {
 func (st *state) apply(m message) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	st.appliedAt = time.Now().Round(0) // The wall clock goes on while a machine sleeps.
+	// A node that was frozen finds old news in its socket, so the time of storing counts, not that of arrival.
+	st.currentAsOf = time.Now().Round(0) // The wall clock goes on while a machine sleeps.
+	if m.at.Before(st.currentAsOf) {
+		st.currentAsOf = m.at
+	}
 	e := entry{seq: m.seq, at: m.at.UnixNano(), parts: strings.Fields(m.header.Get(headerParts))}
 	if m.header.Get(headerDeleted) == "" {
 		e.value = []byte{}
@@ -93,7 +98,7 @@ func (st *state) setLocked(name string, e entry) {
 }
 
 func (st *state) catchUp(applied, target uint64) (uint64, error) {
-	since := st.appliedAt
+	since := st.currentAsOf
 	if applied == 0 || time.Since(since) < deletionTTL/2 {
 		return st.stream.readThrough(applied, target, st.apply)
 	}
@@ -103,7 +108,7 @@ func (st *state) catchUp(applied, target uint64) (uint64, error) {
 		st.apply(m)
 	})
 	if err != nil {
-		st.appliedAt = since
+		st.currentAsOf = since
 		return applied, err
 	}
 	st.mu.Lock()
