@@ -22,12 +22,13 @@ type answer struct {
 // tryNodes sends a message to one node after another, until one takes any of it.
 //
 // A refusal may be the fault of the items, of the whole destination or of that node alone, and
-// only another node's answer can tell. So no item is blamed while a node that works is unasked.
+// only another node's answer can tell. So every working node is asked before an item is blamed.
 func (s *Sender) tryNodes(ctx context.Context, nodes []*node, m *message) batcher.Result {
 	var requests []batcher.Request
 	var failures, refusals []answer
 	for _, n := range nodes {
-		if len(refusals) > 0 && s.nodes.rests(n) { // It may hang, and halving would wait for it at each step.
+		// A resting node may hang. A refused batch is split to find the bad item, and each part would wait for it.
+		if len(refusals) > 0 && s.nodes.rests(n) {
 			continue
 		}
 		a := s.ask(ctx, n, m)
@@ -45,12 +46,12 @@ func (s *Sender) tryNodes(ctx context.Context, nodes []*node, m *message) batche
 			refusals = append(refusals, a)
 		default:
 			s.nodes.answered(n)
-			s.judgeRefusers(refusals, a.tookAny())
+			s.recordRefusals(refusals, a.tookAny())
 			a.Requests = requests
 			return a.Result
 		}
 	}
-	s.judgeRefusers(refusals, false)
+	s.recordRefusals(refusals, false)
 	result := decidingAnswer(refusals, failures, len(m.items)).Result
 	result.Requests = requests
 	return result
@@ -66,14 +67,14 @@ func (s *Sender) ask(ctx context.Context, n *node, m *message) answer {
 	return a
 }
 
-// repeatsWrongRefusal reports whether a node refuses as it did a message that another node then took.
-// A blocked index is believed all the same: that harms no item, and deferral needs to hear of it.
+// repeatsWrongRefusal reports whether a node refuses with the status that it last gave wrongly.
+// A report of a blocked index is exempt: it makes no dead letter, and the items must be deferred.
 func (s *Sender) repeatsWrongRefusal(a *answer) bool {
 	return a.isRefusal() && a.Verdict != batcher.Blocked && a.Status == s.nodes.wrongStatusOf(a.node)
 }
 
-// judgeRefusers rests the nodes that refused a message, if another node has taken it.
-func (s *Sender) judgeRefusers(refusals []answer, taken bool) {
+// recordRefusals counts the nodes that refused a message as failed if another node took it, and else as working.
+func (s *Sender) recordRefusals(refusals []answer, taken bool) {
 	for i := range refusals {
 		a := &refusals[i]
 		if taken {
@@ -100,25 +101,26 @@ func (a *answer) tookAny() bool {
 	return isDelivered(a.Outcome) || slices.ContainsFunc(a.Each, isDelivered)
 }
 
-// decidingAnswer chooses the answer that counts when no node has taken a message of so many items.
-func decidingAnswer(refusals, failures []answer, items int) answer {
-	if len(refusals) > 0 { // The surest one counts, or a bad node could keep a bad item at the head for ever.
+// decidingAnswer chooses the answer that counts when no node has taken a message.
+func decidingAnswer(refusals, failures []answer, itemCount int) answer {
+	// The refusal that blames an item most counts. Otherwise a faulty node could keep a bad item queued for ever.
+	if len(refusals) > 0 {
 		return slices.MinFunc(refusals, func(a, b answer) int {
-			return cmp.Or(cmp.Compare(blame(b.Verdict), blame(a.Verdict)), cmp.Compare(a.RetryAfter, b.RetryAfter))
+			return cmp.Or(cmp.Compare(blameRank(b.Verdict), blameRank(a.Verdict)), cmp.Compare(a.RetryAfter, b.RetryAfter))
 		})
 	}
-	// A node that is known to fail may have a batch halved, which harms no item and may get some through.
-	halves := func(a answer) bool { return items > 1 && a.Each == nil && blame(a.Verdict) > 0 }
-	if i := slices.IndexFunc(failures, halves); i >= 0 {
+	// A faulty node's answer may still split the batch: that harms no item, and a smaller batch may pass.
+	splitsBatch := func(a answer) bool { return itemCount > 1 && a.Each == nil && blameRank(a.Verdict) > 0 }
+	if i := slices.IndexFunc(failures, splitsBatch); i >= 0 {
 		return failures[i]
 	}
 	return slices.MinFunc(failures, func(a, b answer) int {
-		return cmp.Or(cmp.Compare(blame(a.Verdict), blame(b.Verdict)), cmp.Compare(a.RetryAfter, b.RetryAfter))
+		return cmp.Or(cmp.Compare(blameRank(a.Verdict), blameRank(b.Verdict)), cmp.Compare(a.RetryAfter, b.RetryAfter))
 	})
 }
 
-// blame says how surely a verdict blames an item.
-func blame(v batcher.Verdict) int {
+// blameRank is higher the more clearly a verdict says that an item is at fault.
+func blameRank(v batcher.Verdict) int {
 	switch v {
 	case batcher.Invalid, batcher.TooLarge:
 		return 3

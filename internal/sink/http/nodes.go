@@ -30,7 +30,7 @@ type node struct {
 	reason               string
 	failedAt, restsUntil time.Time
 	rest                 time.Duration
-	// wrongStatus is that with which it refused what another node then took, or 0.
+	// wrongStatus is the HTTP status of this node's refusal of a batch that another node then accepted, or 0.
 	wrongStatus int
 }
 
